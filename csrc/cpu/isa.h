@@ -1,0 +1,44 @@
+// Run-time choice between the builds of the vector code.
+#pragma once
+
+#include <cstdint>
+
+#include "cpu/layout.h"
+
+namespace symnet::cpu {
+
+// What vector_kernels.h compiles once for each instruction set.
+struct VectorKernels {
+  int64_t block_rows;  // tiles are fastest at multiples of this
+  void (*move_tile)(const Tile& tile, float* scratch);
+  // max(x + y)
+  float (*max_of_sum)(const float* x, const float* y, int64_t n);
+  // sum(exp(x + y + offset - peak)), added in that order so that the largest term is exactly exp(0)
+  float (*sum_of_exp)(const float* x, const float* y, float offset, float peak, int64_t n);
+};
+
+extern const VectorKernels kPortableKernels, kAvx2Kernels, kAvx512Kernels;
+
+struct Isa {
+  const char* name;
+  const VectorKernels* kernels;
+  bool supported;  // by this processor
+  bool automatic;  // false for a kernel that has not been tested on real hardware
+};
+
+struct IsaList {
+  const Isa *first, *last;
+  const Isa* begin() const { return first; }
+  const Isa* end() const { return last; }
+};
+
+// Every instruction set in this build, fastest first.
+IsaList compiled_isas();
+
+// Throws std::invalid_argument if the name is unknown or the processor lacks the instructions.
+const Isa& find_isa(const char* name);
+
+// The one that SYMNET_CPU_ISA names, or else the fastest that is supported and automatic.
+const Isa& default_isa();
+
+}  // namespace symnet::cpu

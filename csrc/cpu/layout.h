@@ -1,0 +1,58 @@
+// The packed weights and the working buffers of the CPU transform kernel.
+//
+// A matrix is cut into panels of 16 output columns. A panel is stored [input][16], so the kernel reads one cache line
+// per input, in order. The layout is the same for every instruction set. With D and H padded by zeros to whole panels
+// (Dp, Hp):
+//
+//            plain        packed
+//   gate     [2, A, D]    [2, A, D]
+//   shift    [2, A, H]    [2, A, Hp]
+//   w1       [2, H, D]    [2, Hp / 16, D, 16]
+//   w2       [2, D, H]    [2, Dp / 16, Hp, 16]
+//   bias     [2, D]       [2, Dp]
+#pragma once
+
+#include <cstdint>
+
+namespace symnet::cpu {
+
+constexpr int64_t kPanel = 16;
+
+// A tile's inputs, one chunk of its hidden layer and its outputs share the L2 cache with the passing weights.
+constexpr int64_t kTileRows = 96;
+// Short enough for a panel's chunk of W2 to stay in the L1 cache while every row of the tile passes over it.
+constexpr int64_t kHiddenChunk = 256;
+
+struct Shape {
+  int64_t attributes;  // A
+  int64_t width;       // D
+  int64_t hidden;      // H
+};
+
+template <typename T>
+struct WeightsOf {
+  T *gate, *shift, *w1, *w2, *bias;
+};
+using Weights = WeightsOf<const float>;
+
+// Static, so that the linker never shares a copy compiled for one instruction set with another.
+static constexpr int64_t ceil_div(int64_t n, int64_t step) { return (n + step - 1) / step; }
+static constexpr int64_t panels(int64_t columns) { return ceil_div(columns, kPanel); }
+static constexpr int64_t padded(int64_t columns) { return panels(columns) * kPanel; }
+static constexpr int64_t scratch_floats(const Shape& shape) {
+  return kTileRows * (2 * padded(shape.width) + kHiddenChunk);
+}
+
+// Up to kTileRows consecutive rows of one network's work.
+struct Tile {
+  Shape shape;
+  Weights network;  // packed, and already offset to one network
+  const float* f;
+  // With `attribute`, row r is (f[r], attribute[r]) and `out` receives embeddings [rows, D].
+  // Without, row r is (f[r / A], r % A) and `out` receives one distance a row.
+  const int64_t* attribute;
+  int64_t first_row, rows;
+  float* out;  // indexed by r, not by the row within the tile
+};
+
+}  // namespace symnet::cpu

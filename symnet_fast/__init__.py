@@ -1,0 +1,17 @@
+"""Recognise attributes, objects and their unseen combinations with SymNet, on fused native kernels."""
+
+import pkgutil
+
+# Python started in a checkout finds this folder before the installed package, which alone has the compiled parts.
+__path__ = pkgutil.extend_path(__path__, __name__)
+
+from symnet_fast import metrics
+from symnet_fast.errors import SymNetError, SymNetWarning
+from symnet_fast.model.symnet import SymNet, load
+from symnet_fast.runtime.scorer import Scorer
+from symnet_fast.workflows.evaluate import evaluate
+from symnet_fast.workflows.score import score
+from symnet_fast.workflows.train import train
+
+__version__ = "0.1.0"
+__all__ = ["Scorer", "SymNet", "SymNetError", "SymNetWarning", "evaluate", "load", "metrics", "score", "train"]

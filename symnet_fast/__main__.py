@@ -1,0 +1,3 @@
+from symnet_fast.cli import main
+
+main()

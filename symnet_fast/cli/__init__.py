@@ -1,0 +1,20 @@
+"""The `symnet` command. This is the only part of the package that prints."""
+
+import sys
+import warnings
+
+from symnet_fast.cli.commands import app
+from symnet_fast.cli.terminal import note
+from symnet_fast.errors import SymNetError, SymNetWarning
+
+
+def main() -> None:
+    """Runs a command. A user's mistake gives one message and exit status 2."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("always", SymNetWarning)
+        warnings.showwarning = lambda message, *_, **__: note(f"warning: {message}")
+        try:
+            app(prog_name="symnet")
+        except (SymNetError, OSError) as error:
+            note(f"error: {error}")
+            sys.exit(2)

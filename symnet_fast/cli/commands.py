@@ -1,0 +1,158 @@
+"""The commands and their options. Each hands over to one workflow."""
+
+import json
+import time
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import symnet_fast
+from symnet_fast.cli import reports
+from symnet_fast.cli.terminal import note, progress_bar
+from symnet_fast.errors import SymNetError
+from symnet_fast.model.presets import PRESETS
+from symnet_fast.workflows.demo import run_demo
+from symnet_fast.workflows.info import describe_installation
+from symnet_fast.workflows.train import log_path
+
+app = typer.Typer(
+    help="Recognise attributes, objects and their unseen combinations.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file from `symnet train`.")]
+Data = Annotated[
+    Path, typer.Argument(metavar="DATA", help="A CSV or TSV table with the columns attribute, object and split.")
+]
+Features = Annotated[Path, typer.Option(help="A .npy matrix with one row for each row of DATA.")]
+World = Annotated[str, typer.Option(help="closed: the data set's pairs. open: every attribute with every object.")]
+Device = Annotated[str, typer.Option(help="cpu, cuda, cuda:1 ...")]
+Precision = Annotated[str, typer.Option(help="auto, fp32, fp16, bf16 or fp64.")]
+Backend = Annotated[str, typer.Option(help="auto, or one that `symnet info` lists.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+
+
+@app.command()
+def demo(out: Annotated[Path, typer.Option(help="The folder for the demo's files.")] = Path("symnet-demo")) -> None:
+    """Train, evaluate and time SymNet on synthetic pictures, offline."""
+    note("Drawing synthetic pictures, training on them, and timing the kernel ...")
+    with progress_bar("training") as progress:
+        result = run_demo(out, progress)
+    print(reports.demo_report(result))
+
+
+@app.command()
+def info(as_json: AsJson = False) -> None:
+    """Show the backends and the instruction set, and why any backend is missing."""
+    facts = describe_installation()
+    print(json.dumps(facts, indent=2) if as_json else reports.installation_report(facts))
+
+
+@app.command()
+def train(
+    data: Data,
+    features: Features,
+    out: Annotated[Path, typer.Option(help="The model file to write.")],
+    preset: Annotated[str | None, typer.Option(help=f"The paper's settings for {', '.join(PRESETS)}.")] = None,
+    word_vectors: Annotated[Path | None, typer.Option(help="A GloVe or word2vec text file; else one-hot.")] = None,
+    epochs: Annotated[int | None, typer.Option(help="The most epochs to train.")] = None,
+    changes: Annotated[
+        list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Change a setting. May be repeated.")
+    ] = None,
+    seed: Annotated[int, typer.Option(help="The same seed gives the same model.")] = 0,
+    device: Device = "cpu",
+    resume: Annotated[bool, typer.Option("--resume", help="Continue an interrupted run.")] = False,
+) -> None:
+    """Train a model, choosing its epoch and calibration on the val rows."""
+    if malformed := [change for change in changes or [] if "=" not in change]:
+        raise SymNetError(f"--set takes NAME=VALUE, got {malformed[0]!r}")
+    with progress_bar("training") as progress:
+        model = symnet_fast.train(
+            data,
+            features=features,
+            out=out,
+            preset=preset,
+            word_vectors=word_vectors,
+            epochs=epochs,
+            settings=dict(change.split("=", 1) for change in changes or []),
+            seed=seed,
+            device=device,
+            resume=resume,
+            progress=progress,
+            on_epoch=lambda row: note(reports.epoch_line(row)),
+        )
+    record = model.training_record
+    ((metric, value),) = record["validation"].items()
+    note(
+        f"Saved epoch {record['best_epoch']} of {len(record['history'])} to {out}, with val_{metric} {value:.3f} "
+        f"after calibration. The losses are in {log_path(out)}."
+    )
+
+
+@app.command()
+def evaluate(
+    model: Model,
+    data: Data,
+    features: Features,
+    split: Annotated[str, typer.Option(help="train, val or test.")] = "test",
+    world: World = "closed",
+    protocol: Annotated[str, typer.Option(help="exact, or czsl for the literature's approximation.")] = "exact",
+    average: Annotated[str, typer.Option(help="Give equal weight to each image, or to each pair.")] = "image",
+    device: Device = "cpu",
+    precision: Precision = "auto",
+    backend: Backend = "auto",
+    as_json: AsJson = False,
+) -> None:
+    """Measure accuracy on seen and unseen pairs."""
+    with progress_bar("evaluating") as progress:
+        result = symnet_fast.evaluate(
+            model,
+            data,
+            features=features,
+            split=split,
+            world=world,
+            protocol=protocol,
+            average=average,
+            device=device,
+            precision=precision,
+            backend=backend,
+            progress=progress,
+        )
+    print(json.dumps(result, indent=2) if as_json else reports.evaluation_report(result))
+
+
+@app.command()
+def score(
+    model: Model,
+    features: Annotated[Path, typer.Argument(metavar="INPUT", help="A .npy matrix with one row for each image.")],
+    out: Annotated[Path, typer.Option(help="The .csv, .jsonl or .parquet file to write.")],
+    top_k: Annotated[int, typer.Option(help="How many pairs to write for each image.")] = 5,
+    world: World = "closed",
+    pairs: Annotated[Path | None, typer.Option(help="A table of candidate pairs: attribute, object.")] = None,
+    device: Device = "cpu",
+    precision: Precision = "auto",
+    backend: Backend = "auto",
+) -> None:
+    """Write each image's likeliest attribute-object pairs."""
+    started = time.perf_counter()
+    with progress_bar("scoring") as progress:
+        done = symnet_fast.score(
+            model,
+            features,
+            out=out,
+            top_k=top_k,
+            world=world,
+            pairs=pairs,
+            device=device,
+            precision=precision,
+            backend=backend,
+            progress=progress,
+        )
+    note(
+        f"Scored {done.images:,} images in {time.perf_counter() - started:.1f} s on the {done.backend} backend "
+        f"({done.precision}) and wrote {out}."
+    )

@@ -1,0 +1,1 @@
+"""Readers and writers of users' files. They know no model."""

@@ -1,0 +1,85 @@
+"""Reads delimited text tables as people save them. Every cell stays text."""
+
+import csv
+import io
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+import charset_normalizer
+
+from symnet_fast.errors import SymNetError, some
+from symnet_fast.files import StrPath, require_file
+
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+_DELIMITERS = ",;\t|"
+_HEADER_WITHIN = 20  # rows, to allow for a title above it
+
+
+@dataclass(frozen=True)
+class Table:
+    path: Path
+    lines: list[int]  # where each row ends in the file, for messages
+    columns: dict[str, list[str]]
+
+
+def read_table(path: StrPath, required: Sequence[str], optional: Sequence[str] = ()) -> Table:
+    """Returns the named columns, which must be filled in on every row that is not blank."""
+    path = require_file(path)
+    decoded = charset_normalizer.from_bytes(path.read_bytes(), cp_isolation=_ENCODINGS, threshold=1).best()
+    if decoded is None:
+        raise SymNetError(f"{path} is not a text table; save it as CSV in UTF-8")
+    header, rows = _find_header(path, str(decoded), required)
+    if repeated := [name for name in (*required, *optional) if header.count(name) > 1]:
+        raise SymNetError(f"{path} has more than one column named {some(repeated)}; remove or rename the others")
+    places = {name: header.index(name) for name in (*required, *optional) if name in header}
+    table = Table(path, [], {name: [] for name in places})
+    for line, cells in rows:
+        if [cell.casefold() for cell in cells] == header:
+            continue  # files joined end to end repeat their header
+        if any(cells[len(header) :]):
+            raise SymNetError(
+                f"{path}, line {line}: {len(cells)} cells under {len(header)} column names; "
+                "put quotes around a cell that contains the separator"
+            )
+        for name, place in places.items():
+            if place >= len(cells) or not cells[place]:
+                raise SymNetError(f"{path}, line {line}: the {name} is empty; fill it in or remove the row")
+            if "\n" in cells[place]:
+                raise SymNetError(f"{path}, line {line}: the {name} spans lines; look for an unclosed quote above")
+            table.columns[name].append(cells[place])
+        table.lines.append(line)
+    if not table.lines:
+        raise SymNetError(f"{path} has a header but no rows")
+    return table
+
+
+def _find_header(path: Path, text: str, required: Sequence[str]) -> tuple[list[str], Iterator[tuple[int, list[str]]]]:
+    for delimiter in _DELIMITERS:
+        rows = _rows(path, text, delimiter)
+        for _, cells in islice(rows, _HEADER_WITHIN):
+            header = [cell.casefold() for cell in cells]
+            if set(required) <= set(header):
+                return header, rows
+    first = text.strip().partition("\n")[0].strip()[:80]
+    raise SymNetError(f"{path} needs a header with the columns {some(required)}; its first line is {first!r}")
+
+
+def _rows(path: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
+    try:
+        for cells in reader:
+            cleaned = [_clean(cell) for cell in cells]
+            if any(cleaned):
+                yield reader.line_num, cleaned
+    except csv.Error as error:
+        raise SymNetError(f"{path}, line {reader.line_num}: {error}; look for an unclosed quote above") from error
+
+
+def _clean(cell: str) -> str:
+    """Removes differences that nobody can see: stray and unusual spaces, and the two spellings of an accent."""
+    visible = unicodedata.normalize("NFC", cell).replace("\ufeff", "").replace("\u200b", "")
+    return re.sub(r"[^\S\n]+", " ", visible).strip()

@@ -1,0 +1,25 @@
+"""The sizes and choices that define a SymNet."""
+
+from dataclasses import dataclass
+
+from symnet_fast.errors import SymNetError, require_choice
+
+ATTRIBUTE_SCORINGS = ("softmax", "sigmoid")
+WORLDS = ("closed", "open")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Architecture:
+    """Stored in every model file, so a new field needs a default that keeps older models' behaviour."""
+
+    embedding_dim: int = 300  # D
+    hidden_dim: int = 768  # H
+    attention_dim: int = 512
+    classifier_dim: int = 512
+    attribute_scoring: str = "softmax"
+
+    def __post_init__(self) -> None:
+        require_choice("attribute_scoring", self.attribute_scoring, ATTRIBUTE_SCORINGS)
+        for name in ("embedding_dim", "hidden_dim", "attention_dim", "classifier_dim"):
+            if getattr(self, name) < 1:
+                raise SymNetError(f"{name} must be at least 1, got {getattr(self, name)}")

@@ -1,0 +1,166 @@
+"""SymNet as the paper writes it. It trains, and it is the reference that every fast path is tested against."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from symnet_fast.errors import SymNetError, require_choice, some
+from symnet_fast.files import StrPath, TensorFormat
+from symnet_fast.model.config import WORLDS, Architecture
+from symnet_fast.model.layers import MLP, Standardize, Transform
+from symnet_fast.model.presets import GLOVE_DIM, find_preset
+from symnet_fast.model.scores import attribute_log_probabilities, pair_bias
+
+MODEL_FILE = TensorFormat("model", version=1)
+
+
+class SymNet(nn.Module):
+    """Build one with `symnet_fast.train`, `symnet_fast.load` or `SymNet.from_preset`."""
+
+    words: Tensor  # [A, E] attribute vectors
+    seen_pairs: Tensor  # [A, O] pairs with a training image
+    known_pairs: Tensor  # [A, O] pairs anywhere in the data set: the closed world
+    gamma: Tensor  # [2, A] scales of d+ and d-
+    unseen_bias: Tensor  # one for each of WORLDS
+
+    def __init__(
+        self,
+        attributes: Sequence[str],
+        objects: Sequence[str],
+        feature_dim: int,
+        architecture: Architecture | None = None,
+        words: Tensor | None = None,
+    ) -> None:
+        super().__init__()
+        self.attributes, self.objects, self.feature_dim = list(attributes), list(objects), feature_dim
+        self.architecture = sizes = architecture or Architecture()
+        self.training_record: dict[str, Any] = {}
+
+        pairs = (len(attributes), len(objects))
+        self.register_buffer("words", torch.eye(len(attributes)) if words is None else words.float().clone())
+        self.register_buffer("seen_pairs", torch.ones(pairs, dtype=torch.bool))
+        self.register_buffer("known_pairs", torch.ones(pairs, dtype=torch.bool))
+        self.register_buffer("gamma", torch.ones(2, len(attributes)))
+        self.register_buffer("unseen_bias", torch.zeros(len(WORLDS)))
+
+        transform_sizes = (sizes.embedding_dim, self.words.shape[1], sizes.attention_dim, sizes.hidden_dim)
+        self.standardize = Standardize(feature_dim)
+        self.embedder = nn.Linear(feature_dim, sizes.embedding_dim)
+        self.con = Transform(*transform_sizes)
+        self.decon = Transform(*transform_sizes)
+        # These two read embeddings and keep the transforms meaningful in training.
+        self.attribute_classifier = MLP(sizes.embedding_dim, sizes.classifier_dim, len(attributes))
+        self.object_classifier = MLP(sizes.embedding_dim, sizes.classifier_dim, len(objects))
+        # This one reads the features and gives the object probability at test time.
+        self.object_head = MLP(feature_dim, sizes.classifier_dim, len(objects))
+
+    @classmethod
+    def from_preset(cls, name: str) -> "SymNet":
+        """An untrained model at a benchmark's shape, in eval mode, with placeholder names and attribute vectors."""
+        preset = find_preset(name)
+        return cls(
+            [f"attribute_{i}" for i in range(preset.attributes)],
+            [f"object_{i}" for i in range(preset.objects)],
+            preset.feature_dim,
+            preset.architecture,
+            torch.randn(preset.attributes, GLOVE_DIM) if preset.uses_glove else None,
+        ).eval()
+
+    def embed(self, features: Tensor) -> Tensor:
+        return self.embedder(self._standardized(features))
+
+    def couple(self, f: Tensor, attribute: Tensor) -> Tensor:
+        """f · T+(a), with one attribute index for each row of f."""
+        return self.con(f, self.words.index_select(0, attribute))
+
+    def decouple(self, f: Tensor, attribute: Tensor) -> Tensor:
+        """f · T-(a), with one attribute index for each row of f."""
+        return self.decon(f, self.words.index_select(0, attribute))
+
+    def moving_distances(self, f: Tensor) -> tuple[Tensor, Tensor]:
+        """d+ and d- of Eq. 7, each [B, A], from both networks on every (image, attribute) row."""
+        images, attributes = len(f), len(self.attributes)
+        rows, words = f.repeat_interleave(attributes, dim=0), self.words.repeat(images, 1)
+        plus = (rows - self.con(rows, words)).norm(dim=1)
+        minus = (rows - self.decon(rows, words)).norm(dim=1)
+        return plus.view(images, attributes), minus.view(images, attributes)
+
+    def rmd(self, features: Tensor) -> Tensor:
+        """The relative moving distance d- minus d+, [B, A]. It is positive where the attribute seems present."""
+        plus, minus = self.moving_distances(self.embed(features))
+        return minus - plus
+
+    def object_logits(self, features: Tensor) -> Tensor:
+        return self.object_head(self._standardized(features))
+
+    def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        """Log-probabilities of the attributes [B, A] and of the objects [B, O]."""
+        plus, minus = self.moving_distances(self.embed(features))
+        attributes = attribute_log_probabilities(plus, minus, self.gamma, self.architecture.attribute_scoring)
+        return attributes, self.object_logits(features).log_softmax(dim=1)
+
+    def pair_scores(self, features: Tensor, world: str = "closed") -> Tensor:
+        """Probabilities over the world's candidate pairs, [B, A, O]: section 3.5's product, with the unseen bias."""
+        attributes, objects = self(features)
+        bias = pair_bias(self.candidates(world), self.seen_pairs, self.unseen_bias[WORLDS.index(world)])
+        scores = attributes[:, :, None] + objects[:, None, :] + bias
+        return scores.flatten(1).softmax(dim=1).view_as(scores)
+
+    def candidates(self, world: str) -> Tensor:
+        require_choice("world", world, WORLDS)
+        return self.known_pairs if world == "closed" else torch.ones_like(self.known_pairs)
+
+    def pair_mask(self, pairs: Iterable[tuple[str, str]]) -> Tensor:
+        """The [A, O] mask of some (attribute, object) names, for `Scorer.top_pairs(candidates=...)`."""
+        pairs = list(pairs)
+        indices = []
+        for side, (kind, vocabulary) in enumerate((("attribute", self.attributes), ("object", self.objects))):
+            index = {name: i for i, name in enumerate(vocabulary)}
+            if unknown := sorted({pair[side] for pair in pairs} - index.keys()):
+                raise SymNetError(f"the model knows no {kind} {some(unknown)}; it has {some(vocabulary)}")
+            indices.append([index[pair[side]] for pair in pairs])
+        mask = torch.zeros_like(self.known_pairs)
+        mask[indices[0], indices[1]] = True
+        return mask
+
+    def save(self, path: StrPath) -> None:
+        """Writes one safetensors file, atomically."""
+        header = {
+            "attributes": self.attributes,
+            "objects": self.objects,
+            "feature_dim": self.feature_dim,
+            "architecture": asdict(self.architecture),
+            "training": self.training_record,
+        }
+        MODEL_FILE.write(path, self.state_dict(), header)
+
+    def _standardized(self, features: Tensor) -> Tensor:
+        require_features(features, self.feature_dim)
+        return self.standardize(features.to(self.words.dtype))
+
+
+def require_features(features: Tensor, width: int, name: str = "features") -> None:
+    if features.ndim != 2 or features.shape[1] != width:
+        raise SymNetError(f"{name} must have shape [B, {width}] for this model, got {list(features.shape)}")
+    if not features.is_floating_point():
+        raise SymNetError(f"{name} must be floating point, got {features.dtype}")
+
+
+def load(path: StrPath) -> SymNet:
+    """Opens a saved model, on the CPU and in eval mode. Nothing in the file is executed."""
+    tensors, header = MODEL_FILE.read(path)
+    try:
+        # The initial weights are thrown away, so drawing them must not disturb the caller's random numbers.
+        with torch.random.fork_rng(devices=[]):
+            architecture = Architecture(**header["architecture"])
+            model = SymNet(
+                header["attributes"], header["objects"], header["feature_dim"], architecture, tensors["words"]
+            )
+        model.to(tensors["words"].dtype).load_state_dict(tensors)
+        model.training_record = header["training"]
+    except (IndexError, KeyError, RuntimeError, TypeError, ValueError) as error:
+        raise SymNetError(f"{path} is damaged: its header and tensors do not make a model ({error})") from error
+    return model.eval()

@@ -1,0 +1,104 @@
+"""The Python half of `torch.ops.symnet_fast`: fake kernels, gradients, and plain torch on other devices."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from symnet_fast.errors import SymNetError
+from symnet_fast.ops import torch_backend
+from symnet_fast.ops.checks import check_pair_scores, check_rows, check_weights
+from symnet_fast.ops.weights import TransformWeights
+
+_PANEL = 16  # as in csrc/cpu/layout.h
+
+
+def register() -> None:
+    rules: dict[str, tuple[Any, Any]] = {
+        "pack": (torch_backend.pack, _fake_pack),
+        "moving_distances_packed": (torch_backend.moving_distances, _fake_distances),
+        "transform_packed": (torch_backend.transform, _fake_transform),
+        "moving_distances": (
+            lambda f, *plain: torch_backend.moving_distances(f, plain),
+            lambda f, *plain: _fake_distances(f, check_weights(plain)),
+        ),
+        "transform": (
+            lambda f, attribute, *rest: torch_backend.transform(f, attribute, rest[:-1], rest[-1]),
+            lambda f, attribute, *rest: _fake_transform(f, attribute, check_weights(rest[:-1]), rest[-1]),
+        ),
+        "top_pairs": (torch_backend.top_pairs, _fake_top_pairs),
+    }
+    for name, (other_devices, fake) in rules.items():
+        torch.library.impl(f"symnet_fast::{name}", "default", other_devices)
+        torch.library.register_fake(f"symnet_fast::{name}", fake)
+    torch.library.register_autograd("symnet_fast::moving_distances", _distances_backward, setup_context=_save_inputs)
+    torch.library.register_autograd("symnet_fast::transform", _transform_backward, setup_context=_save_inputs)
+
+
+def _fake_pack(*plain: Tensor) -> list[Tensor]:
+    weights = check_weights(plain)
+    if weights.gate.device.type != "cpu":
+        return [tensor.new_empty(tensor.shape) for tensor in weights]
+    (_, a, d), h = weights.gate.shape, weights.shift.shape[2]
+    d_panels, h_panels = (d + _PANEL - 1) // _PANEL, (h + _PANEL - 1) // _PANEL
+    shapes = [
+        (2, a, d),
+        (2, a, h_panels * _PANEL),
+        (2, h_panels, d, _PANEL),
+        (2, d_panels, h_panels * _PANEL, _PANEL),
+        (2, d_panels * _PANEL),
+    ]
+    return [weights.gate.new_empty(shape) for shape in shapes]
+
+
+def _packed_gate(f: Tensor, packed: Sequence[Tensor]) -> Tensor:
+    """Every packed layout begins with the plain gate, which gives the shapes of the results."""
+    if len(packed) != len(TransformWeights._fields) or packed[0].ndim != 3:
+        raise SymNetError("packed must be the 5 tensors that pack returned")
+    if any(tensor.device != f.device for tensor in packed):
+        raise SymNetError(f"packed must be on {f.device} with f; pack again after a change of device")
+    return packed[0]
+
+
+def _fake_distances(f: Tensor, packed: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+    gate = _packed_gate(f, packed)
+    check_rows(f, gate)
+    return f.new_empty(f.shape[0], gate.shape[1]), f.new_empty(f.shape[0], gate.shape[1])
+
+
+def _fake_transform(f: Tensor, attribute: Tensor, packed: Sequence[Tensor], decouple: bool) -> Tensor:
+    check_rows(f, _packed_gate(f, packed), attribute)
+    return f.new_empty(f.shape)
+
+
+def _fake_top_pairs(attribute_scores: Tensor, object_scores: Tensor, pair_bias: Tensor, k: int) -> tuple[Tensor, ...]:
+    check_pair_scores(attribute_scores, object_scores, pair_bias, k)
+    return torch_backend.empty_top_pairs(attribute_scores, k)
+
+
+def _save_inputs(ctx: Any, inputs: tuple[Any, ...], output: object) -> None:
+    ctx.save_for_backward(*(value for value in inputs if isinstance(value, Tensor)))
+    ctx.flags = [value for value in inputs if not isinstance(value, Tensor)]
+
+
+def _distances_backward(ctx: Any, grad_plus: Tensor, grad_minus: Tensor) -> tuple[Tensor, ...]:
+    """Recomputes the grid in plain torch, a block of images at a time."""
+    f, weights = ctx.saved_tensors[0], TransformWeights(*ctx.saved_tensors[1:])
+    grad_f, grad_weights = [], [torch.zeros_like(tensor) for tensor in weights]
+    for block in torch_backend.grid_blocks(f, weights):
+        pull_back = torch.func.vjp(torch_backend.grid, f[block], weights)[1]
+        of_rows, of_weights = pull_back((grad_plus[block], grad_minus[block]))
+        grad_f.append(of_rows)
+        grad_weights = [total + part for total, part in zip(grad_weights, of_weights, strict=True)]
+    return torch.cat(grad_f), *grad_weights
+
+
+def _transform_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    (f, attribute, *plain), (decouple,) = ctx.saved_tensors, ctx.flags
+
+    def move(rows: Tensor, weights: TransformWeights) -> Tensor:
+        return torch_backend.move(rows, attribute, weights, int(decouple))
+
+    grad_f, grad_weights = torch.func.vjp(move, f, TransformWeights(*plain))[1](grad)
+    return grad_f, None, *grad_weights, None

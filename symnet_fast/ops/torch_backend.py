@@ -1,0 +1,78 @@
+"""The operators in plain torch, for any device and dtype. They work in blocks of images to bound their memory."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from symnet_fast.ops.checks import check_indices, check_pair_scores, check_rows, check_weights
+from symnet_fast.ops.weights import TransformWeights
+
+
+def blocks(rows: Tensor, elements_per_row: int) -> list[slice]:
+    """Slices that cover `rows`. A CPU is fastest while a block fits its cache; a GPU needs more work per launch."""
+    budget = 1 << 21 if rows.device.type == "cpu" else 1 << 25
+    step = max(1, budget // elements_per_row)
+    return [slice(start, start + step) for start in range(0, max(rows.shape[0], 1), step)]
+
+
+def grid_blocks(f: Tensor, weights: TransformWeights) -> list[slice]:
+    return blocks(f, weights.gate.shape[1] * max(weights.w1.shape[1:]))
+
+
+def move(f: Tensor, attribute: Tensor | slice, weights: TransformWeights, network: int) -> Tensor:
+    """The folded transform, unchecked and differentiable. `f` broadcasts against the chosen attributes."""
+    gate, shift, w1, w2, bias = (tensor[network] for tensor in weights)
+    hidden = (F.linear((f * gate[attribute]).to(w1.dtype), w1) + shift[attribute]).relu_()
+    return F.linear(hidden.to(w2.dtype), w2) + bias
+
+
+def grid(f: Tensor, weights: TransformWeights) -> tuple[Tensor, Tensor]:
+    """d+ and d- of one block, unchecked and differentiable."""
+    rows = f[:, None]
+    plus, minus = ((move(rows, slice(None), weights, network) - rows).norm(dim=2) for network in (0, 1))
+    return plus, minus
+
+
+def pack(*plain: Tensor) -> list[Tensor]:
+    return [tensor.clone(memory_format=torch.contiguous_format) for tensor in check_weights(plain)]
+
+
+def moving_distances(f: Tensor, packed: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+    weights = check_weights(packed)
+    check_rows(f, weights.gate)
+    plus, minus = (f.new_empty(f.shape[0], weights.gate.shape[1]) for _ in range(2))
+    for block in grid_blocks(f, weights):
+        plus[block], minus[block] = grid(f[block], weights)
+    return plus, minus
+
+
+def transform(f: Tensor, attribute: Tensor, packed: Sequence[Tensor], decouple: bool) -> Tensor:
+    weights = check_weights(packed)
+    check_rows(f, weights.gate, attribute)
+    check_indices(attribute, weights.gate.shape[1])
+    moved = f.new_empty(f.shape)
+    for block in blocks(f, max(weights.w1.shape[1:])):
+        moved[block] = move(f[block], attribute[block], weights, int(decouple))
+    return moved
+
+
+def empty_top_pairs(like: Tensor, k: int) -> tuple[Tensor, Tensor, Tensor]:
+    size = (like.shape[0], k)
+    return like.new_empty(size), like.new_empty(size, dtype=torch.int64), like.new_empty(size, dtype=torch.int64)
+
+
+def top_pairs(
+    attribute_scores: Tensor, object_scores: Tensor, pair_bias: Tensor, k: int
+) -> tuple[Tensor, Tensor, Tensor]:
+    check_pair_scores(attribute_scores, object_scores, pair_bias, k)
+    probabilities, attributes, objects = empty_top_pairs(attribute_scores, k)
+    for block in blocks(attribute_scores, pair_bias.numel()):
+        scores = (object_scores[block, None, :] + pair_bias).add_(attribute_scores[block, :, None]).flatten(1)
+        best, index = scores.topk(k, dim=1)
+        probabilities[block] = scores.softmax(dim=1).gather(1, index)
+        missing = best.isneginf() | probabilities[block].isnan()
+        attributes[block] = (index // pair_bias.shape[1]).masked_fill(missing, -1)
+        objects[block] = (index % pair_bias.shape[1]).masked_fill(missing, -1)
+    return probabilities, attributes, objects

@@ -1,0 +1,186 @@
+"""Scores features with a folded, packed SymNet on the fastest backend that suits the device."""
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn import functional as F
+
+from symnet_fast.errors import SymNetError, require_choice
+from symnet_fast.model.config import WORLDS
+from symnet_fast.model.folding import Affine, fold
+from symnet_fast.model.scores import attribute_log_probabilities, pair_bias
+from symnet_fast.model.symnet import SymNet, require_features
+from symnet_fast.ops import backends
+from symnet_fast.ops.weights import accumulator_dtype
+
+Rows = Tensor | NDArray[np.floating]
+
+
+class TopPairs(NamedTuple):
+    """Each [B, k], best first. The indices refer to `attributes` and `objects`; a row with a NaN has -1."""
+
+    scores: Tensor
+    attributes: Tensor
+    objects: Tensor
+
+
+class Scorer:
+    """A snapshot of a model for inference: later changes to the model do not reach it. Threads may share one.
+
+    Inputs are tensors or NumPy arrays of any floating type, on the CPU or on the scorer's device.
+    Results are tensors on the scorer's device. Working memory does not grow with the number of rows.
+    """
+
+    def __init__(
+        self, model: SymNet, device: str | torch.device = "cpu", precision: str = "auto", backend: str = "auto"
+    ) -> None:
+        if not isinstance(model, SymNet):
+            raise SymNetError(f"Scorer takes a SymNet, got {type(model).__name__}; open a file with symnet_fast.load")
+        self.device = backends.find_device(device)
+        self.precision = "fp32" if precision == "auto" else precision
+        self._backend = backends.select(backend, self.device, self.precision)
+        self.attributes, self.objects, self.feature_dim = list(model.attributes), list(model.objects), model.feature_dim
+
+        operand_dtype = backends.PRECISIONS[self.precision]
+        self._dtype = accumulator_dtype(operand_dtype)
+        self._chunk_rows = 1024 if self.device.type == "cpu" else 8192
+        self._architecture = model.architecture
+        folded = fold(model)
+        self._feature_mean, self._gamma = self._place(folded.feature_mean), self._place(folded.gamma)
+        self._embedder, self._object_hidden, self._object_output = (
+            Affine(*map(self._place, layer)) for layer in (folded.embedder, folded.object_hidden, folded.object_output)
+        )
+        self._packed = self._backend.pack(*folded.transforms.to(self.device, operand_dtype))
+        self._packed_for_overflow = (
+            self._backend.pack(*folded.transforms.to(self.device, torch.float32)) if self.precision == "fp16" else None
+        )
+        self._seen_pairs = model.seen_pairs.to(self.device, copy=True)
+        self._unseen_bias = dict(zip(WORLDS, self._place(model.unseen_bias).clone(), strict=True))
+        self._worlds = {world: self._pair_table(world, model.candidates(world)) for world in WORLDS}
+
+    @property
+    def backend(self) -> str:
+        """What runs: "cpu", "cuda", "triton" or "torch"."""
+        return self._backend.name
+
+    def __repr__(self) -> str:
+        return f"Scorer(backend={self.backend!r}, device={str(self.device)!r}, precision={self.precision!r})"
+
+    def rmd(self, features: Rows) -> Tensor:
+        """The relative moving distance d- minus d+, [B, A]."""
+
+        def compute(centred: Tensor) -> tuple[Tensor]:
+            plus, minus = self._distances(centred)
+            return (minus - plus,)
+
+        return self._by_chunk(features, compute)[0]
+
+    def log_probabilities(self, features: Rows) -> tuple[Tensor, Tensor]:
+        """Log-probabilities of the attributes [B, A] and of the objects [B, O]."""
+        attributes, objects = self._by_chunk(features, self._log_probabilities)
+        return attributes, objects
+
+    def top_pairs(
+        self, features: Rows, k: int = 5, world: str = "closed", *, candidates: Tensor | None = None
+    ) -> TopPairs:
+        """The k likeliest pairs, with probabilities over the candidates.
+
+        `candidates`, a mask from `SymNet.pair_mask`, replaces the world's pairs; the world still chooses the bias.
+        """
+        require_choice("world", world, WORLDS)
+        bias, count = self._worlds[world] if candidates is None else self._pair_table(world, candidates)
+        if not 1 <= k <= count:
+            raise SymNetError(f"k must be from 1 to {count}, the number of candidate pairs, got {k}")
+        return TopPairs(
+            *self._by_chunk(features, lambda x: self._backend.top_pairs(*self._log_probabilities(x), bias, k))
+        )
+
+    def embed(self, features: Rows) -> Tensor:
+        """The embeddings f, [B, D]."""
+        return self._by_chunk(features, lambda centred: (F.linear(centred, *self._embedder),))[0]
+
+    def couple(self, f: Rows, attribute: Tensor | NDArray[np.integer]) -> Tensor:
+        """CoN: adds one attribute, given by index, to each embedding."""
+        return self._transform(f, attribute, decouple=False)
+
+    def decouple(self, f: Rows, attribute: Tensor | NDArray[np.integer]) -> Tensor:
+        """DecoN: removes one attribute, given by index, from each embedding."""
+        return self._transform(f, attribute, decouple=True)
+
+    def _place(self, tensor: Tensor) -> Tensor:
+        return tensor.detach().to(self.device, self._dtype)
+
+    def _pair_table(self, world: str, candidates: Tensor) -> tuple[Tensor, int]:
+        candidates = torch.as_tensor(candidates, device=self.device)
+        if candidates.shape != self._seen_pairs.shape or candidates.dtype != torch.bool:
+            raise SymNetError(
+                f"candidates must be a boolean mask of shape {list(self._seen_pairs.shape)}, "
+                f"got {candidates.dtype} of shape {list(candidates.shape)}"
+            )
+        return pair_bias(candidates, self._seen_pairs, self._unseen_bias[world]), int(candidates.sum())
+
+    def _accept(self, rows: Rows, width: int, name: str) -> Callable[[slice], Tensor]:
+        """Checks the input, and returns a reader of its slices, so that a mapped file is never loaded whole."""
+        if isinstance(rows, np.ndarray):
+            if rows.ndim != 2 or rows.shape[1] != width or rows.dtype.kind != "f":
+                raise SymNetError(
+                    f"{name} must be floating point with shape [B, {width}] for this model, "
+                    f"got {rows.dtype} with shape {list(rows.shape)}"
+                )
+            dtype = np.float64 if self._dtype == torch.float64 else np.float32
+            return lambda part: self._place(torch.from_numpy(np.array(rows[part], dtype, order="C")))
+        if not isinstance(rows, Tensor):
+            raise SymNetError(f"{name} must be a tensor or a NumPy array, got {type(rows).__name__}")
+        require_features(rows, width, name)
+        if not rows.is_cpu and rows.device != self.device:
+            raise SymNetError(f"{name} must be on the CPU or on the scorer's device, {self.device}; got {rows.device}")
+        return lambda part: self._place(rows[part])
+
+    def _by_chunk(self, features: Rows, compute: Callable[[Tensor], tuple[Tensor, ...]]) -> tuple[Tensor, ...]:
+        read = self._accept(features, self.feature_dim, "features")
+        images, results = features.shape[0], tuple[Tensor, ...]()
+        # A caller's autocast would lower the precision behind `self.precision`'s back.
+        with torch.autocast(self.device.type, enabled=False):
+            if images <= self._chunk_rows:
+                return compute(read(slice(None)) - self._feature_mean)
+            for start in range(0, images, self._chunk_rows):
+                chunk = slice(start, start + self._chunk_rows)
+                parts = compute(read(chunk) - self._feature_mean)
+                results = results or tuple(part.new_empty(images, part.shape[1]) for part in parts)
+                for result, part in zip(results, parts, strict=True):
+                    result[chunk] = part
+        return results
+
+    def _distances(self, centred: Tensor) -> tuple[Tensor, ...]:
+        f = F.linear(centred, *self._embedder)
+        return self._without_overflow(lambda packed, rows: self._backend.moving_distances(rows, packed), f)
+
+    def _log_probabilities(self, centred: Tensor) -> tuple[Tensor, Tensor]:
+        plus, minus = self._distances(centred)
+        logits = F.linear(F.linear(centred, *self._object_hidden).relu_(), *self._object_output)
+        attributes = attribute_log_probabilities(plus, minus, self._gamma, self._architecture.attribute_scoring)
+        return attributes, logits.log_softmax(dim=1)
+
+    def _transform(self, f: Rows, attribute: Tensor | NDArray[np.integer], decouple: bool) -> Tensor:
+        def run(packed: list[Tensor], rows: Tensor, indices: Tensor) -> tuple[Tensor]:
+            return (self._backend.transform(rows, indices, packed, decouple),)
+
+        embeddings = self._accept(f, self._architecture.embedding_dim, "f")(slice(None))
+        with torch.autocast(self.device.type, enabled=False):
+            return self._without_overflow(run, embeddings, torch.as_tensor(attribute, device=self.device))[0]
+
+    def _without_overflow(self, run: Callable[..., tuple[Tensor, ...]], *inputs: Tensor) -> tuple[Tensor, ...]:
+        """Calls run(packed, *inputs). Rows that overflow fp16 come out non-finite, and are done again in fp32."""
+        results = run(self._packed, *inputs)
+        if self._packed_for_overflow is not None:
+            again = ~functools.reduce(torch.logical_and, (result.isfinite().all(dim=1) for result in results))
+            if again.any():
+                exact = run(self._packed_for_overflow, *(tensor[again] for tensor in inputs))
+                for result, rows in zip(results, exact, strict=True):
+                    result[again] = rows
+        return results

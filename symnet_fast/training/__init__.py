@@ -1,0 +1,1 @@
+"""Fitting a SymNet: losses, recipes, the training loop and calibration."""

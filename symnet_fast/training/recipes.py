@@ -1,0 +1,123 @@
+"""Training settings: the default recipe, Table VIII's, and changes to either by name."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, fields
+from typing import Any
+
+from symnet_fast.errors import SymNetError, require_choice
+from symnet_fast.model.config import Architecture
+from symnet_fast.model.presets import find_preset
+
+
+@dataclass(frozen=True, kw_only=True)
+class LossWeights:
+    """One weight for each term of losses.py. Eq. 9 gives the three axioms a common weight."""
+
+    symmetry: float = 0.1
+    closure: float = 0.1
+    invertibility: float = 0.1
+    commutativity: float = 0.1
+    attribute: float = 1.0
+    object: float = 0.01
+    triplet: float = 0.03
+    object_head: float = 1.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    """The defaults were chosen on validation data; docs/training.md explains each setting."""
+
+    architecture: Architecture = field(
+        default_factory=lambda: Architecture(embedding_dim=128, hidden_dim=256, attention_dim=256)
+    )
+    weights: LossWeights = field(default_factory=LossWeights)
+    margin: float = 0.5
+    distance_loss: str = "rmd"
+    class_weights: bool = False
+    standardize: bool = True
+    feature_dropout: float = 0.1
+    weight_averaging: float = 0.98
+    optimizer: str = "adam"
+    learning_rate: float = 1e-3
+    batch_size: int = 128
+    epochs: int = 60
+    patience: int = 10
+
+    def __post_init__(self) -> None:
+        require_choice("distance_loss", self.distance_loss, ("rmd", "separate"))
+        require_choice("optimizer", self.optimizer, ("adam", "sgd"))
+        lowest = {"batch_size": 2, "epochs": 1}
+        below = {"feature_dropout": 1, "weight_averaging": 1}
+        for name, value in self.settings().items():
+            low, high = lowest.get(name, 0), below.get(name, math.inf)
+            if not isinstance(value, str) and not low <= value < high:
+                limit = "finite" if high == math.inf else f"below {high}"
+                raise SymNetError(f"{name} must be at least {low} and {limit}, got {value}")
+
+    def settings(self) -> dict[str, Any]:
+        """Every setting under one flat name."""
+        own = asdict(self)
+        sizes, weights = own.pop("architecture"), own.pop("weights")
+        return sizes | {f"{term}_weight": weight for term, weight in weights.items()} | own
+
+    def changed(self, changes: Mapping[str, Any]) -> "Recipe":
+        """A copy with some of `settings()` replaced. Values may be text, as on a command line."""
+        flat = self.settings()
+        for name, value in changes.items():
+            require_choice("setting", name, flat)
+            flat[name] = _converted(name, value, type(Recipe().settings()[name]))
+        architecture = Architecture(**{f.name: flat.pop(f.name) for f in fields(Architecture)})
+        weights = LossWeights(**{f.name: flat.pop(f"{f.name}_weight") for f in fields(LossWeights)})
+        return Recipe(architecture=architecture, weights=weights, **flat)
+
+
+def _converted(name: str, value: Any, kind: type) -> Any:
+    try:
+        return {"true": True, "false": False}[str(value).lower()] if kind is bool else kind(str(value))
+    except (KeyError, ValueError) as error:
+        wanted = {bool: "true or false", int: "a whole number", float: "a number"}[kind]
+        raise SymNetError(f"{name} must be {wanted}, got {value!r}") from error
+
+
+# Learning rate, batch size, epochs, lambda 1 to 5, and the triplet margin.
+_TABLE_VIII: dict[str, tuple[float, int, int, tuple[float, ...], float]] = {
+    "mit-states": (5e-4, 512, 320, (5e-2, 1e-2, 1.0, 1e-2, 3e-2), 0.5),
+    "mit-states-generalized": (3e-4, 512, 1000, (2e-2, 2e-2, 1.0, 1e-2, 1.0), 0.3),
+    "ut-zappos": (1e-4, 256, 600, (1e-2, 3e-2, 1.0, 5e-1, 5e-1), 0.5),
+    "ut-zappos-generalized": (1e-3, 512, 290, (2e-2, 1e-2, 1.0, 1e-2, 1.0), 0.5),
+    "apy": (3e-3, 128, 177, (5e-2, 1e-3, 1.0, 5e-2, 1.0), 0.5),
+    "sun": (5e-3, 128, 95, (8e-3, 1e-3, 1.0, 3e-1, 5e-2), 0.5),
+}
+_TABLE_VIII["cgqa"] = _TABLE_VIII["mit-states-generalized"]
+
+
+def find_recipe(preset: str | None) -> Recipe:
+    if preset is None:
+        return Recipe()
+    architecture = find_preset(preset).architecture
+    learning_rate, batch_size, epochs, (symmetry, axiom, attribute, object_, triplet), margin = _TABLE_VIII[preset]
+    weights = LossWeights(
+        symmetry=symmetry,
+        closure=axiom,
+        invertibility=axiom,
+        commutativity=axiom,
+        attribute=attribute,
+        object=object_,
+        triplet=triplet,
+    )
+    return Recipe(
+        architecture=architecture,
+        weights=weights,
+        margin=margin,
+        distance_loss="separate",
+        class_weights=True,
+        standardize=False,
+        feature_dropout=0.0,
+        weight_averaging=0.0,
+        optimizer="sgd",
+        learning_rate=learning_rate,
+        batch_size=batch_size,
+        epochs=epochs,
+        patience=0,
+    )

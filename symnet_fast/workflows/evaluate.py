@@ -1,0 +1,70 @@
+"""From a model and a labelled split to the paper's metrics."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from symnet_fast.data.dataset import SPLITS
+from symnet_fast.data.labels import read_dataset
+from symnet_fast.errors import SymNetError, require_choice
+from symnet_fast.files import StrPath
+from symnet_fast.metrics.curve import AVERAGES, PROTOCOLS
+from symnet_fast.metrics.pairs import rank_pairs
+from symnet_fast.metrics.summary import DEPTH, summarize
+from symnet_fast.model.config import WORLDS
+from symnet_fast.model.symnet import SymNet, load
+from symnet_fast.runtime.scorer import Scorer
+from symnet_fast.workflows.progress import Progress, pieces, silent
+
+
+def evaluate(
+    model: SymNet | StrPath,
+    data: StrPath,
+    *,
+    features: StrPath,
+    split: str = "test",
+    world: str = "closed",
+    protocol: str = "exact",
+    average: str = "image",
+    device: str | torch.device = "cpu",
+    precision: str = "auto",
+    backend: str = "auto",
+    progress: Progress = silent,
+) -> dict[str, Any]:
+    """Returns what `symnet evaluate --json` prints; docs/evaluation.md lists the keys."""
+    require_choice("split", split, SPLITS)
+    require_choice("world", world, WORLDS)
+    require_choice("protocol", protocol, PROTOCOLS)
+    require_choice("average", average, AVERAGES)
+    model = model if isinstance(model, SymNet) else load(model)
+    scorer = Scorer(model, device, precision, backend)
+    rows = read_dataset(data, features, default_split=split, width=model.feature_dim).only(split)
+    if not len(rows):
+        raise SymNetError(f"{data} has no row whose split is {split}; choose another with --split")
+    rows = rows.in_vocabulary(model.attributes, model.objects)
+
+    scored = [scorer.log_probabilities(piece) for _, piece in pieces(rows.features, progress)]
+    attributes, objects = (torch.cat(parts).cpu() for parts in zip(*scored, strict=True))
+    seen = model.seen_pairs.cpu().numpy()
+    candidates = seen | (rows.pair_counts() > 0) if world == "closed" else np.ones_like(seen)
+    # The literature's SymNet figures add the bias to probabilities.
+    as_probabilities = protocol == "czsl"
+    ranking = rank_pairs(
+        attributes, objects, rows.pair, seen, candidates, depth=DEPTH, as_probabilities=as_probabilities
+    )
+    return {
+        "split": split,
+        "world": world,
+        "protocol": protocol,
+        "bias_on": "probabilities" if as_probabilities else "log-probabilities",
+        "average": average,
+        "backend": scorer.backend,
+        "precision": scorer.precision,
+        "seen_images": int(ranking.is_seen.sum()),
+        "unseen_images": int((~ranking.is_seen).sum()),
+        "candidate_pairs": int(candidates.sum()),
+        "attribute_accuracy": ranking.mean(attributes.argmax(dim=1).numpy() == rows.attribute, average),
+        "object_accuracy": ranking.mean(objects.argmax(dim=1).numpy() == rows.object, average),
+        **summarize(ranking, protocol, average),
+    }

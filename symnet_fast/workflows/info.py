@@ -1,0 +1,31 @@
+"""What this installation can run, and why it cannot run the rest."""
+
+import importlib
+import platform
+from typing import Any
+
+import torch
+
+import symnet_fast
+from symnet_fast.ops import backends, native
+
+
+def describe_installation() -> dict[str, Any]:
+    reasons = {name: backends.why_missing(name) for name in backends.BACKENDS}
+    library = native.library_path()
+    try:
+        module = importlib.import_module("symnet_fast._C")
+        build = module.build_info() | {"instruction_set": None if reasons["cpu"] else module.instruction_set()}
+    except ImportError:  # the "cpu" backend's reason reports it
+        build = {"compiler": None, "instruction_sets": {}, "instruction_set": None}
+    return {
+        "version": symnet_fast.__version__,
+        "python": platform.python_version(),
+        "torch": str(torch.__version__),
+        "machine": platform.machine(),
+        "threads": torch.get_num_threads(),
+        "gpus": [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())],
+        "operator_library": None if library is None else str(library),
+        **build,
+        "backends": {name: {"available": reason is None, "reason": reason} for name, reason in reasons.items()},
+    }

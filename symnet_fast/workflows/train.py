@@ -1,0 +1,86 @@
+"""From a label table and features to a saved model."""
+
+import csv
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from symnet_fast.data.labels import read_dataset
+from symnet_fast.data.splits import hold_out_validation
+from symnet_fast.data.word_vectors import read_word_vectors
+from symnet_fast.errors import SymNetError, warn
+from symnet_fast.files import StrPath, replacing, require_output
+from symnet_fast.model.presets import find_preset
+from symnet_fast.model.symnet import SymNet
+from symnet_fast.ops.backends import find_device
+from symnet_fast.training.recipes import find_recipe
+from symnet_fast.training.trainer import History, Trainer
+from symnet_fast.workflows.progress import Progress, silent
+
+
+def checkpoint_path(out: StrPath) -> Path:
+    return Path(f"{out}.checkpoint")
+
+
+def log_path(out: StrPath) -> Path:
+    return Path(f"{out}.log.csv")
+
+
+def train(
+    data: StrPath,
+    *,
+    features: StrPath,
+    out: StrPath,
+    preset: str | None = None,
+    word_vectors: StrPath | None = None,
+    epochs: int | None = None,
+    settings: Mapping[str, Any] | None = None,
+    seed: int = 0,
+    device: str | torch.device = "cpu",
+    resume: bool = False,
+    progress: Progress = silent,
+    on_epoch: Callable[[dict[str, float]], None] = silent,
+) -> SymNet:
+    """Trains a SymNet, saves it to `out` and returns it. `on_epoch` receives each row of the loss log."""
+    recipe = find_recipe(preset).changed({**(settings or {}), **({} if epochs is None else {"epochs": epochs})})
+    if seed < 0:
+        raise SymNetError(f"seed must be at least 0, got {seed}")
+    target = find_device(device)
+    out, checkpoint, log = (
+        require_output(path, (data, features, word_vectors)) for path in (out, checkpoint_path(out), log_path(out))
+    )
+    if checkpoint.exists() and not resume:
+        raise SymNetError(f"{checkpoint} holds an unfinished run; continue it with --resume, or delete it")
+    if resume and not checkpoint.exists():
+        warn(f"there is no checkpoint {checkpoint}, so training starts from the beginning")
+    if preset is not None and find_preset(preset).uses_glove and word_vectors is None:
+        warn(f"the {preset} preset was tuned with GloVe vectors; without --word-vectors, attributes are one-hot")
+
+    dataset = read_dataset(data, features, default_split="train")
+    if "train" not in dataset.split:
+        raise SymNetError(f"{data} has no row whose split is train")
+    if "val" not in dataset.split:
+        dataset = hold_out_validation(dataset, seed)
+        if "val" not in dataset.split:
+            raise SymNetError(f"{data} has no val rows, and too few train rows to spare any; add images")
+        warn(f"{data} has no val rows, so {(dataset.split == 'val').sum()} train rows are held out for validation")
+    words = None if word_vectors is None else read_word_vectors(word_vectors, dataset.attributes)
+
+    def after_epoch(history: History) -> None:
+        _write_log(log, history)
+        on_epoch(history[-1])
+
+    model = Trainer(dataset, recipe, words, seed, target).fit(checkpoint, progress, after_epoch)
+    _write_log(log, model.training_record["history"])  # a kill may have come between a checkpoint and its log
+    model.save(out)
+    checkpoint.unlink()
+    return model
+
+
+def _write_log(path: Path, history: History) -> None:
+    with replacing(path) as partial, partial.open("w", newline="") as file:
+        writer = csv.DictWriter(file, list(history[0]), lineterminator="\n")
+        writer.writeheader()
+        writer.writerows(history)
