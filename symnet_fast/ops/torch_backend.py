@@ -71,7 +71,9 @@ def top_pairs(
     for block in blocks(attribute_scores, pair_bias.numel()):
         scores = (object_scores[block, None, :] + pair_bias).add_(attribute_scores[block, :, None]).flatten(1)
         best, index = scores.topk(k, dim=1)
-        probabilities[block] = scores.softmax(dim=1).gather(1, index)
+        # Not softmax, whose float32 running sum loses 1e-5 over an open world's pairs; sum() adds in a tree.
+        total = scores.sub_(best[:, :1]).exp_().sum(dim=1, keepdim=True)
+        probabilities[block] = (best - best[:, :1]).exp() / total
         missing = best.isneginf() | probabilities[block].isnan()
         attributes[block] = (index // pair_bias.shape[1]).masked_fill(missing, -1)
         objects[block] = (index % pair_bias.shape[1]).masked_fill(missing, -1)

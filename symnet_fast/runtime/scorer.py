@@ -168,7 +168,10 @@ class Scorer:
 
     def _transform(self, f: Rows, attribute: Tensor | NDArray[np.integer], decouple: bool) -> Tensor:
         def run(packed: list[Tensor], rows: Tensor, indices: Tensor) -> tuple[Tensor]:
-            return (self._backend.transform(rows, indices, packed, decouple),)
+            try:
+                return (self._backend.transform(rows, indices, packed, decouple),)
+            except ValueError as error:  # the C++ kernel's complaint about the indices
+                raise SymNetError(str(error)) from None
 
         embeddings = self._accept(f, self._architecture.embedding_dim, "f")(slice(None))
         with torch.autocast(self.device.type, enabled=False):

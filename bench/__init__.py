@@ -1,0 +1,1 @@
+"""Benchmarks. `python -m bench` runs them all; docs/speed.md explains the method."""

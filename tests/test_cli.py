@@ -1,0 +1,150 @@
+import csv
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pyarrow.parquet
+import pytest
+import torch
+from support import random_model, write_table
+
+import symnet_fast
+from symnet_fast.cli import main
+
+
+@pytest.fixture
+def symnet(monkeypatch, capsys, tmp_path):
+    """Runs a command in a fresh folder, and returns its exit status, standard output and standard error."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["symnet", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code, *capsys.readouterr()
+
+    return run
+
+
+def read_records(path):
+    path = Path(path)
+    if path.suffix == ".parquet":
+        return pyarrow.parquet.read_table(path).to_pylist()
+    lines = path.read_text(encoding="utf-8").splitlines()
+    return list(map(json.loads, lines) if path.suffix == ".jsonl" else csv.DictReader(lines))
+
+
+def test_info(symnet):
+    facts = json.loads(symnet("info", "--json")[1])
+    assert facts["backends"]["cpu"] == {"available": True, "reason": None}
+    assert facts["instruction_sets"][facts["instruction_set"]] == {"supported": True, "automatic": True}
+    assert f"missing: {facts['backends']['cuda']['reason']}" in symnet("info")[1]
+
+
+def test_evaluate_prints_the_same_figures_as_json_and_as_text(symnet, toy, toy_model):
+    command = ("evaluate", toy_model, toy.labels, "--features", toy.features, "--protocol", "czsl")
+    result = json.loads(symnet(*command, "--json")[1])
+    assert result == symnet_fast.evaluate(toy_model, toy.labels, features=toy.features, protocol="czsl")
+    text = symnet(*command)[1]
+    assert re.search(rf"Generalized AUC +{100 * result['auc']:.1f}", text)
+    assert "bias on probabilities" in text and "cpu backend" in text
+
+
+@pytest.mark.parametrize("out", ["tags.csv", "tags.jsonl", "tags.parquet"])
+@pytest.mark.parametrize("images", [0, 4100])
+def test_score_writes_the_references_top_pairs(symnet, out, images):
+    model, features = random_model(), torch.randn(images, 12)
+    model.attributes[1], model.objects[2] = 'worn, "old"', "café"
+    model.save("m")
+    np.save("f.npy", features.numpy())
+    status, printed, notes = symnet("score", "m", "f.npy", "--out", out, "--top-k", 2)
+    assert (status, printed) == (0, "") and "on the cpu backend" in notes
+    records, exact = read_records(out), model.double().pair_scores(features)
+    assert [(int(r["id"]), int(r["rank"])) for r in records] == [(i, k) for i in range(images) for k in (1, 2)]
+    best = exact.flatten(1).topk(2).values.flatten().tolist()
+    named = [
+        exact[int(r["id"]), model.attributes.index(r["attribute"]), model.objects.index(r["object"])] for r in records
+    ]
+    assert [float(r["score"]) for r in records] == pytest.approx(best, abs=1e-5)
+    assert [float(score) for score in named] == pytest.approx(best, abs=1e-5)
+
+
+def test_score_takes_candidate_pairs_and_writes_no_formula(symnet):
+    model = random_model()
+    model.attributes[0] = "=1+1"
+    model.save("m")
+    np.save("f.npy", np.ones((1, 12)))
+    write_table(Path("pairs.csv"), [("=1+1", "o2")], header=("attribute", "object"))
+    assert symnet("score", "m", "f.npy", "--out", "t.csv", "--pairs", "pairs.csv", "--top-k", 1)[0] == 0
+    assert Path("t.csv").read_text() == 'id,rank,attribute,object,score\n0,1,"\'=1+1","o2",1\n'
+
+
+@pytest.mark.parametrize(("value", "message"), [(np.nan, "NaN or infinite"), (3e38, "overflow")])
+def test_a_failed_score_leaves_the_earlier_output(symnet, toy_model, value, message):
+    features = np.ones((5000, 24), np.float32)
+    features[4500] = value
+    np.save("f.npy", features)
+    Path("tags.csv").write_text("earlier")
+    status, _, notes = symnet("score", toy_model, "f.npy", "--out", "tags.csv")
+    assert status == 2 and "f.npy, row 4500" in notes and message in notes
+    assert Path("tags.csv").read_text() == "earlier" and len(list(Path().iterdir())) == 2
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("train missing.csv --features {features} --out m", "missing.csv does not exist"),
+        ("train {labels} --features {features} --out nowhere/m", "the folder nowhere does not exist"),
+        ("train {labels} --features {features} --out {labels}", "is also an input"),
+        ("train {labels} --features {features} --out m --preset imagenet", "unknown preset 'imagenet'"),
+        ("train {labels} --features {features} --out m --epochs 0", "epochs must be at least 1"),
+        ("train {labels} --features {features} --out m --set margin", "--set takes NAME=VALUE"),
+        ("train {labels} --features {features} --out m --device cuda:99", "cannot use the device"),
+        ("train {labels} --features {labels} --out m", "not a whole .npy file"),
+        ("train same.csv --features narrow.npy --out m", "two different attributes"),
+        ("evaluate {labels} {labels} --features {features}", "not a symnet_fast model"),
+        ("evaluate {model} {labels} --features narrow.npy", "has 3 features an image but the model takes 24"),
+        ("evaluate {model} {labels} --features {features} --split dev", "unknown split 'dev'"),
+        ("evaluate {model} same.csv --features wide.npy", "no row whose split is test"),
+        ("evaluate {model} same.csv --features wide.npy --split val", "knows no attribute 'pink'"),
+        ("score {model} {features} --out t.xlsx", "end its name with .csv"),
+        ("score {model} {features} --out t.csv --top-k 20", "--top-k must be from 1 to 19"),
+        ("score {model} {features} --out t.csv --backend cuda", "'cuda' backend is unavailable"),
+        ("score {model} {features} --out t.csv --pairs same.csv", "same.csv: the model knows no attribute 'pink'"),
+    ],
+)
+def test_a_mistake_gives_one_message_and_status_2(symnet, toy, toy_model, command, message):
+    write_table(Path("same.csv"), [("pink", "bag", "train"), ("pink", "cap", "val")])
+    np.save("narrow.npy", np.ones((2, 3)))
+    np.save("wide.npy", np.ones((2, 24)))
+    paths = {"labels": toy.labels, "features": toy.features, "model": toy_model}
+    status, printed, notes = symnet(*(word.format(**paths) for word in command.split()))
+    assert (status, printed) == (2, "")
+    assert notes.startswith("error: ") and notes.count("\n") == 1 and message in notes
+
+
+def test_training_resumes_after_a_kill(toy, tmp_path):
+    def command(out):
+        settings = [f"--set={name}={value}" for name, value in (toy.settings | {"patience": 0}).items()]
+        options = ["--features", toy.features, "--out", tmp_path / out, "--epochs", "12", *settings]
+        return [sys.executable, "-P", "-m", "symnet_fast", "train", toy.labels, *options]
+
+    subprocess.run(command("whole"), check=True, capture_output=True)
+    with subprocess.Popen(command("killed"), stderr=subprocess.PIPE, text=True) as process:
+        next(line for line in process.stderr if line.startswith("epoch   2"))
+        process.kill()
+    assert not (tmp_path / "killed").exists()
+    resumed = subprocess.run([*command("killed"), "--resume"], check=True, capture_output=True, text=True)
+    assert "epoch   1" not in resumed.stderr
+    assert (tmp_path / "killed").read_bytes() == (tmp_path / "whole").read_bytes()
+
+
+def test_demo(symnet):
+    status, printed, _ = symnet("demo", "--out", "demo")
+    assert status == 0 and "synthetic" in printed and "speed-up" in printed
+    result = symnet_fast.evaluate("demo/shapes.safetensors", "demo/shapes.csv", features="demo/shapes.npy")
+    assert result["auc"] > 0.7 and result["unseen_images"] > 0
+    assert printed.count("predicted") == 7 and Path("demo/shapes.png").exists()

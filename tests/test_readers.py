@@ -1,0 +1,124 @@
+import numpy as np
+import pytest
+
+from symnet_fast import SymNetError, SymNetWarning
+from symnet_fast.data.features import open_features
+from symnet_fast.data.labels import read_dataset
+from symnet_fast.data.word_vectors import read_word_vectors
+
+CLEAN = "id,attribute,object,split\n1,Navy Blue,007,train\n2,NA,café,val\n3,None,007,test\n"
+
+
+def read(tmp_path, content, features=None):
+    (tmp_path / "t.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
+    np.save(tmp_path / "f.npy", np.ones((3, 2)) if features is None else features)
+    data = read_dataset(tmp_path / "t.csv", tmp_path / "f.npy", default_split="train")
+    rows = zip(data.attribute, data.object, data.split, strict=True)
+    return [(data.attributes[a], data.objects[o], split) for a, o, split in rows]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN,
+        CLEAN.encode("utf-8-sig"),
+        CLEAN.encode("cp1252"),
+        CLEAN.replace(",", "\t").encode("utf-16"),
+        CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
+        CLEAN.replace(",", ";"),
+        CLEAN.replace(",", " , ").replace("Navy ", "Navy\u00a0"),
+        CLEAN.replace("é", "e\u0301"),
+        CLEAN.replace("\n", ",,\n,,,\n\n"),
+        CLEAN.replace("attribute,object,split", "Attribute,OBJECT,Split").replace("val", "Validation"),
+        CLEAN.replace("3,", "id,attribute,object,split\n3,"),
+        CLEAN.replace("Navy Blue", '"Navy Blue"').replace("\n1,", '\n"1,\n""a""",'),
+        "Spring catalogue\n\n" + CLEAN,
+    ],
+)
+def test_tables_as_people_save_them(tmp_path, content):
+    assert read(tmp_path, content) == [("Navy Blue", "007", "train"), ("NA", "café", "val"), ("None", "007", "test")]
+
+
+def test_labels_that_differ_only_in_case_are_merged_and_reported(tmp_path):
+    with pytest.warns(SymNetWarning, match="merged the attribute labels 'RED'"):
+        assert read(tmp_path, "attribute,object\nRED,x\nRed,x\nRed,x\n") == [("Red", "x", "train")] * 3
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "needs a header"),
+        (CLEAN.replace("attribute", "colour"), "columns 'attribute', 'object'; its first line is 'id,colour"),
+        (CLEAN.replace("id", "object"), "more than one column named 'object'"),
+        (CLEAN.splitlines()[0], "no rows"),
+        (CLEAN.replace("NA", ""), "line 3: the attribute is empty"),
+        (CLEAN.replace("NA", "N,A"), "line 3: 5 cells under 4"),
+        (CLEAN.replace("NA", '"NA'), "unclosed quote"),
+        (CLEAN.replace("val", "holdout"), "line 3: the split is 'holdout'"),
+        (CLEAN + "4,a,b,test\n", "has 4 rows but .* has 3"),
+        (bytes(range(256)), "not a text table"),
+    ],
+)
+def test_a_bad_table_names_its_fault(tmp_path, content, message):
+    with pytest.raises(SymNetError, match=message):
+        read(tmp_path, content)
+
+
+@pytest.mark.parametrize(
+    ("features", "message"),
+    [
+        (np.array([[0, 0], [0, 0], [np.nan, 0]]), "row 2 .*NaN or infinite"),
+        (np.array([[0, 0], [1e300, 0], [0, 0]]), "row 1 .*NaN or infinite"),
+        (np.ones(3), r"shape \[3\]"),
+        (np.ones((3, 2), int), "floating point"),
+        (np.array([[{}]] * 3), "not a whole .npy file of numbers"),
+    ],
+)
+def test_bad_features_name_their_fault(tmp_path, features, message):
+    with pytest.raises(SymNetError, match=message):
+        read(tmp_path, CLEAN, features)
+
+
+@pytest.mark.parametrize("keep", [0, 20, -8])
+def test_truncated_features_are_refused_and_left_alone(tmp_path, keep):
+    np.save(path := tmp_path / "f.npy", np.ones((30, 4)))
+    path.write_bytes(content := path.read_bytes()[:keep])
+    with pytest.raises(SymNetError, match="not a whole"):
+        open_features(path)
+    assert path.read_bytes() == content
+
+
+VECTORS = "navy 1 0\nblue . . 9 9\nblue 0 1\nfaux 2 2\nleather 4 0\nRed 7 7\nred 8 8\noff_white 5 6\n"
+
+
+@pytest.mark.parametrize("content", [VECTORS, "8 2\n" + VECTORS, "\ufeff" + VECTORS.replace("\n", " \r\n")])
+def test_word_vectors_average_a_names_words(tmp_path, content):
+    (tmp_path / "v.txt").write_bytes(content.encode())
+    vectors = read_word_vectors(tmp_path / "v.txt", ["Navy Blue", "Faux.Leather", "Red", "Off_White"])
+    assert vectors.tolist() == [[0.5, 0.5], [3, 1], [7, 7], [5, 6]]
+
+
+def test_unknown_words_are_listed(tmp_path):
+    (tmp_path / "v.txt").write_text(VECTORS)
+    with pytest.warns(SymNetWarning, match="lacks the words 'Deep'"):
+        assert read_word_vectors(tmp_path / "v.txt", ["Deep Blue"]).tolist() == [[0, 1]]
+    with pytest.raises(SymNetError, match="no vector for the attributes 'Mauve', 'Teal'"):
+        read_word_vectors(tmp_path / "v.txt", ["Mauve", "Red", "Teal"])
+    with pytest.warns(SymNetWarning, match="'navy-blue', 'blue navy' share a word vector"):
+        read_word_vectors(tmp_path / "v.txt", ["navy-blue", "blue navy"])
+
+
+@pytest.mark.parametrize(
+    "content", [b"a 1 2\nred 1\n", b"a 1 2\nred 1 nan\n", b"1 2\nred \x00\x00\x80?\x00\x00\x80?\n"]
+)
+def test_a_bad_vector_names_its_line(tmp_path, content):
+    (tmp_path / "v.txt").write_bytes(content)
+    with pytest.raises(SymNetError, match="line 2: expected a word and then 2 finite numbers"):
+        read_word_vectors(tmp_path / "v.txt", ["red"])
+
+
+def test_gloves_own_file(test_data):
+    vectors = read_word_vectors(test_data / "formats/glove_40_words.txt", ["Book", "car"])
+    assert vectors.shape == (2, 300)
+    assert vectors[:, 0].tolist() == pytest.approx([0.048733, 0.46443])
