@@ -12,6 +12,8 @@ BUILD_INPUTS := $(filter csrc/%,$(NATIVE)) CMakeLists.txt setup.py pyproject.tom
 PIP_INSTALL := $(BIN)/pip install --quiet
 ONLY_KERNEL_TESTS := -G Ninja -DSYMNET_OPERATORS=OFF -DSYMNET_TESTS=ON
 SANITIZE := -g -fsanitize=address,undefined -fno-sanitize-recover=all
+UNDER_ASAN = PYTHONPATH=build/asan/site ASAN_OPTIONS=detect_leaks=0 \
+    LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)"
 
 .PHONY: demo test lint format bench test-asan test-arm test-package clean
 
@@ -44,9 +46,8 @@ test-asan: $(VENV)/.dev
 	build/asan/tests/native/check_kernels
 	rm -rf build/asan/site && mkdir build/asan/site && cp -r symnet_fast build/asan/site/
 	$(BIN)/cmake --install build/asan --prefix build/asan/site/symnet_fast
-	PYTHONPATH=build/asan/site ASAN_OPTIONS=detect_leaks=0 \
-	    LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
-	    $(BIN)/pytest --capture=sys tests/test_kernels.py -k "cpu or numpy"
+	$(UNDER_ASAN) $(BIN)/symnet info | grep 'Operator library.*build/asan/site'
+	$(UNDER_ASAN) $(BIN)/pytest --capture=sys tests/test_kernels.py -k "cpu or numpy"
 
 # Needs Debian's g++-aarch64-linux-gnu and qemu-user. The last line fails unless the kernel uses NEON multiply-adds.
 test-arm: $(VENV)/.tools

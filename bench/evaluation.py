@@ -19,11 +19,12 @@ def measure_evaluation(images: int) -> dict[str, float]:
     seen, anywhere = np.flatnonzero(model.seen_pairs), model.seen_pairs.numel()
     pairs = np.r_[random.choice(seen, images // 2), random.integers(anywhere, size=images - images // 2)]
     rows = (
-        f"{model.attributes[a]},{model.objects[o]}\n" for a, o in zip(*divmod(pairs, len(model.objects)), strict=True)
+        f"{model.attributes[a]},{model.objects[o]},test\n"
+        for a, o in zip(*divmod(pairs, len(model.objects)), strict=True)
     )
     with tempfile.TemporaryDirectory() as folder:
         labels, features = Path(folder, "labels.csv"), Path(folder, "features.npy")
-        labels.write_text("attribute,object\n" + "".join(rows))
+        labels.write_text("attribute,object,split\n" + "".join(rows))
         np.save(features, random.standard_normal((images, model.feature_dim), np.float32))
         started = time.perf_counter()
         peak = added_mib(partial(evaluate, model, labels, features=features, world="open"))

@@ -30,8 +30,8 @@ def require_file(path: StrPath) -> Path:
 def require_output(path: StrPath, inputs: Iterable[StrPath | None] = ()) -> Path:
     """Refuses an output path before any work is spent on it."""
     path = Path(path)
-    if path.is_dir():
-        raise SymNetError(f"{path} is a folder; give a file name to write to")
+    if path.exists() and not path.is_file():
+        raise SymNetError(f"{path} is a folder or a device; give a file name to write to")
     if not path.parent.is_dir():
         raise SymNetError(f"cannot write {path}: the folder {path.parent} does not exist")
     if not os.access(path.parent, os.W_OK):

@@ -28,6 +28,7 @@ def read(tmp_path, content, features=None):
         CLEAN.replace("\n", "\r"),
         CLEAN.replace(",", ";"),
         CLEAN.replace(",", " , ").replace("Navy ", "Navy\u00a0"),
+        CLEAN.replace("Blue", "Blue\0"),
         CLEAN.replace("é", "e\u0301"),
         CLEAN.replace("\n", ",,\n,,,\n\n"),
         CLEAN.replace("attribute,object,split", "Attribute,OBJECT,Split").replace("val", "Validation"),
@@ -40,9 +41,21 @@ def test_tables_as_people_save_them(tmp_path, content):
     assert read(tmp_path, content) == [("Navy Blue", "007", "train"), ("NA", "café", "val"), ("None", "007", "test")]
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_short_labels_in_mixed_scripts_keep_their_letters(tmp_path, encoding):
+    content = '"attribute",object,split\n' + "Ж,Crème,val\n" * 3
+    assert read(tmp_path, content.encode(encoding)) == [("Ж", "Crème", "val")] * 3
+
+
 def test_labels_that_differ_only_in_case_are_merged_and_reported(tmp_path):
     with pytest.warns(SymNetWarning, match="merged the attribute labels 'RED'"):
-        assert read(tmp_path, "attribute,object\nRED,x\nRed,x\nRed,x\n") == [("Red", "x", "train")] * 3
+        rows = read(tmp_path, CLEAN.replace("Navy Blue", "RED").replace("NA", "Red").replace("None", "Red"))
+    assert [attribute for attribute, _, _ in rows] == ["Red"] * 3
+
+
+def test_a_missing_split_column_is_reported(tmp_path):
+    with pytest.warns(SymNetWarning, match="every row counts as train"):
+        assert read(tmp_path, "attribute,object\n" + "Red,x\n" * 3) == [("Red", "x", "train")] * 3
 
 
 @pytest.mark.parametrize(

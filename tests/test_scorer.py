@@ -86,7 +86,7 @@ def test_a_long_read_only_array_is_scored_in_chunks(dtype):
 
 def test_given_candidates_replace_the_world():
     model, features = random_model(), torch.randn(6, 12)
-    top = Scorer(model).top_pairs(features, 2, "open", candidates=model.pair_mask([("a1", "o3"), ("a4", "o0")]))
+    top = Scorer(model).top_pairs(features, 2, "open", candidates=model.pair_mask([("a1", "o3"), ("A4", "o0")]))
     both = model.pair_scores(features, "open")[:, [1, 4], [3, 0]]
     torch.testing.assert_close(top.scores, (both / both.sum(1, keepdim=True)).sort(descending=True).values)
     assert set(zip(top.attributes.flatten().tolist(), top.objects.flatten().tolist(), strict=True)) == {(1, 3), (4, 0)}

@@ -75,9 +75,9 @@ def test_a_checkpoint_is_neither_overwritten_nor_misapplied(toy, tmp_path):
     np.save(tmp_path / "other.npy", np.load(toy.features) + 1)
     for options, message in [
         ({}, "unfinished run"),
-        ({"resume": True, "seed": 5}, "differs in 'seed'"),
-        ({"resume": True, "settings": {"triplet_weight": 2}}, "differs in 'triplet_weight'"),
-        ({"resume": True, "features": tmp_path / "other.npy"}, "differs in 'data'"),
+        ({"resume": True, "seed": 5}, "which had 'seed=0'"),
+        ({"resume": True, "settings": {"triplet_weight": 2}}, "which had 'triplet_weight=0.03'"),
+        ({"resume": True, "features": tmp_path / "other.npy"}, "which had 'data="),
     ]:
         with pytest.raises(SymNetError, match=message):
             train(toy, tmp_path / "m", **options)

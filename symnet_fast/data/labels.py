@@ -53,7 +53,10 @@ def _encode(table: Table, column: str) -> tuple[list[str], NDArray[np.int64]]:
 
 
 def _splits(table: Table, default: str) -> NDArray[np.str_]:
-    cells = table.columns.get("split", [default] * len(table.lines))
+    if "split" not in table.columns:
+        warn(f"{table.path} has no split column, so every row counts as {default}")
+        return np.full(len(table.lines), default)
+    cells = table.columns["split"]
     for line, cell in zip(table.lines, cells, strict=True):
         if cell.casefold() not in _SPLIT_NAMES:
             raise SymNetError(f"{table.path}, line {line}: the split is {cell!r}; use train, val or test")

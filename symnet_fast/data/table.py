@@ -1,20 +1,19 @@
 """Reads delimited text tables as people save them. Every cell stays text."""
 
+import codecs
 import csv
 import io
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-import charset_normalizer
-
 from symnet_fast.errors import SymNetError, some
 from symnet_fast.files import StrPath, require_file
 
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN = 20  # rows, to allow for a title above it
 
@@ -29,10 +28,7 @@ class Table:
 def read_table(path: StrPath, required: Sequence[str], optional: Sequence[str] = ()) -> Table:
     """Returns the named columns, which must be filled in on every row that is not blank."""
     path = require_file(path)
-    decoded = charset_normalizer.from_bytes(path.read_bytes(), cp_isolation=_ENCODINGS, threshold=1).best()
-    if decoded is None:
-        raise SymNetError(f"{path} is not a text table; save it as CSV in UTF-8")
-    header, rows = _find_header(path, str(decoded), required)
+    header, rows = _find_header(path, _read_text(path), required)
     if repeated := [name for name in (*required, *optional) if header.count(name) > 1]:
         raise SymNetError(f"{path} has more than one column named {some(repeated)}; remove or rename the others")
     places = {name: header.index(name) for name in (*required, *optional) if name in header}
@@ -55,6 +51,16 @@ def read_table(path: StrPath, required: Sequence[str], optional: Sequence[str] =
     if not table.lines:
         raise SymNetError(f"{path} has a header but no rows")
     return table
+
+
+def _read_text(path: Path) -> str:
+    """The encodings that spreadsheets write, in a fixed order. Statistical detection misreads short UTF-8 labels."""
+    content = path.read_bytes()
+    marked_utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    for encoding in ("utf-16",) if marked_utf16 else ("utf-8", "cp1252"):
+        with suppress(UnicodeDecodeError):
+            return content.decode(encoding).removeprefix("\ufeff")
+    raise SymNetError(f"{path} is not a text table; save it as CSV in UTF-8")
 
 
 def _find_header(path: Path, text: str, required: Sequence[str]) -> tuple[list[str], Iterator[tuple[int, list[str]]]]:
@@ -81,5 +87,5 @@ def _rows(path: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[str
 
 def _clean(cell: str) -> str:
     """Removes differences that nobody can see: stray and unusual spaces, and the two spellings of an accent."""
-    visible = unicodedata.normalize("NFC", cell).replace("\ufeff", "").replace("\u200b", "")
+    visible = re.sub("[\0\u200b\ufeff]", "", unicodedata.normalize("NFC", cell))
     return re.sub(r"[^\S\n]+", " ", visible).strip()

@@ -114,14 +114,14 @@ class SymNet(nn.Module):
         return self.known_pairs if world == "closed" else torch.ones_like(self.known_pairs)
 
     def pair_mask(self, pairs: Iterable[tuple[str, str]]) -> Tensor:
-        """The [A, O] mask of some (attribute, object) names, for `Scorer.top_pairs(candidates=...)`."""
+        """The [A, O] mask of some (attribute, object) names in any case, for `Scorer.top_pairs(candidates=...)`."""
         pairs = list(pairs)
         indices = []
         for side, (kind, vocabulary) in enumerate((("attribute", self.attributes), ("object", self.objects))):
-            index = {name: i for i, name in enumerate(vocabulary)}
-            if unknown := sorted({pair[side] for pair in pairs} - index.keys()):
+            index = {name.casefold(): i for i, name in enumerate(vocabulary)}
+            if unknown := sorted({pair[side] for pair in pairs if pair[side].casefold() not in index}):
                 raise SymNetError(f"the model knows no {kind} {some(unknown)}; it has {some(vocabulary)}")
-            indices.append([index[pair[side]] for pair in pairs])
+            indices.append([index[pair[side].casefold()] for pair in pairs])
         mask = torch.zeros_like(self.known_pairs)
         mask[indices[0], indices[1]] = True
         return mask

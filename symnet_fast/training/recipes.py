@@ -80,14 +80,15 @@ def _converted(name: str, value: Any, kind: type) -> Any:
         raise SymNetError(f"{name} must be {wanted}, got {value!r}") from error
 
 
-# Learning rate, batch size, epochs, lambda 1 to 5, and the triplet margin.
+# Learning rate, batch size, epochs, the lambdas in order, and the triplet margin.
+# Lambda 6 and 7 weight the multi-attribute correlation losses, which single-attribute training does not have.
 _TABLE_VIII: dict[str, tuple[float, int, int, tuple[float, ...], float]] = {
     "mit-states": (5e-4, 512, 320, (5e-2, 1e-2, 1.0, 1e-2, 3e-2), 0.5),
     "mit-states-generalized": (3e-4, 512, 1000, (2e-2, 2e-2, 1.0, 1e-2, 1.0), 0.3),
     "ut-zappos": (1e-4, 256, 600, (1e-2, 3e-2, 1.0, 5e-1, 5e-1), 0.5),
     "ut-zappos-generalized": (1e-3, 512, 290, (2e-2, 1e-2, 1.0, 1e-2, 1.0), 0.5),
-    "apy": (3e-3, 128, 177, (5e-2, 1e-3, 1.0, 5e-2, 1.0), 0.5),
-    "sun": (5e-3, 128, 95, (8e-3, 1e-3, 1.0, 3e-1, 5e-2), 0.5),
+    "apy": (3e-3, 128, 177, (5e-2, 1e-3, 1.0, 5e-2, 1.0, 5e-2, 1.0), 0.5),
+    "sun": (5e-3, 128, 95, (8e-3, 1e-3, 1.0, 3e-1, 5e-2, 6e-2, 6e-1), 0.5),
 }
 _TABLE_VIII["cgqa"] = _TABLE_VIII["mit-states-generalized"]
 
@@ -96,7 +97,7 @@ def find_recipe(preset: str | None) -> Recipe:
     if preset is None:
         return Recipe()
     architecture = find_preset(preset).architecture
-    learning_rate, batch_size, epochs, (symmetry, axiom, attribute, object_, triplet), margin = _TABLE_VIII[preset]
+    learning_rate, batch_size, epochs, (symmetry, axiom, attribute, object_, triplet, *_), margin = _TABLE_VIII[preset]
     weights = LossWeights(
         symmetry=symmetry,
         closure=axiom,

@@ -56,10 +56,10 @@ class TrainingState:
     def restore(self, path: Path, run: dict[str, Any]) -> None:
         """`run` describes the data and settings; a checkpoint of any other run is refused."""
         tensors, header = CHECKPOINT_FILE.read(path)
-        if changed := [name for name, value in header["run"].items() if run.get(name) != value]:
+        if changed := [f"{name}={value}" for name, value in header["run"].items() if run.get(name) != value]:
             raise SymNetError(
-                f"{path} belongs to a run that differs in {some(changed)}; "
-                "repeat that run's options, or delete the checkpoint to start again"
+                f"{path} belongs to another run, which had {some(changed)}; "
+                "repeat that run's data and options, or delete the checkpoint to start again"
             )
         for role, model in self._models():
             model.load_state_dict(_under(role, tensors))

@@ -68,8 +68,8 @@ def run_demo(folder: Path, progress: Progress = silent) -> Demo:
 
 
 def _draw_sheet(path: Path, pixels: NDArray[np.uint8], samples: list[Sample]) -> None:
-    side, gap = 3 * shapes.SIZE, 8
-    sheet = Image.new("RGB", (len(samples) * (side + gap) + gap, side + 44), "white")
+    side, gap = 3 * shapes.SIZE, 16
+    sheet = Image.new("RGB", (len(samples) * (side + gap) + gap, side + 4 * gap), "white")
     for index, (picture, sample) in enumerate(zip(pixels, samples, strict=True)):
         left = gap + index * (side + gap)
         sheet.paste(Image.fromarray(picture).resize((side, side), Image.Resampling.NEAREST), (left, gap))
