@@ -38,7 +38,7 @@ def markdown(results: dict[str, Any]) -> str:
         "",
         "## Images a second, features to RMD",
         "",
-        f"The median of {results['rounds']} rounds, ± half the interquartile range.",
+        f"The median of at least {results['rounds']} rounds, ± half the interquartile range.",
         "",
         *table(speed),
         "",

@@ -16,6 +16,7 @@ CEILING_CASE = ("mit-states", 1024)
 _CHUNKS = (1, 2, 4, 8, 16, 32, 64, 128, 256, 1024)
 _MOST_GRID_ROWS = 32768  # beyond this the grid is far out of cache and only slower
 _PRODUCT_SIZES = (1024, 2048, 4096)
+_SMALL_BATCH = 32
 _CHECKED_ROWS = 32
 _TOLERANCE = 1e-4  # on RMD, a small difference of large distances
 
@@ -43,13 +44,16 @@ def measure_preset(preset: str, batches: list[int], rounds: int) -> list[dict[st
             chunk = max(options, key=options.__getitem__, default=images)
             calls[name] = partial(in_chunks(make(), chunk), features)
             results[name] = {"chunk": chunk, **_check(name, calls[name], exact)}
+        turns = rounds * (3 if images <= _SMALL_BATCH else 1)  # short calls are cheap to repeat, and noisier
         products = _matrix_products() if (preset, images) == CEILING_CASE else {}
-        times = race(calls | {name: call for name, (call, _) in products.items()}, rounds)
+        times = race(calls | {name: call for name, (call, _) in products.items()}, turns)
         for name, result in results.items():
             result["images_per_s"] = rates(images, times[name])
             result["gflops"] = rates(images * flops / 1e9, times[name])["median"]
         ceilings = {name: rates(work / 1e9, times[name]) for name, (_, work) in products.items()}
-        cases.append({"preset": preset, "batch": images, "contenders": results, "product_gflops": ceilings})
+        cases.append(
+            {"preset": preset, "batch": images, "rounds": turns, "contenders": results, "product_gflops": ceilings}
+        )
     return cases
 
 

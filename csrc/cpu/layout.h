@@ -19,7 +19,7 @@ namespace symnet::cpu {
 constexpr int64_t kPanel = 16;
 
 // A tile's inputs, one chunk of its hidden layer and its outputs share the L2 cache with the passing weights.
-constexpr int64_t kTileRows = 96;
+constexpr int64_t kTileRows = 120;
 // Short enough for a panel's chunk of W2 to stay in the L1 cache while every row of the tile passes over it.
 constexpr int64_t kHiddenChunk = 256;
 

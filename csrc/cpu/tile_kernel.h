@@ -127,8 +127,11 @@ class TileKernel {
     const int64_t stride = layer.panel_stride;
     const float* in = layer.in.cell(block, 0);
     const float* weights = layer.weights + panel * stride;
+    // The row blocks share the work of fetching the next panel: each takes one line in sixteen.
+    const int64_t ahead = (panel + P < layer.out_panels ? P * stride : 0) + block % kPanel * kPanel;
     int64_t left = layer.depth;
     for (; left >= kPanel; left -= kPanel, in += kCell, weights += kPanel * kPanel) {
+      __builtin_prefetch(weights + ahead, 0, 2);
       _Pragma("GCC unroll 4") for (int k = 0; k < kPanel; ++k) accumulate(sums, in + k, weights + k * kPanel, stride);
     }
     for (int64_t k = 0; k < left; ++k) accumulate(sums, in + k, weights + k * kPanel, stride);

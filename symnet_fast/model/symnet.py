@@ -4,7 +4,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from symnet_fast.errors import SymNetError, require_choice, some
@@ -15,6 +17,8 @@ from symnet_fast.model.presets import GLOVE_DIM, find_preset
 from symnet_fast.model.scores import attribute_log_probabilities, pair_bias
 
 MODEL_FILE = TensorFormat("model", version=1)
+
+Rows = Tensor | NDArray[np.floating]
 
 
 class SymNet(nn.Module):
@@ -142,10 +146,10 @@ class SymNet(nn.Module):
         return self.standardize(features.to(self.words.dtype))
 
 
-def require_features(features: Tensor, width: int, name: str = "features") -> None:
+def require_features(features: Rows, width: int, name: str = "features") -> None:
     if features.ndim != 2 or features.shape[1] != width:
         raise SymNetError(f"{name} must have shape [B, {width}] for this model, got {list(features.shape)}")
-    if not features.is_floating_point():
+    if not (features.is_floating_point() if isinstance(features, Tensor) else features.dtype.kind == "f"):
         raise SymNetError(f"{name} must be floating point, got {features.dtype}")
 
 

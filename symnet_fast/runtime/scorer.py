@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
 import numpy as np
@@ -14,11 +15,9 @@ from symnet_fast.errors import SymNetError, require_choice
 from symnet_fast.model.config import WORLDS
 from symnet_fast.model.folding import Affine, fold
 from symnet_fast.model.scores import attribute_log_probabilities, pair_bias
-from symnet_fast.model.symnet import SymNet, require_features
+from symnet_fast.model.symnet import Rows, SymNet, require_features
 from symnet_fast.ops import backends
 from symnet_fast.ops.weights import accumulator_dtype
-
-Rows = Tensor | NDArray[np.floating]
 
 
 class TopPairs(NamedTuple):
@@ -42,6 +41,7 @@ class Scorer:
         if not isinstance(model, SymNet):
             raise SymNetError(f"Scorer takes a SymNet, got {type(model).__name__}; open a file with symnet_fast.load")
         self.device = backends.find_device(device)
+        self._device_type = self.device.type  # reading it from the device takes microseconds
         self.precision = "fp32" if precision == "auto" else precision
         self._backend = backends.select(backend, self.device, self.precision)
         self.attributes, self.objects, self.feature_dim = list(model.attributes), list(model.objects), model.feature_dim
@@ -112,8 +112,12 @@ class Scorer:
         """DecoN: removes one attribute, given by index, from each embedding."""
         return self._transform(f, attribute, decouple=True)
 
-    def _place(self, tensor: Tensor) -> Tensor:
-        return tensor.detach().to(self.device, self._dtype)
+    def _place(self, values: Rows) -> Tensor:
+        if isinstance(values, np.ndarray):  # copied, because torch takes no read-only, reversed or big-endian array
+            values = torch.from_numpy(np.array(values, "f8" if self._dtype == torch.float64 else "f4", order="C"))
+        if values.requires_grad or values.dtype != self._dtype or values.device != self.device:
+            return values.detach().to(self.device, self._dtype)
+        return values
 
     def _pair_table(self, world: str, candidates: Tensor) -> tuple[Tensor, int]:
         candidates = torch.as_tensor(candidates, device=self.device)
@@ -124,33 +128,29 @@ class Scorer:
             )
         return pair_bias(candidates, self._seen_pairs, self._unseen_bias[world]), int(candidates.sum())
 
-    def _accept(self, rows: Rows, width: int, name: str) -> Callable[[slice], Tensor]:
-        """Checks the input, and returns a reader of its slices, so that a mapped file is never loaded whole."""
-        if isinstance(rows, np.ndarray):
-            if rows.ndim != 2 or rows.shape[1] != width or rows.dtype.kind != "f":
-                raise SymNetError(
-                    f"{name} must be floating point with shape [B, {width}] for this model, "
-                    f"got {rows.dtype} with shape {list(rows.shape)}"
-                )
-            dtype = np.float64 if self._dtype == torch.float64 else np.float32
-            return lambda part: self._place(torch.from_numpy(np.array(rows[part], dtype, order="C")))
-        if not isinstance(rows, Tensor):
+    def _check(self, rows: Rows, width: int, name: str) -> None:
+        if not isinstance(rows, Tensor | np.ndarray):
             raise SymNetError(f"{name} must be a tensor or a NumPy array, got {type(rows).__name__}")
         require_features(rows, width, name)
-        if not rows.is_cpu and rows.device != self.device:
+        if isinstance(rows, Tensor) and not rows.is_cpu and rows.device != self.device:
             raise SymNetError(f"{name} must be on the CPU or on the scorer's device, {self.device}; got {rows.device}")
-        return lambda part: self._place(rows[part])
+
+    def _without_autocast(self) -> AbstractContextManager[object]:
+        """A caller's autocast would lower the precision unseen. Entering the context is slow, so it is avoided."""
+        kind = self._device_type
+        return torch.autocast(kind, enabled=False) if torch.is_autocast_enabled(kind) else nullcontext()
 
     def _by_chunk(self, features: Rows, compute: Callable[[Tensor], tuple[Tensor, ...]]) -> tuple[Tensor, ...]:
-        read = self._accept(features, self.feature_dim, "features")
-        images, results = features.shape[0], tuple[Tensor, ...]()
-        # A caller's autocast would lower the precision behind `self.precision`'s back.
-        with torch.autocast(self.device.type, enabled=False):
+        """Converts a chunk at a time, so that a mapped file is never loaded whole."""
+        self._check(features, self.feature_dim, "features")
+        images = features.shape[0]
+        with self._without_autocast():
             if images <= self._chunk_rows:
-                return compute(read(slice(None)) - self._feature_mean)
+                return compute(self._place(features) - self._feature_mean)
+            results: tuple[Tensor, ...] = ()
             for start in range(0, images, self._chunk_rows):
                 chunk = slice(start, start + self._chunk_rows)
-                parts = compute(read(chunk) - self._feature_mean)
+                parts = compute(self._place(features[chunk]) - self._feature_mean)
                 results = results or tuple(part.new_empty(images, part.shape[1]) for part in parts)
                 for result, part in zip(results, parts, strict=True):
                     result[chunk] = part
@@ -173,9 +173,9 @@ class Scorer:
             except ValueError as error:  # the C++ kernel's complaint about the indices
                 raise SymNetError(str(error)) from None
 
-        embeddings = self._accept(f, self._architecture.embedding_dim, "f")(slice(None))
-        with torch.autocast(self.device.type, enabled=False):
-            return self._without_overflow(run, embeddings, torch.as_tensor(attribute, device=self.device))[0]
+        self._check(f, self._architecture.embedding_dim, "f")
+        with self._without_autocast():
+            return self._without_overflow(run, self._place(f), torch.as_tensor(attribute, device=self.device))[0]
 
     def _without_overflow(self, run: Callable[..., tuple[Tensor, ...]], *inputs: Tensor) -> tuple[Tensor, ...]:
         """Calls run(packed, *inputs). Rows that overflow fp16 come out non-finite, and are done again in fp32."""
