@@ -148,3 +148,11 @@ def test_demo(symnet):
     result = symnet_fast.evaluate("demo/shapes.safetensors", "demo/shapes.csv", features="demo/shapes.npy")
     assert result["auc"] > 0.7 and result["unseen_images"] > 0
     assert printed.count("predicted") == 7 and Path("demo/shapes.png").exists()
+
+
+def test_the_example_names_the_right_pair(toy, toy_model):
+    example = Path(__file__).parents[1] / "examples/score_features.py"
+    lines = subprocess.check_output([sys.executable, example, toy_model, toy.features], text=True).splitlines()
+    top = symnet_fast.Scorer(model := symnet_fast.load(toy_model)).top_pairs(np.load(toy.features)[:1], 1)
+    assert "backend='cpu'" in lines[0]
+    assert lines[1].startswith(f"{model.attributes[top.attributes]} {model.objects[top.objects]} ")
