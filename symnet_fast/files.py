@@ -44,7 +44,7 @@ def require_output(path: StrPath, inputs: Iterable[StrPath | None] = ()) -> Path
 @contextmanager
 def replacing(path: StrPath) -> Iterator[Path]:
     """Yields a temporary path that takes the place of `path` only if the block succeeds."""
-    path = require_output(path)
+    path = require_output(path).resolve()  # writes through a link
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
     try:
         yield partial

@@ -104,6 +104,7 @@ def test_a_failed_score_leaves_the_earlier_output(symnet, toy_model, value, mess
         ("train {labels} --features {features} --out m --set margin", "--set takes NAME=VALUE"),
         ("train {labels} --features {features} --out m --device cuda:99", "cannot use the device"),
         ("train {labels} --features {labels} --out m", "not a whole .npy file"),
+        ("train {labels} --features {features} --out m --set hidden_dim=10000000000000", "out of memory"),
         ("train same.csv --features narrow.npy --out m", "two different attributes"),
         ("evaluate {labels} {labels} --features {features}", "not a symnet_fast model"),
         ("evaluate {model} {labels} --features narrow.npy", "has 3 features an image but the model takes 24"),

@@ -63,7 +63,7 @@ def test_each_term_follows_its_equation(distance_loss):
     objective = Objective(recipe, COUNTS)
     terms = objective.terms(model, batch)
     assert {name: float(term) for name, term in terms.items()} == pytest.approx(expected)
-    total = sum(weight * expected[name] for name, weight in asdict(recipe.weights).items())
+    total = expected["object_head"] + sum(weight * expected[name] for name, weight in asdict(recipe.weights).items())
     assert float(objective.total(terms)) == pytest.approx(total)
 
 

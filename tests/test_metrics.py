@@ -115,6 +115,14 @@ def test_evaluate_matches_the_full_score_matrix(toy_model, tmp_path, world, prot
     assert result["auc"] == result["generalized"]["top1"]["auc"]
 
 
+def test_evaluate_names_the_files_row_when_scores_overflow(toy, toy_model, tmp_path):
+    features, row = np.load(toy.features), max(i for i, (_, _, split) in enumerate(toy.rows) if split == "test")
+    features[row] = 1e30
+    np.save(tmp_path / "f.npy", features)
+    with pytest.raises(SymNetError, match=f"f.npy, row {row} .*overflow"):
+        symnet_fast.evaluate(toy_model, toy.labels, features=tmp_path / "f.npy")
+
+
 def test_a_split_of_only_unseen_pairs_has_top_k_but_no_curve(toy, toy_model, tmp_path):
     trained = {(a, o) for a, o, split in toy.rows if split == "train"}
     rows = [(a, o, "train" if (a, o) in trained else split) for a, o, split in toy.rows]

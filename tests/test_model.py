@@ -96,6 +96,18 @@ def test_a_failed_save_leaves_the_earlier_file(tmp_path, monkeypatch):
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [before]
 
 
+def test_saving_to_a_link_replaces_its_target(tmp_path):
+    (tmp_path / "latest").symlink_to(tmp_path / "m")
+    random_model().save(tmp_path / "latest")
+    assert (tmp_path / "latest").is_symlink() and symnet_fast.load(tmp_path / "m").feature_dim == 12
+
+
+def with_a_nan(path):
+    model = random_model()
+    model.gamma[0, 0] = torch.nan
+    model.save(path)
+
+
 def without_embedder(path):
     tensors, header = MODEL_FILE.read(path)
     del tensors["embedder.bias"]
@@ -112,6 +124,7 @@ def without_embedder(path):
         (lambda path: TensorFormat("model", 2).write(path, {}, {}), "format version 2.*upgrade"),
         (lambda path: TensorFormat("checkpoint", 1).write(path, {}, {}), "checkpoint, not a model"),
         (without_embedder, "damaged"),
+        (with_a_nan, "'gamma' hold NaN"),
         (Path.unlink, "does not exist"),
     ],
 )

@@ -78,6 +78,20 @@ def test_gradients_match_the_reference(monkeypatch):
     assert relative_error(gradients[0], torch.autograd.grad(reference, exact_f, upstream.double())[0]) < 1e-5
 
 
+@pytest.mark.parametrize("name", ["moving_distances", "transform"])
+def test_float64_runs_in_plain_torch_and_passes_gradcheck(name):
+    op, single = getattr(ops, name).default, arguments_of(name, images=2)
+    double = tuple(a.detach().double().requires_grad_() if getattr(a, "requires_grad", False) else a for a in single)
+    torch.testing.assert_close(op(*double), op(*single), check_dtype=False)
+    assert torch.autograd.gradcheck(op, double, fast_mode=True)
+    assert set(torch.library.opcheck(op, double).values()) == {"SUCCESS"}
+
+
+def test_the_inference_operators_do_not_pretend_to_have_gradients():
+    f, packed = arguments_of("moving_distances_packed")
+    assert not any(result.requires_grad for result in ops.moving_distances_packed(f.requires_grad_(), packed))
+
+
 def test_the_gradient_at_a_zero_distance_is_finite():
     f, gate, shift, w1, w2, bias = inputs = arguments_of("moving_distances", images=1)
     with torch.no_grad():

@@ -68,6 +68,8 @@ def test_a_missing_split_column_is_reported(tmp_path):
         (CLEAN.replace("NA", ""), "line 3: the attribute is empty"),
         (CLEAN.replace("NA", "N,A"), "line 3: 5 cells under 4"),
         (CLEAN.replace("NA", '"NA'), "unclosed quote"),
+        (CLEAN.replace("NA", '"NA').replace("None", 'None"'), "line 4: the attribute spans lines"),
+        ('attribute,object,note\na,b,ok\nc,d,"big\ne,f,ok\n', "unclosed quote in the row after line 2"),
         (CLEAN.replace("val", "holdout"), "line 3: the split is 'holdout'"),
         (CLEAN + "4,a,b,test\n", "has 4 rows but .* has 3"),
         (bytes(range(256)), "not a text table"),
@@ -93,10 +95,12 @@ def test_bad_features_name_their_fault(tmp_path, features, message):
         read(tmp_path, CLEAN, features)
 
 
-@pytest.mark.parametrize("keep", [0, 20, -8])
-def test_truncated_features_are_refused_and_left_alone(tmp_path, keep):
+@pytest.mark.parametrize(
+    "damage", [lambda b: b"", lambda b: b[:20], lambda b: b[:-8], lambda b: b.replace(b"4)", b"4 ")]
+)
+def test_damaged_features_are_refused_and_left_alone(tmp_path, damage):
     np.save(path := tmp_path / "f.npy", np.ones((30, 4)))
-    path.write_bytes(content := path.read_bytes()[:keep])
+    path.write_bytes(content := damage(path.read_bytes()))
     with pytest.raises(SymNetError, match="not a whole"):
         open_features(path)
     assert path.read_bytes() == content

@@ -1,4 +1,5 @@
 import copy
+import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -37,7 +38,7 @@ def test_every_method_matches_the_reference(backend, seed, images, scoring, worl
     assert relative_error(scorer.rmd(features), exact.rmd(features), floor=f.norm()) < 1e-5
     assert relative_error(scorer.embed(features), f) < 1e-5
     assert relative_error(scorer.couple(f, attribute), exact.couple(f, attribute)) < 1e-5
-    assert relative_error(scorer.decouple(f, attribute.numpy()), exact.decouple(f, attribute)) < 1e-5
+    assert relative_error(scorer.decouple(f, attribute.numpy().astype("i4")), exact.decouple(f, attribute)) < 1e-5
     for got, wanted in zip(scorer.log_probabilities(features), exact(features), strict=True):
         assert relative_error(got, wanted) < 1e-5
     top, pairs = scorer.top_pairs(features, k=3, world=world), exact.pair_scores(features, world)
@@ -114,6 +115,11 @@ def test_threads_can_share_a_scorer():
     with ThreadPoolExecutor(4) as pool:
         together = torch.stack(list(pool.map(scorer.rmd, batches)))
     torch.testing.assert_close(together, torch.stack([scorer.rmd(batch) for batch in batches]))
+
+
+def test_a_scorer_can_be_sent_to_another_process():
+    scorer, features = Scorer(random_model()), torch.randn(4, 12)
+    assert torch.equal(pickle.loads(pickle.dumps(scorer)).rmd(features), scorer.rmd(features))
 
 
 def test_auto_reports_what_runs():

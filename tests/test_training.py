@@ -38,7 +38,7 @@ def test_training_recognises_unseen_pairs(toy, toy_model):
 def test_the_log_has_every_term_of_every_epoch(toy_model):
     with Path(f"{toy_model}.log.csv").open() as file:
         rows = list(csv.DictReader(file))
-    assert list(rows[0]) == ["epoch", "total", *vars(LossWeights()), "val_auc"]
+    assert list(rows[0]) == ["epoch", "total", *vars(LossWeights()), "object_head", "val_auc"]
     assert [int(row["epoch"]) for row in rows] == list(range(1, 13))
     assert float(rows[-1]["total"]) < float(rows[0]["total"])
 
@@ -70,11 +70,12 @@ def test_resuming_gives_the_same_file(toy, tmp_path, optimizer, stop, device):
 
 def test_a_checkpoint_is_neither_overwritten_nor_misapplied(toy, tmp_path):
     with pytest.raises(KeyboardInterrupt):
-        train(toy, tmp_path / "m", on_epoch=interrupt_after(1))
+        train(toy, tmp_path / "m", on_epoch=interrupt_after(2))
     saved = (tmp_path / "m.checkpoint").read_bytes()
     np.save(tmp_path / "other.npy", np.load(toy.features) + 1)
     for options, message in [
         ({}, "unfinished run"),
+        ({"resume": True, "epochs": 1}, "already at epoch 2"),
         ({"resume": True, "seed": 5}, "which had 'seed=0'"),
         ({"resume": True, "settings": {"triplet_weight": 2}}, "which had 'triplet_weight=0.03'"),
         ({"resume": True, "features": tmp_path / "other.npy"}, "which had 'data="),
@@ -147,10 +148,20 @@ def test_a_diverging_run_stops_with_a_message(toy, tmp_path):
     assert not (tmp_path / "m").exists()
 
 
+def test_overflowing_validation_scores_stop_with_a_message(toy, tmp_path):
+    features = np.load(toy.features)
+    features[[split == "val" for _, _, split in toy.rows]] = 1e30
+    np.save(tmp_path / "huge.npy", features)
+    with pytest.raises(SymNetError, match="'val_auc' became non-finite in epoch 1"):
+        train(toy, tmp_path / "m", features=tmp_path / "huge.npy")
+
+
 def test_validation_is_held_out_of_training_when_there_is_none(toy, tmp_path):
     labels = write_table(tmp_path / "t.csv", [(a, o, split.replace("val", "train")) for a, o, split in toy.rows])
     with pytest.warns(SymNetWarning, match="held out for validation"):
         assert "auc" in train(toy, tmp_path / "m", data=labels, epochs=1).training_record["validation"]
+    with pytest.warns(SymNetWarning, match="images count as unseen although"):
+        symnet_fast.evaluate(tmp_path / "m", labels, features=toy.features)
     data = read_dataset(labels, toy.features, default_split="train")
     for seed in range(20):
         held = hold_out_validation(data, seed)

@@ -3,6 +3,8 @@
 import sys
 import warnings
 
+import torch
+
 from symnet_fast.cli.commands import app
 from symnet_fast.cli.terminal import note
 from symnet_fast.errors import SymNetError, SymNetWarning
@@ -17,4 +19,12 @@ def main() -> None:
             app(prog_name="symnet")
         except (SymNetError, OSError) as error:
             note(f"error: {error}")
+            sys.exit(2)
+        except (MemoryError, RuntimeError) as error:
+            # torch's CPU allocator raises a plain RuntimeError.
+            if not isinstance(error, MemoryError | torch.OutOfMemoryError) and "can't allocate memory" not in str(
+                error
+            ):
+                raise
+            note(f"error: out of memory; use a smaller batch_size or model, or fewer rows ({error})")
             sys.exit(2)

@@ -1,5 +1,7 @@
 """Opens a matrix of backbone features without loading it."""
 
+from tokenize import TokenError
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -14,7 +16,7 @@ def open_features(path: StrPath, width: int | None = None) -> NDArray[np.floatin
     path = require_file(path)
     try:
         matrix = np.lib.format.open_memmap(path, mode="r")
-    except ValueError as error:
+    except (SyntaxError, TokenError, TypeError, ValueError) as error:  # NumPy parses the header as Python
         raise SymNetError(f"{path} is not a whole .npy file of numbers ({error}); write it with numpy.save") from error
     if matrix.ndim != 2 or matrix.shape[1] == 0 or matrix.dtype.kind != "f":
         raise SymNetError(
@@ -38,3 +40,11 @@ def require_finite(matrix: NDArray[np.floating], path: StrPath, first_row: int =
                 f"{path}, row {first_row + start + bad[0]} (counting from 0): a feature is NaN or infinite; "
                 "extract that image again or remove it"
             )
+
+
+def overflow_error(path: StrPath, row: int) -> SymNetError:
+    """For finite features whose scores are not."""
+    return SymNetError(
+        f"{path}, row {row} (counting from 0): the scores overflow; "
+        "check that these features are on the scale of the training features"
+    )

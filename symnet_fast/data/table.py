@@ -15,6 +15,7 @@ from symnet_fast.errors import SymNetError, some
 from symnet_fast.files import StrPath, require_file
 
 _DELIMITERS = ",;\t|"
+_END = "\x03"  # added as a last row, which only an unclosed quote can swallow
 _HEADER_WITHIN = 20  # rows, to allow for a title above it
 
 
@@ -34,6 +35,11 @@ def read_table(path: StrPath, required: Sequence[str], optional: Sequence[str] =
     places = {name: header.index(name) for name in (*required, *optional) if name in header}
     table = Table(path, [], {name: [] for name in places})
     for line, cells in rows:
+        if cells == [_END]:
+            break
+        if cells[-1].endswith(_END):
+            after = f"line {table.lines[-1]}" if table.lines else "the header"
+            raise SymNetError(f"{path}: an unclosed quote in the row after {after} swallows the rest of the file")
         if [cell.casefold() for cell in cells] == header:
             continue  # files joined end to end repeat their header
         if any(cells[len(header) :]):
@@ -75,7 +81,7 @@ def _find_header(path: Path, text: str, required: Sequence[str]) -> tuple[list[s
 
 
 def _rows(path: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
+    reader = csv.reader(io.StringIO(f"{text}\n{_END}", newline=None), delimiter=delimiter, skipinitialspace=True)
     try:
         for cells in reader:
             cleaned = [_clean(cell) for cell in cells]

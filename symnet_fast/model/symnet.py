@@ -143,7 +143,7 @@ class SymNet(nn.Module):
 
     def _standardized(self, features: Tensor) -> Tensor:
         require_features(features, self.feature_dim)
-        return self.standardize(features.to(self.words.dtype))
+        return self.standardize(torch.as_tensor(features, dtype=self.words.dtype))
 
 
 def require_features(features: Rows, width: int, name: str = "features") -> None:
@@ -167,4 +167,6 @@ def load(path: StrPath) -> SymNet:
         model.training_record = header["training"]
     except (IndexError, KeyError, RuntimeError, TypeError, ValueError) as error:
         raise SymNetError(f"{path} is damaged: its header and tensors do not make a model ({error})") from error
+    if broken := [name for name, tensor in tensors.items() if not tensor.isfinite().all()]:
+        raise SymNetError(f"{path} is damaged: {some(broken)} hold NaN or infinite values")
     return model.eval()

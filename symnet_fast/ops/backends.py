@@ -22,6 +22,10 @@ class Backend:
     transform: Callable[[Tensor, Tensor, Sequence[Tensor], bool], Tensor]
     top_pairs: Callable[[Tensor, Tensor, Tensor, int], tuple[Tensor, Tensor, Tensor]]
 
+    def __reduce__(self) -> tuple[Callable[[str], "Backend"], tuple[str]]:
+        """Operators cannot be pickled, so another process looks them up by name."""
+        return _operators_of, (self.name,)
+
 
 def find_device(name: str | torch.device) -> torch.device:
     """The device with its index filled in, once it has been shown to work."""
@@ -54,7 +58,6 @@ def why_missing(backend: str) -> str | None:
 def select(backend: str, device: torch.device, precision: str) -> Backend:
     """Never substitutes for a backend that was asked for by name."""
     require_choice("backend", backend, ("auto", *BACKENDS))
-    require_choice("precision", precision, PRECISIONS)
     if backend == "auto":
         # Triton is left out until its kernel has been tested on a GPU.
         backend = "torch" if _why_unsuitable("cpu", device, precision) else "cpu"
@@ -63,6 +66,10 @@ def select(backend: str, device: torch.device, precision: str) -> Backend:
             backend = "torch"
     if reason := why_missing(backend) or _why_unsuitable(backend, device, precision):
         raise SymNetError(f"the {backend!r} backend is unavailable: {reason}")
+    return _operators_of(backend)
+
+
+def _operators_of(backend: str) -> Backend:
     if backend == "cpu":
         ops = torch.ops.symnet_fast
         overloads = (ops.pack, ops.moving_distances_packed, ops.transform_packed, ops.top_pairs)

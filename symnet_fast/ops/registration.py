@@ -1,6 +1,7 @@
-"""The Python half of `torch.ops.symnet_fast`: fake kernels, gradients, and plain torch on other devices."""
+"""The Python half of `torch.ops.symnet_fast`: fake kernels, gradients, and plain torch where C++ does not run."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -12,6 +13,8 @@ from symnet_fast.ops.checks import check_pair_scores, check_rows, check_weights
 from symnet_fast.ops.weights import TransformWeights
 
 _PANEL = 16  # as in csrc/cpu/layout.h
+
+_library = torch.library.Library("symnet_fast", "IMPL")
 
 
 def register() -> None:
@@ -32,8 +35,21 @@ def register() -> None:
     for name, (other_devices, fake) in rules.items():
         torch.library.impl(f"symnet_fast::{name}", "default", other_devices)
         torch.library.register_fake(f"symnet_fast::{name}", fake)
+    for name in ("moving_distances", "transform"):
+        _library.impl(name, partial(_select_by_dtype, name, rules[name][0]), "BackendSelect", with_keyset=True)
+    for name in ("pack", "moving_distances_packed", "transform_packed", "top_pairs"):
+        # Without this, torch marks the results as needing a gradient and then leaves their share out.
+        _library.impl(name, torch.library.fallthrough_kernel, "AutogradCPU")
     torch.library.register_autograd("symnet_fast::moving_distances", _distances_backward, setup_context=_save_inputs)
     torch.library.register_autograd("symnet_fast::transform", _transform_backward, setup_context=_save_inputs)
+
+
+def _select_by_dtype(name: str, plain_torch: Any, keys: Any, f: Tensor, *rest: Any) -> Any:
+    """The C++ kernels take float32 only, and the dispatcher does not look at dtypes."""
+    if f.is_cpu and f.dtype != torch.float32:
+        return plain_torch(f, *rest)
+    operator = getattr(torch.ops.symnet_fast, name).default
+    return operator.redispatch(keys.remove(torch.DispatchKey.BackendSelect), f, *rest)
 
 
 def _fake_pack(*plain: Tensor) -> list[Tensor]:

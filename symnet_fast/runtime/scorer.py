@@ -42,6 +42,7 @@ class Scorer:
             raise SymNetError(f"Scorer takes a SymNet, got {type(model).__name__}; open a file with symnet_fast.load")
         self.device = backends.find_device(device)
         self._device_type = self.device.type  # reading it from the device takes microseconds
+        require_choice("precision", precision, ("auto", *backends.PRECISIONS))
         self.precision = "fp32" if precision == "auto" else precision
         self._backend = backends.select(backend, self.device, self.precision)
         self.attributes, self.objects, self.feature_dim = list(model.attributes), list(model.objects), model.feature_dim
@@ -174,8 +175,11 @@ class Scorer:
                 raise SymNetError(str(error)) from None
 
         self._check(f, self._architecture.embedding_dim, "f")
+        index = (attribute if isinstance(attribute, Tensor) else torch.from_numpy(np.array(attribute))).to(self.device)
+        if index.dtype in (torch.int8, torch.uint8, torch.int16, torch.int32):
+            index = index.long()
         with self._without_autocast():
-            return self._without_overflow(run, self._place(f), torch.as_tensor(attribute, device=self.device))[0]
+            return self._without_overflow(run, self._place(f), index)[0]
 
     def _without_overflow(self, run: Callable[..., tuple[Tensor, ...]], *inputs: Tensor) -> tuple[Tensor, ...]:
         """Calls run(packed, *inputs). Rows that overflow fp16 come out non-finite, and are done again in fp32."""

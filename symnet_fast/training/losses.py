@@ -15,14 +15,14 @@ from symnet_fast.training.recipes import Recipe
 
 class Objective:
     def __init__(self, recipe: Recipe, pair_counts: Tensor) -> None:
-        self._recipe, self._weights = recipe, asdict(recipe.weights)
+        self._recipe, self._weights = recipe, asdict(recipe.weights) | {"object_head": 1.0}
         self._attribute_weights, self._object_weights = (
             _class_weights(counts) if recipe.class_weights else torch.ones_like(counts)
             for counts in (pair_counts.sum(dim=1), pair_counts.sum(dim=0))
         )
 
     def total(self, terms: dict[str, Tensor]) -> Tensor:
-        """Eq. 9."""
+        """Eq. 9, plus the object head's loss, which needs no weight because the head has its own optimiser."""
         return torch.stack([self._weights[name] * term for name, term in terms.items()]).sum()
 
     def terms(self, model: SymNet, batch: Batch) -> dict[str, Tensor]:

@@ -12,7 +12,7 @@ from symnet_fast.model.presets import find_preset
 
 @dataclass(frozen=True, kw_only=True)
 class LossWeights:
-    """One weight for each term of losses.py. Eq. 9 gives the three axioms a common weight."""
+    """One weight for each term of Eq. 9 in losses.py. The paper gives the three axioms a common weight."""
 
     symmetry: float = 0.1
     closure: float = 0.1
@@ -21,7 +21,6 @@ class LossWeights:
     attribute: float = 1.0
     object: float = 0.01
     triplet: float = 0.03
-    object_head: float = 1.0
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -50,8 +50,8 @@ class Trainer:
         if recipe.standardize:
             model.standardize.fit(self._batches.features)
         self._state = TrainingState(model, recipe)
-        # No epoch's arithmetic depends on when training stops, so a resumed run may change that.
-        shaping = {name: value for name, value in recipe.settings().items() if name not in ("epochs", "patience")}
+        # No epoch's arithmetic depends on how many there are, so a resumed run may change that.
+        shaping = {name: value for name, value in recipe.settings().items() if name != "epochs"}
         self._run = shaping | {"seed": seed, "data": _fingerprint(model, train, val)}
 
     def fit(self, checkpoint: Path, on_step: Callable[[int, int], None], on_epoch: Callable[[History], None]) -> SymNet:
@@ -59,13 +59,19 @@ class Trainer:
         state = self._state
         if checkpoint.exists():
             state.restore(checkpoint, self._run)
+            if (done := len(state.history)) > self._recipe.epochs:
+                raise SymNetError(f"{checkpoint} is already at epoch {done}; resume with --epochs {done} or more")
         while not self._finished():
             epoch = len(state.history) + 1
             with self._seeded(epoch):
                 losses = self._train_epoch(epoch, on_step)
-            if broken := [name for name, value in losses.items() if not math.isfinite(value)]:
-                raise SymNetError(f"the losses {some(broken)} became non-finite in epoch {epoch}; lower learning_rate")
-            state.history.append({"epoch": epoch, **losses, self._metric: self._validation.quality(state.averaged)})
+            row = {"epoch": epoch, **losses, self._metric: self._validation.quality(state.averaged)}
+            if broken := [name for name, value in row.items() if not math.isfinite(value)]:
+                raise SymNetError(
+                    f"{some(broken)} became non-finite in epoch {epoch}; lower learning_rate, or look for huge features"
+                    + (f", and delete {checkpoint} to start again" if checkpoint.exists() else "")
+                )
+            state.history.append(row)
             if self._best_epoch() == epoch:
                 state.best.load_state_dict(state.averaged.state_dict())
             state.save(checkpoint, self._run)

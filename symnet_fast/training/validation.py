@@ -1,5 +1,7 @@
 """Everything that is decided on validation data: the quality of an epoch, gamma, and the bias for unseen pairs."""
 
+import math
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -27,13 +29,16 @@ class Validation:
         self.metric = "auc" if self.has_both_groups else "accuracy"
 
     def quality(self, model: SymNet) -> float:
-        """Closed-world AUC on the exact curve, or top-1 pair accuracy if there is no curve."""
-        return self._quality(*Scorer(model, self._device).log_probabilities(self._data.features))
+        """Closed-world AUC on the exact curve, or pair accuracy if there is no curve. NaN if the scores overflow."""
+        attributes, objects = Scorer(model, self._device).log_probabilities(self._data.features)
+        return math.nan if attributes.isnan().any() or objects.isnan().any() else self._quality(attributes, objects)
 
+    @torch.no_grad()
     def calibrate(self, model: SymNet) -> float:
         """Sets the model's gamma and biases, and returns its quality with them."""
-        scorer = Scorer(model, self._device)
-        rmd, objects = scorer.rmd(self._data.features), scorer.log_probabilities(self._data.features)[1]
+        rmd = Scorer(model, self._device).rmd(self._data.features)
+        features = torch.from_numpy(self._data.features.astype(np.float32)).to(self._device)
+        objects = model.object_logits(features).log_softmax(dim=1)
 
         def attributes_at(gamma: float) -> Tensor:
             scales = rmd.new_full(model.gamma.shape, gamma)

@@ -6,8 +6,9 @@ import numpy as np
 import torch
 
 from symnet_fast.data.dataset import SPLITS
+from symnet_fast.data.features import overflow_error
 from symnet_fast.data.labels import read_dataset
-from symnet_fast.errors import SymNetError, require_choice
+from symnet_fast.errors import SymNetError, require_choice, warn
 from symnet_fast.files import StrPath
 from symnet_fast.metrics.curve import AVERAGES, PROTOCOLS
 from symnet_fast.metrics.pairs import rank_pairs
@@ -39,14 +40,23 @@ def evaluate(
     require_choice("average", average, AVERAGES)
     model = model if isinstance(model, SymNet) else load(model)
     scorer = Scorer(model, device, precision, backend)
-    rows = read_dataset(data, features, default_split=split, width=model.feature_dim).only(split)
+    dataset = read_dataset(data, features, default_split=split, width=model.feature_dim)
+    rows = dataset.only(split)
     if not len(rows):
         raise SymNetError(f"{data} has no row whose split is {split}; choose another with --split")
     rows = rows.in_vocabulary(model.attributes, model.objects)
 
     scored = [scorer.log_probabilities(piece) for _, piece in pieces(rows.features, progress)]
     attributes, objects = (torch.cat(parts).cpu() for parts in zip(*scored, strict=True))
+    if len(failed := (~(attributes.amax(dim=1) + objects.amax(dim=1)).isfinite()).nonzero()):
+        raise overflow_error(features, np.flatnonzero(dataset.split == split)[int(failed[0])])
     seen = model.seen_pairs.cpu().numpy()
+    in_train_rows = np.isin(dataset.pair[dataset.split == split], dataset.pair[dataset.split == "train"])
+    if regrouped := np.count_nonzero(in_train_rows & ~seen.ravel()[rows.pair]):
+        warn(
+            f"{regrouped} images count as unseen although {data} has train rows of their pairs, because the model was "
+            "not trained on those pairs; train with val rows of your own to keep the table's groups"
+        )
     candidates = seen | (rows.pair_counts() > 0) if world == "closed" else np.ones_like(seen)
     # The literature's SymNet figures add the bias to probabilities.
     as_probabilities = protocol == "czsl"

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import torch
 
-from symnet_fast.data.features import open_features, require_finite
+from symnet_fast.data.features import open_features, overflow_error, require_finite
 from symnet_fast.data.labels import read_pairs
 from symnet_fast.data.records import Block, write_records
 from symnet_fast.errors import SymNetError
@@ -50,10 +50,7 @@ def score(
             require_finite(piece, features, start)
             top = scorer.top_pairs(piece, top_k, world, candidates=candidates)
             if len(failed := (top.attributes < 0).nonzero()):
-                raise SymNetError(
-                    f"{features}, row {start + int(failed[0, 0])} (counting from 0): the scores overflow; "
-                    "check that these features are on the scale of the training features"
-                )
+                raise overflow_error(features, start + int(failed[0, 0]))
             yield top.scores.cpu().numpy(), top.attributes.cpu().numpy(), top.objects.cpu().numpy()
 
     write_records(out, blocks(), model.attributes, model.objects)
