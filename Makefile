@@ -10,7 +10,7 @@ export PATH := $(BIN):$(PATH)
 NATIVE := $(shell find csrc tests/native -name '*.cpp' -o -name '*.h')
 BUILD_INPUTS := $(filter csrc/%,$(NATIVE)) CMakeLists.txt setup.py pyproject.toml
 PIP_INSTALL := $(BIN)/pip install --quiet
-ONLY_KERNEL_TESTS := -G Ninja -DSYMNET_OPERATORS=OFF -DSYMNET_TESTS=ON
+WITH_KERNEL_TESTS := -G Ninja -DSYMNET_TESTS=ON
 SANITIZE := -g -fsanitize=address,undefined -fno-sanitize-recover=all
 UNDER_ASAN = PYTHONPATH=build/asan/site ASAN_OPTIONS=detect_leaks=0 \
     LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)"
@@ -38,8 +38,8 @@ bench: $(VENV)/.dev $(VENV)/.built
 
 # The kernels alone, then the property tests through both bindings. Python itself leaks, so leaks count only in the first.
 test-asan: $(VENV)/.dev
-	$(BIN)/cmake -B build/asan $(ONLY_KERNEL_TESTS) -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS="-O1 $(SANITIZE)" \
-	    -DSYMNET_OPERATORS=ON -DSYMNET_PYTHON=ON -DPython_EXECUTABLE=$(BIN)/python \
+	$(BIN)/cmake -B build/asan $(WITH_KERNEL_TESTS) -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS="-O1 $(SANITIZE)" \
+	    -DSYMNET_PYTHON=ON -DPython_EXECUTABLE=$(BIN)/python \
 	    -DTORCH_ROOT=$$($(BIN)/python -c 'import torch; print(torch.__path__[0])') \
 	    -Dpybind11_DIR=$$($(BIN)/pybind11-config --cmakedir)
 	$(BIN)/cmake --build build/asan
@@ -51,8 +51,8 @@ test-asan: $(VENV)/.dev
 
 # Needs Debian's g++-aarch64-linux-gnu and qemu-user. The last line fails unless the kernel uses NEON multiply-adds.
 test-arm: $(VENV)/.tools
-	$(BIN)/cmake -B build/arm $(ONLY_KERNEL_TESTS) -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 \
-	    -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++
+	$(BIN)/cmake -B build/arm $(WITH_KERNEL_TESTS) -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 \
+	    -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ -DSYMNET_OPERATORS=OFF
 	$(BIN)/cmake --build build/arm
 	qemu-aarch64 -L /usr/aarch64-linux-gnu build/arm/tests/native/check_kernels
 	aarch64-linux-gnu-objdump -d build/arm/libsymnet_cpu.a | grep -c 'fmla.*\.4s.*\.s\['

@@ -21,10 +21,12 @@ def main() -> None:
             note(f"error: {error}")
             sys.exit(2)
         except (MemoryError, RuntimeError) as error:
-            # torch's CPU allocator raises a plain RuntimeError.
-            if not isinstance(error, MemoryError | torch.OutOfMemoryError) and "can't allocate memory" not in str(
-                error
-            ):
+            if not _is_out_of_memory(error):
                 raise
             note(f"error: out of memory; use a smaller batch_size or model, or fewer rows ({error})")
             sys.exit(2)
+
+
+def _is_out_of_memory(error: Exception) -> bool:
+    # torch's CPU allocator raises a plain RuntimeError.
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(error)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from symnet_fast.errors import SymNetError, some
+from symnet_fast.names import indices_of
 
 SPLITS = ("train", "val", "test")
 
@@ -57,9 +57,6 @@ class Dataset:
 
 
 def _reindex(kind: str, labels: NDArray[np.int64], old: Sequence[str], new: Sequence[str]) -> NDArray[np.int64]:
-    # Tables merge labels that differ only in case, so two tables may have settled on different spellings.
-    index = {name.casefold(): i for i, name in enumerate(new)}
-    mapping = np.array([index.get(name.casefold(), -1) for name in old], np.int64)
-    if unknown := [old[i] for i in np.unique(labels) if mapping[i] < 0]:
-        raise SymNetError(f"the model knows no {kind} {some(unknown)}; remove those rows, or train with them")
-    return mapping[labels]
+    used, place = np.unique(labels, return_inverse=True)
+    found = indices_of(kind, [old[i] for i in used], new, "remove those rows, or train with them")
+    return np.array(found, np.int64)[place]

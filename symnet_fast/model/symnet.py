@@ -15,6 +15,7 @@ from symnet_fast.model.config import WORLDS, Architecture
 from symnet_fast.model.layers import MLP, Standardize, Transform
 from symnet_fast.model.presets import GLOVE_DIM, find_preset
 from symnet_fast.model.scores import attribute_log_probabilities, pair_bias
+from symnet_fast.names import indices_of
 
 MODEL_FILE = TensorFormat("model", version=1)
 
@@ -120,14 +121,10 @@ class SymNet(nn.Module):
     def pair_mask(self, pairs: Iterable[tuple[str, str]]) -> Tensor:
         """The [A, O] mask of some (attribute, object) names in any case, for `Scorer.top_pairs(candidates=...)`."""
         pairs = list(pairs)
-        indices = []
-        for side, (kind, vocabulary) in enumerate((("attribute", self.attributes), ("object", self.objects))):
-            index = {name.casefold(): i for i, name in enumerate(vocabulary)}
-            if unknown := sorted({pair[side] for pair in pairs if pair[side].casefold() not in index}):
-                raise SymNetError(f"the model knows no {kind} {some(unknown)}; it has {some(vocabulary)}")
-            indices.append([index[pair[side].casefold()] for pair in pairs])
+        attribute = indices_of("attribute", [a for a, _ in pairs], self.attributes, f"it has {some(self.attributes)}")
+        object_ = indices_of("object", [o for _, o in pairs], self.objects, f"it has {some(self.objects)}")
         mask = torch.zeros_like(self.known_pairs)
-        mask[indices[0], indices[1]] = True
+        mask[attribute, object_] = True
         return mask
 
     def save(self, path: StrPath) -> None:
