@@ -4,7 +4,9 @@ project(SymNetFast LANGUAGES CXX)
 
 option(SYMNET_OPERATORS "Build the library of torch operators" ON)
 option(SYMNET_PYTHON "Build the symnet_fast._C module" OFF)
-option(SYMNET_TESTS "Build the kernels' own test program" OFF)
+option(SYMNET_TESTS "Build the kernels' own test programs" OFF)
+set(SYMNET_CUDA AUTO CACHE STRING "Build the CUDA kernels: ON, OFF, or AUTO for wherever nvcc works")
+set(SYMNET_CUDA_ARCHITECTURES "80,90" CACHE STRING "The GPUs to compile for. Code for 80 also runs on 86, 87 and 89")
 
 if(NOT CMAKE_CXX_COMPILER_ID MATCHES "GNU|Clang")
   message(FATAL_ERROR "The kernels use GCC's vector extensions and need GCC or Clang, not ${CMAKE_CXX_COMPILER_ID}")
@@ -17,14 +19,15 @@ set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
-add_compile_options(-Wall -Wextra)
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra>")
 find_package(Threads REQUIRED)
 
+add_library(symnet_common STATIC csrc/common/shapes.cpp)
+target_include_directories(symnet_common PUBLIC csrc)
+
 add_library(symnet_cpu STATIC
-  csrc/cpu/isa.cpp csrc/cpu/isa_portable.cpp csrc/cpu/pack.cpp csrc/cpu/shapes.cpp csrc/cpu/top_pairs.cpp
-  csrc/cpu/transform.cpp)
-target_include_directories(symnet_cpu PUBLIC csrc)
-target_link_libraries(symnet_cpu PUBLIC Threads::Threads)
+  csrc/cpu/isa.cpp csrc/cpu/isa_portable.cpp csrc/cpu/pack.cpp csrc/cpu/top_pairs.cpp csrc/cpu/transform.cpp)
+target_link_libraries(symnet_cpu PUBLIC symnet_common Threads::Threads)
 # Fused multiply-adds, but no -ffast-math: a NaN must reach its row's result.
 target_compile_options(symnet_cpu PRIVATE -ffp-contract=fast -fno-math-errno)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
@@ -34,6 +37,8 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
   set_source_files_properties(csrc/cpu/isa_avx512.cpp PROPERTIES COMPILE_OPTIONS "-mavx512f;-mfma")
 endif()
 
+include(cmake/cuda_kernels.cmake)
+
 if(SYMNET_OPERATORS)
   # Not find_package(Torch): with a CUDA build of torch it demands a CUDA toolkit, which the stable ABI does not need.
   set(TORCH_ROOT "" CACHE PATH "The folder of LibTorch or of the torch package, holding include/ and lib/")
@@ -42,12 +47,28 @@ if(SYMNET_OPERATORS)
   if(NOT SYMNET_TORCH_INCLUDE OR NOT SYMNET_TORCH_CPU)
     message(FATAL_ERROR "Found no torch 2.11 or later; pass -DTORCH_ROOT=<the folder with its include/ and lib/>")
   endif()
-  add_library(symnet_fast_ops SHARED csrc/ops/schema.cpp csrc/ops/cpu_ops.cpp)
-  target_include_directories(symnet_fast_ops SYSTEM PRIVATE "${SYMNET_TORCH_INCLUDE}")
-  # The stable ABI of torch 2.10, so that one build loads under every later torch.
-  target_compile_definitions(symnet_fast_ops PRIVATE TORCH_TARGET_VERSION=0x020a000000000000)
-  target_link_libraries(symnet_fast_ops PRIVATE symnet_cpu "${SYMNET_TORCH_CPU}")
-  install(TARGETS symnet_fast_ops LIBRARY DESTINATION lib)
+  function(add_operator_library name)
+    add_library(${name} SHARED ${ARGN})
+    target_include_directories(${name} SYSTEM PRIVATE "${SYMNET_TORCH_INCLUDE}")
+    # The stable ABI of torch 2.10, so that one build loads under every later torch.
+    target_compile_definitions(${name} PRIVATE TORCH_TARGET_VERSION=0x020a000000000000)
+    target_link_libraries(${name} PRIVATE "${SYMNET_TORCH_CPU}")
+    install(TARGETS ${name} LIBRARY DESTINATION lib)
+  endfunction()
+
+  add_operator_library(symnet_fast_ops csrc/ops/schema.cpp csrc/ops/cpu_ops.cpp)
+  target_link_libraries(symnet_fast_ops PRIVATE symnet_cpu)
+
+  if(TARGET symnet_cuda)
+    find_library(SYMNET_TORCH_CUDA torch_cuda HINTS "${TORCH_ROOT}/lib" NO_CACHE)  # tests/emulator sets its own
+    if(SYMNET_TORCH_CUDA)
+      add_operator_library(symnet_fast_cuda csrc/ops/cuda_ops.cpp)
+      target_compile_definitions(symnet_fast_cuda PRIVATE USE_CUDA)
+      target_link_libraries(symnet_fast_cuda PRIVATE symnet_cuda "${SYMNET_TORCH_CUDA}")
+    else()
+      go_without_cuda("the build had a CPU build of torch")
+    endif()
+  endif()
 endif()
 
 if(SYMNET_PYTHON)
@@ -56,6 +77,13 @@ if(SYMNET_PYTHON)
   pybind11_add_module(_C NO_EXTRAS csrc/python/module.cpp)
   target_compile_definitions(_C PRIVATE SYMNET_COMPILER="${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}")
   target_link_libraries(_C PRIVATE symnet_cpu)
+  if(TARGET symnet_cuda)
+    target_sources(_C PRIVATE csrc/python/cuda_module.cpp)
+    target_link_libraries(_C PRIVATE symnet_cuda)
+    target_compile_definitions(_C PRIVATE
+      SYMNET_CUDA_COMPILER="${SYMNET_CUDA_COMPILER}" SYMNET_CUDA_ARCHITECTURES=${SYMNET_CUDA_BUILT_FOR})
+  endif()
+  target_compile_definitions(_C PRIVATE SYMNET_NO_CUDA="${SYMNET_NO_CUDA}")
   install(TARGETS _C LIBRARY DESTINATION .)
 endif()
 

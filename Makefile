@@ -7,8 +7,8 @@ OTHER_TORCH ?= torch==2.13.0
 
 BIN := $(abspath $(VENV))/bin
 export PATH := $(BIN):$(PATH)
-NATIVE := $(shell find csrc tests/native -name '*.cpp' -o -name '*.h')
-BUILD_INPUTS := $(filter csrc/%,$(NATIVE)) CMakeLists.txt setup.py pyproject.toml
+NATIVE := $(shell find csrc tests -name '*.cpp' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh')
+BUILD_INPUTS := $(filter csrc/%,$(NATIVE)) CMakeLists.txt $(wildcard cmake/*) setup.py pyproject.toml
 PIP_INSTALL := $(BIN)/pip install --quiet
 WITH_KERNEL_TESTS := -G Ninja -DSYMNET_TESTS=ON
 SANITIZE := -g -fsanitize=address,undefined -fno-sanitize-recover=all

@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -11,6 +12,7 @@ from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
 ROOT = Path(__file__).parent.resolve()
+FROM_ENVIRONMENT = ("SYMNET_CUDA", "SYMNET_CUDA_ARCHITECTURES")
 
 
 def package_folder(name: str) -> Path:
@@ -35,9 +37,12 @@ class CMakeBuild(build_ext):
                 "Python_EXECUTABLE": sys.executable,
                 "pybind11_DIR": package_folder("pybind11") / "share" / "cmake" / "pybind11",
             }
+            options |= {name: os.environ[name] for name in FROM_ENVIRONMENT if os.environ.get(name)}
             definitions = [f"-D{name}={value}" for name, value in options.items()]
             subprocess.run(["cmake", "-S", ROOT, "-B", build, "-G", "Ninja", *definitions], env=environment, check=True)
-            subprocess.run(["cmake", "--build", build, "--target", "install"], env=environment, check=True)
+            subprocess.run(["cmake", "--build", build], env=environment, check=True)
+            shutil.rmtree(destination / "lib", ignore_errors=True)  # or an earlier build's CUDA library would stay
+            subprocess.run(["cmake", "--install", build], env=environment, check=True)
 
 
 setup(ext_modules=[Extension("symnet_fast._C", sources=[])], cmdclass={"build_ext": CMakeBuild})

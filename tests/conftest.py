@@ -1,16 +1,28 @@
+import importlib.util
 import os
 from pathlib import Path
 
 import pytest
-import torch
 from hypothesis import HealthCheck, settings
 from support import write_dataset
+from targets import EMULATED, GPU
 
 import symnet_fast
+from symnet_fast.ops import cuda_backend, native
+
+if EMULATED:
+    cuda_backend.why_missing = native.load_cuda_operators
+    cuda_backend.why_not_on = lambda device: None
 
 # Triton reads this when a kernel is defined, so it is set before any test imports one.
-if not torch.cuda.is_available():
+if not GPU:
     os.environ.setdefault("TRITON_INTERPRET", "1")
+
+if not GPU and importlib.util.find_spec("triton"):
+    from symnet_fast.kernels import launch, tiling
+
+    # The interpreter's time goes by the number of products, which the narrow fp32 tiles make large.
+    launch.choose_tiling = lambda *case, **kind: tiling.choose_tiling(*case, **kind)._replace(UNITS=tiling.MOST_UNITS)
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=30, suppress_health_check=list(HealthCheck)

@@ -1,6 +1,5 @@
 """Properties that every backend must have, against the reference model in float64."""
 
-import importlib.util
 from dataclasses import dataclass
 
 import pytest
@@ -8,52 +7,23 @@ import torch
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from support import random_model, relative_error, seeds, strided, torch_threads
+from targets import EMULATED, FP32_TARGETS, GPU, HALF_TARGETS, TOLERANCES, find_target
 
-from symnet_fast import _C, SymNet
+from symnet_fast import SymNet
 from symnet_fast.model.folding import fold
-from symnet_fast.ops import backends
 
-TOLERANCE = 1e-5
-GPU = torch.cuda.is_available()
+TOLERANCE = TOLERANCES["fp32"]
 
 
-def numpy_backend(isa):
-    """The pybind11 module behind the same interface as the others."""
-
-    def adapt(function, **fixed):
-        def convert(value):
-            if isinstance(value, list | tuple):
-                return [convert(item) for item in value]
-            return value.numpy() if isinstance(value, torch.Tensor) else value
-
-        def call(*arguments):
-            options = fixed and fixed | {"threads": torch.get_num_threads()}
-            result = function(*convert(arguments), **options)
-            return list(map(torch.from_numpy, result)) if isinstance(result, list | tuple) else torch.from_numpy(result)
-
-        return call
-
-    kernels = (adapt(function, isa=isa) for function in (_C.moving_distances, _C.transform, _C.top_pairs))
-    return backends.Backend("cpu", adapt(_C.pack), *kernels)
-
-
-@pytest.fixture(
-    scope="module",
-    params=[
-        "cpu",
-        *(f"numpy-{name}" for name, isa in _C.build_info()["instruction_sets"].items() if isa["supported"]),
-        "torch",
-        *["torch-gpu"] * GPU,
-        "triton",
-    ],
-)
+@pytest.fixture(scope="module", params=FP32_TARGETS + HALF_TARGETS)
 def target(request):
-    """A backend and its device."""
-    name, _, variant = request.param.partition("-")
-    if name == "triton" and importlib.util.find_spec("triton") is None:
-        pytest.skip("Triton is not installed")
-    device = torch.device("cuda" if variant == "gpu" or (name == "triton" and GPU) else "cpu")
-    return numpy_backend(variant) if name == "numpy" else backends.select(name, device, "fp32"), device
+    return find_target(request.param)
+
+
+@pytest.fixture(scope="module", params=FP32_TARGETS)
+def fp32_target(request):
+    """Ranking and argument checks do not depend on the precision."""
+    return find_target(request.param)
 
 
 @dataclass
@@ -84,10 +54,10 @@ def run_all(backend, f, attribute, packed):
 
 
 def assert_same(backend, got, expected):
-    if backend.name == "cpu":
+    if backend.name in ("cpu", "cuda"):
         assert torch.equal(got, expected)
     else:
-        assert relative_error(got, expected.double()) < TOLERANCE
+        assert relative_error(got, expected.double()) < TOLERANCES[backend.precision]
 
 
 @given(case=cases())
@@ -99,29 +69,36 @@ def assert_same(backend, got, expected):
 @example(case=Case(images=2, attributes=3, width=300, hidden=257))
 @example(case=Case(images=2, attributes=3, width=321, hidden=20))
 @example(case=Case(images=1, attributes=2, width=1030, hidden=18))
+@example(case=Case(images=100, attributes=2, width=70, hidden=70))
 def test_distances_and_transforms_match_the_reference(target, case):
     backend, _ = target
+    if backend.name == "cuda" and case.width > 1024:
+        with pytest.raises(ValueError, match="up to 1024 wide, got 1030"):
+            case.build(target)
+        return
     model, _, packed, f, attribute = case.build(target)
     exact_f = f.cpu().double()
     for got, exact in zip(backend.moving_distances(f, packed), model.moving_distances(exact_f), strict=True):
         assert got.dtype == torch.float32
-        assert relative_error(got, exact, floor=exact_f.norm()) < TOLERANCE
+        assert relative_error(got, exact, floor=exact_f.norm()) < TOLERANCES[backend.precision]
     for decouple, network in ((False, model.couple), (True, model.decouple)):
         got = backend.transform(f, attribute, packed, decouple)
-        assert relative_error(got, network(exact_f, attribute.cpu()), floor=exact_f.norm()) < TOLERANCE
+        assert (
+            relative_error(got, network(exact_f, attribute.cpu()), floor=exact_f.norm()) < TOLERANCES[backend.precision]
+        )
 
 
 @pytest.mark.parametrize("preset", ["mit-states", "ut-zappos", "apy", "sun", "cgqa"])
 def test_benchmark_shapes_match_the_reference(target, preset):
     backend, device = target
-    if backend.name == "triton" and not GPU and preset not in ("ut-zappos", "apy"):
-        pytest.skip("too slow in Triton's interpreter")
+    if (EMULATED or (backend.name == "triton" and not GPU)) and preset not in ("ut-zappos", "apy"):
+        pytest.skip("too slow without a GPU")
     torch.manual_seed(0)
     model = SymNet.from_preset(preset).double().requires_grad_(False)
     f = torch.randn(2, model.architecture.embedding_dim)
     packed = backend.pack(*fold(model).transforms.to(device, torch.float32))
     got = torch.stack(backend.moving_distances(f.to(device), packed))
-    assert relative_error(got, torch.stack(model.moving_distances(f.double()))) < TOLERANCE
+    assert relative_error(got, torch.stack(model.moving_distances(f.double()))) < TOLERANCES[backend.precision]
 
 
 @settings(max_examples=10)
@@ -129,18 +106,19 @@ def test_benchmark_shapes_match_the_reference(target, preset):
 def test_memory_layout_does_not_matter(target, case):
     backend, _ = target
     _, weights, packed, f, attribute = case.build(target)
-    scattered = [strided(tensor) for tensor in backend.pack(*map(strided, weights))]
+    scattered = [strided(t) if isinstance(t, torch.Tensor) else t for t in backend.pack(*map(strided, weights))]
     assert_same(
         backend, run_all(backend, strided(f), strided(attribute), scattered), run_all(backend, f, attribute, packed)
     )
 
 
+@pytest.mark.parametrize("label", [label for label in FP32_TARGETS if "gpu" not in label])
 @settings(max_examples=10)
 @given(case=cases(), threads=st.integers(2, 9))
 @example(case=Case(images=1, attributes=115), threads=7)
 @example(case=Case(images=1, attributes=1), threads=33)
-def test_thread_count_does_not_matter(target, case, threads):
-    backend, _ = target
+def test_thread_count_does_not_matter(label, case, threads):
+    backend, _ = target = find_target(label)
     _, _, packed, f, attribute = case.build(target)
     with torch_threads(1):
         alone = run_all(backend, f, attribute, packed)
@@ -173,6 +151,39 @@ def test_a_bad_row_spoils_only_itself(target, case, place, poison):
     assert poison == torch.inf or spoiled[row].isnan().all()
 
 
+OVERFLOWS = {  # each leaves fp16's range in another place, in every row
+    "input": lambda f, w: (f.fill_(1e5), w.w1.fill_(-1e-4), w.shift.fill_(2000), w.w2.fill_(100)),  # units reach -inf
+    "hidden": lambda f, w: w.shift.fill_(1e6),
+    "w1": lambda f, w: (f.fill_(1e-4), w.w1[:, 3, 0].fill_(-1e5), w.shift[:, :, 3].fill_(1000)),
+    "product": lambda f, w: (f.fill_(100), w.w1[:, 3].fill_(-100), w.shift[:, :, 3].fill_(1e6)),
+    "w2": lambda f, w: w.w2[:, 7, 3].fill_(1e5),
+}
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")  # NumPy's, from Triton's interpreter
+@pytest.mark.parametrize("label", ["torch--fp16", *(label for label in HALF_TARGETS if label.endswith("fp16"))])
+@pytest.mark.parametrize("place", OVERFLOWS)
+def test_fp16_overflow_is_redone_in_fp32(label, place):
+    backend, _ = target = find_target(label)
+    _, weights, _, f, attribute = Case(images=4).build(target)
+    OVERFLOWS[place](f, weights)
+    exact_backend, exact_weights = find_target("torch--fp64")[0], weights.to("cpu", torch.float64)
+    exact = run_all(exact_backend, f.cpu().double(), attribute.cpu(), exact_weights)
+    assert relative_error(run_all(backend, f, attribute, backend.pack(*weights)), exact) < TOLERANCE
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("label", [label for label in HALF_TARGETS if label.endswith("fp16")])
+def test_only_the_rows_that_overflow_are_redone(label):
+    backend, _ = target = find_target(label)
+    model, _, packed, f, attribute = Case(images=120).build(target)
+    clean, huge = run_all(backend, f, attribute, packed), torch.isin(torch.arange(120), torch.tensor([0, 57, 119]))
+    f[huge] *= 1e6
+    got = run_all(backend, f, attribute, packed)
+    assert torch.equal(got[~huge], clean[~huge])
+    assert relative_error(got[huge, :10], torch.cat(model.moving_distances(f[huge].cpu().double()), 1)) < TOLERANCE
+
+
 def pair_problem(seed, images, attributes, objects, spread=3.0):
     torch.manual_seed(seed)
     bias = torch.randn(attributes, objects).masked_fill(torch.rand(attributes, objects) < 0.5, -torch.inf)
@@ -194,11 +205,11 @@ def top_pairs(target, *arguments):
 )
 @example(seed=0, sizes=(9, 413, 674), k=5, threads=3, layout=torch.clone)
 @example(seed=1, sizes=(2, 3, 4), k=12, threads=1, layout=torch.clone)
-def test_top_pairs_match_a_full_softmax(target, seed, sizes, k, threads, layout):
+def test_top_pairs_match_a_full_softmax(fp32_target, seed, sizes, k, threads, layout):
     by_attribute, by_object, bias = problem = pair_problem(seed, *sizes)
     k = min(k, bias.numel())
     with torch_threads(threads):
-        probabilities, attributes, objects = top_pairs(target, *map(layout, problem), k)
+        probabilities, attributes, objects = top_pairs(fp32_target, *map(layout, problem), k)
     exact = (by_attribute.double()[:, :, None] + by_object.double()[:, None] + bias).flatten(1).softmax(1)
     assert relative_error(probabilities, exact.topk(k).values) < TOLERANCE
     found = min(k, int(bias.isfinite().sum()))
@@ -208,20 +219,28 @@ def test_top_pairs_match_a_full_softmax(target, seed, sizes, k, threads, layout)
     assert (attributes[:, found:] == -1).all() and (objects[:, found:] == -1).all()
 
 
-def test_top_pairs_survive_scores_far_beyond_the_range_of_exp(target):
+def test_equal_scores_give_distinct_pairs(fp32_target):
+    probabilities, attributes, objects = top_pairs(
+        fp32_target, torch.zeros(1, 9), torch.zeros(1, 33), torch.zeros(9, 33), 40
+    )
+    assert len(set((attributes * 33 + objects)[0].tolist())) == 40
+    assert probabilities[0].tolist() == pytest.approx([1 / 297] * 40)
+
+
+def test_top_pairs_survive_scores_far_beyond_the_range_of_exp(fp32_target):
     by_attribute, by_object = torch.tensor([[0.0, -5000.0]]), torch.tensor([[0.0, -3000.0, -3001.0]])
     bias = torch.tensor([[-torch.inf] * 3, [-torch.inf, 0, 0]])
-    probabilities, attributes, objects = top_pairs(target, by_attribute, by_object, bias, 2)
+    probabilities, attributes, objects = top_pairs(fp32_target, by_attribute, by_object, bias, 2)
     assert probabilities[0].tolist() == pytest.approx([0.7310586, 0.2689414])
     assert (attributes.tolist(), objects.tolist()) == ([[1, 1]], [[1, 2]])
 
 
 @given(seed=seeds, side=st.integers(0, 1), poison=st.sampled_from([torch.nan, torch.inf]))
-def test_a_bad_row_of_scores_spoils_only_itself(target, seed, side, poison):
+def test_a_bad_row_of_scores_spoils_only_itself(fp32_target, seed, side, poison):
     problem = pair_problem(seed, 4, 9, 19)
-    clean = top_pairs(target, *problem, 3)
+    clean = top_pairs(fp32_target, *problem, 3)
     problem[side][2, seed % 9] = poison
-    probabilities, attributes, objects = spoiled = top_pairs(target, *problem, 3)
+    probabilities, attributes, objects = spoiled = top_pairs(fp32_target, *problem, 3)
     assert probabilities[2].isnan().all() and (attributes[2] == -1).all() and (objects[2] == -1).all()
     assert all(torch.equal(a[[0, 1, 3]], b[[0, 1, 3]]) for a, b in zip(clean, spoiled, strict=True))
 
@@ -237,9 +256,9 @@ WRONG = WRONG_SHAPES | {"int32": lambda t: t.to(torch.int32), "float64": lambda 
 
 
 @pytest.mark.parametrize("fault", WRONG)
-def test_any_wrong_argument_is_an_error(target, fault):
-    backend, device = target
-    _, weights, packed, f, attribute = Case().build(target)
+def test_any_wrong_argument_is_an_error(fp32_target, fault):
+    backend, device = fp32_target
+    _, weights, packed, f, attribute = Case().build(fp32_target)
     calls = [
         (backend.pack, list(weights)),
         (lambda f, *packed: backend.moving_distances(f, packed), [f, *packed]),
@@ -248,25 +267,29 @@ def test_any_wrong_argument_is_an_error(target, fault):
     ]
     for call, arguments in calls:
         for index, argument in enumerate(arguments):
+            if not isinstance(argument, torch.Tensor):  # the array binding's packed weights are opaque
+                continue
             with pytest.raises(ValueError, match=r"must have (shape|dtype|a floating)"):
                 call(*arguments[:index], WRONG[fault](argument), *arguments[index + 1 :])
 
 
 @pytest.mark.parametrize("index", [-1, 5, 2**40, -(2**63)])
-def test_an_attribute_out_of_range_is_an_error(target, index):
-    _, _, packed, f, attribute = Case().build(target)
+def test_an_attribute_out_of_range_is_an_error(fp32_target, index):
+    _, _, packed, f, attribute = Case().build(fp32_target)
     attribute[1] = index
     with pytest.raises(ValueError, match=f"from 0 to 4, got {index} in row 1"):
-        target[0].transform(f, attribute, packed, False)
+        fp32_target[0].transform(f, attribute, packed, False)
 
 
 @pytest.mark.parametrize("k", [0, -1, 21])
-def test_k_out_of_range_is_an_error(target, k):
+def test_k_out_of_range_is_an_error(fp32_target, k):
     with pytest.raises(ValueError, match=f"k must be from 1 to 20, got {k}"):
-        top_pairs(target, *pair_problem(0, 3, 5, 4), k)
+        top_pairs(fp32_target, *pair_problem(0, 3, 5, 4), k)
 
 
-def test_an_incomplete_pack_is_an_error(target):
-    _, _, packed, f, _ = Case().build(target)
+def test_an_incomplete_pack_is_an_error(fp32_target):
+    _, _, packed, f, _ = Case().build(fp32_target)
+    if not isinstance(packed[0], torch.Tensor):
+        pytest.skip("these packed weights are one object")
     with pytest.raises(ValueError, match="that pack returned, got 4"):
-        target[0].moving_distances(f, packed[:4])
+        fp32_target[0].moving_distances(f, packed[:4])

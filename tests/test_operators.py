@@ -13,7 +13,7 @@ from symnet_fast.model.folding import fold
 from symnet_fast.ops import torch_backend
 
 ops = torch.ops.symnet_fast
-DEVICES = ["cpu", *["cuda"] * torch.cuda.is_available()]
+PLACES = ["cpu", *["gpu-torch", "gpu-cuda"] * torch.cuda.is_available()]
 NAMES = ["pack", "moving_distances", "moving_distances_packed", "transform", "transform_packed", "top_pairs"]
 
 
@@ -33,10 +33,12 @@ def arguments_of(name, device="cpu", images=3, layout=torch.clone):
     }[name]
 
 
-@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("place", PLACES)
 @pytest.mark.parametrize(("images", "layout"), [(3, torch.clone), (2, strided), (0, torch.clone)])
 @pytest.mark.parametrize("name", NAMES)
-def test_opcheck(name, images, layout, device):
+def test_opcheck(name, images, layout, place, monkeypatch):
+    monkeypatch.setenv("SYMNET_GPU_BACKEND", place.partition("-")[2])
+    device = "cpu" if place == "cpu" else "cuda"
     results = torch.library.opcheck(getattr(ops, name).default, arguments_of(name, device, images, layout))
     assert set(results.values()) == {"SUCCESS"}
 

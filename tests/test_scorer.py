@@ -8,20 +8,19 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import random_model, relative_error, seeds
+from targets import CUDA_DEVICE, require_backend
 
 from symnet_fast import Scorer, SymNetError, SymNetWarning
-from symnet_fast.ops import backends, native
-
-GPU = torch.cuda.is_available()
+from symnet_fast.ops import native
 
 
-def scorer_on(backend, model, precision="fp32"):
-    if reason := backends.why_missing(backend):
-        pytest.skip(reason)
-    return Scorer(model, "cuda" if backend == "triton" and GPU else "cpu", precision, backend)
+def scorer_on(label, model, precision="fp32"):
+    backend, _, gpu = label.partition("-")
+    require_backend(backend)
+    return Scorer(model, CUDA_DEVICE if gpu else "cpu", precision, backend)
 
 
-@pytest.mark.parametrize("backend", ["cpu", "torch", "triton"])
+@pytest.mark.parametrize("backend", ["cpu", "torch", "triton-gpu", "cuda-gpu"])
 @settings(max_examples=12)
 @given(
     seed=seeds,
@@ -34,7 +33,7 @@ def test_every_method_matches_the_reference(backend, seed, images, scoring, worl
     scorer, exact = scorer_on(backend, model), copy.deepcopy(model).double()
     features, attribute = torch.randn(images, 12), torch.randint(5, (images,))
     f = exact.embed(features)
-    assert scorer.backend == backend
+    assert scorer.backend == backend.removesuffix("-gpu")
     assert relative_error(scorer.rmd(features), exact.rmd(features), floor=f.norm()) < 1e-5
     assert relative_error(scorer.embed(features), f) < 1e-5
     assert relative_error(scorer.couple(f, attribute), exact.couple(f, attribute)) < 1e-5
@@ -49,7 +48,14 @@ def test_every_method_matches_the_reference(backend, seed, images, scoring, worl
 
 @pytest.mark.parametrize(
     ("backend", "precision", "tolerance"),
-    [("torch", "fp64", 1e-12), ("torch", "fp16", 1e-3), ("torch", "bf16", 1e-2), ("triton", "fp16", 1e-3)],
+    [
+        ("torch", "fp64", 1e-12),
+        ("torch", "fp16", 1e-3),
+        ("torch", "bf16", 1e-2),
+        ("triton-gpu", "fp16", 1e-3),
+        ("cuda-gpu", "fp16", 1e-3),
+        ("cuda-gpu", "bf16", 1e-2),
+    ],
 )
 def test_other_precisions(backend, precision, tolerance):
     model, features = random_model(width=64, hidden=96).double(), torch.randn(8, 12)
@@ -59,7 +65,7 @@ def test_other_precisions(backend, precision, tolerance):
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")  # NumPy's, from Triton's interpreter
-@pytest.mark.parametrize("backend", ["torch", "triton"])
+@pytest.mark.parametrize("backend", ["torch", "triton-gpu", "cuda-gpu"])
 def test_rows_that_overflow_fp16_are_recomputed(backend):
     model, features = random_model().double(), torch.randn(3, 12)
     features[1] *= 1e6

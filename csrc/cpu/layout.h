@@ -14,6 +14,8 @@
 
 #include <cstdint>
 
+#include "common/arguments.h"
+
 namespace symnet::cpu {
 
 constexpr int64_t kPanel = 16;
@@ -23,20 +25,7 @@ constexpr int64_t kTileRows = 120;
 // Short enough for a panel's chunk of W2 to stay in the L1 cache while every row of the tile passes over it.
 constexpr int64_t kHiddenChunk = 256;
 
-struct Shape {
-  int64_t attributes;  // A
-  int64_t width;       // D
-  int64_t hidden;      // H
-};
-
-template <typename T>
-struct WeightsOf {
-  T *gate, *shift, *w1, *w2, *bias;
-};
-using Weights = WeightsOf<const float>;
-
-// Static, so that the linker never shares a copy compiled for one instruction set with another.
-static constexpr int64_t ceil_div(int64_t n, int64_t step) { return (n + step - 1) / step; }
+// Static for the reason that ceil_div is.
 static constexpr int64_t panels(int64_t columns) { return ceil_div(columns, kPanel); }
 static constexpr int64_t padded(int64_t columns) { return panels(columns) * kPanel; }
 static constexpr int64_t scratch_floats(const Shape& shape) {

@@ -25,6 +25,11 @@ void cut_into_panels(const float* from, int64_t outputs, int64_t inputs, int64_t
 
 }  // namespace
 
+std::vector<Dims> packed_dims(const Shape& shape) {
+  const auto [a, d, h] = shape;
+  return {{2, a, d}, {2, a, padded(h)}, {2, panels(h), d, kPanel}, {2, panels(d), padded(h), kPanel}, {2, padded(d)}};
+}
+
 void pack(const Shape& shape, const Weights& plain, const WeightsOf<float>& packed) {
   const int64_t width = shape.width, hidden = shape.hidden;
   std::copy_n(plain.gate, 2 * shape.attributes * width, packed.gate);

@@ -1,8 +1,6 @@
 // Cuts the rows of the transform and of the image x attribute grid into tiles for tile_kernel.h.
 #include <cstdint>
 #include <numeric>
-#include <stdexcept>
-#include <string>
 #include <vector>
 
 #include "cpu/kernels.h"
@@ -53,12 +51,7 @@ void moving_distances(const Isa& isa, const Threads& threads, const Shape& shape
 
 void transform(const Isa& isa, const Threads& threads, const Shape& shape, const Weights& packed, bool decouple,
                const float* f, const int64_t* attribute, int64_t images, float* moved) {
-  for (int64_t row = 0; row < images; ++row) {
-    if (attribute[row] < 0 || attribute[row] >= shape.attributes) {
-      throw std::invalid_argument("attribute must hold indices from 0 to " + std::to_string(shape.attributes - 1) +
-                                  ", got " + std::to_string(attribute[row]) + " in row " + std::to_string(row));
-    }
-  }
+  check_indices(attribute, 0, images, shape);
   run_tiles(isa, threads, {Tile{shape, network(shape, packed, decouple), f, attribute, 0, 0, moved}}, images);
 }
 

@@ -10,8 +10,8 @@
 #include <vector>
 
 #include "cpu/kernels.h"
-#include "cpu/shapes.h"
 #include "cpu/std_threads.h"
+#include "python/cuda_module.h"
 
 namespace py = pybind11;
 
@@ -25,7 +25,7 @@ using Indices = Array<int64_t>;
 using ThreadCount = std::optional<int64_t>;
 using IsaName = std::optional<std::string>;
 
-cpu::Dims dims(const py::array& array) { return {array.shape(), array.shape() + array.ndim()}; }
+Dims dims(const py::array& array) { return {array.shape(), array.shape() + array.ndim()}; }
 
 // A contiguous, aligned array, copied only if it has to be. Types are never converted.
 template <typename T>
@@ -38,27 +38,25 @@ Array<T> checked(const std::string& name, const py::array& array) {
 }
 
 // A fresh array that starts on a cache line, as NumPy's own need not; weights off the line slow every load.
-Floats aligned_floats(const cpu::Dims& size) {
+Floats aligned_floats(const Dims& size) {
   constexpr size_t kLine = 64;
-  size_t count = 1;
-  for (int64_t n : size) count *= n;
-  Floats storage(static_cast<py::ssize_t>(count + kLine / sizeof(float)));
+  Floats storage(static_cast<py::ssize_t>(elements(size) + kLine / sizeof(float)));
   const size_t skip = -reinterpret_cast<uintptr_t>(storage.data()) % kLine / sizeof(float);
   return Floats(size, storage.data() + skip, storage);
 }
 
-cpu::Weights pointers(const std::vector<Floats>& w) {
+Weights pointers(const std::vector<Floats>& w) {
   return {w[0].data(), w[1].data(), w[2].data(), w[3].data(), w[4].data()};
 }
 
 struct Packed {
   explicit Packed(const std::vector<py::array>& packed) {
-    std::vector<cpu::Dims> sizes;
+    std::vector<Dims> sizes;
     for (const py::array& array : packed) sizes.push_back(dims(arrays.emplace_back(checked<float>("packed", array))));
-    shape = cpu::check_packed(sizes);
+    shape = symnet::check_packed(sizes, cpu::packed_dims);
   }
   std::vector<Floats> arrays;
-  cpu::Shape shape;
+  Shape shape;
 };
 
 // Calls kernel(isa, threads) without the GIL.
@@ -75,12 +73,12 @@ void launch(ThreadCount threads, const IsaName& isa, const Kernel& kernel) {
 std::vector<Floats> pack(py::array gate, py::array shift, py::array w1, py::array w2, py::array bias) {
   const std::vector<py::array> given{gate, shift, w1, w2, bias};
   std::vector<Floats> plain, out;
-  cpu::WeightDims sizes;
+  WeightDims sizes;
   for (size_t i = 0; i < given.size(); ++i) {
-    sizes[i] = dims(plain.emplace_back(checked<float>(cpu::kWeightNames[i], given[i])));
+    sizes[i] = dims(plain.emplace_back(checked<float>(kWeightNames[i], given[i])));
   }
-  const cpu::Shape shape = cpu::check_plain(sizes);
-  for (const cpu::Dims& size : cpu::packed_dims(shape)) out.push_back(aligned_floats(size));
+  const Shape shape = check_plain(sizes);
+  for (const Dims& size : cpu::packed_dims(shape)) out.push_back(aligned_floats(size));
   const auto data = [&](int i) { return out[i].mutable_data(); };
   {
     py::gil_scoped_release release;
@@ -93,8 +91,8 @@ py::tuple moving_distances(py::array embeddings, const std::vector<py::array>& w
                            const IsaName& isa) {
   const Packed packed(weights);
   const Floats f = checked<float>("f", embeddings);
-  cpu::check_embeddings(dims(f), packed.shape);
-  const cpu::Dims size{f.shape(0), packed.shape.attributes};
+  check_embeddings(dims(f), packed.shape);
+  const Dims size{f.shape(0), packed.shape.attributes};
   Floats plus(size), minus(size);
   launch(threads, isa, [&](const cpu::Isa& chosen, const cpu::Threads& pool) {
     cpu::moving_distances(chosen, pool, packed.shape, pointers(packed.arrays), f.data(), size[0], plus.mutable_data(),
@@ -108,8 +106,8 @@ Floats transform(py::array embeddings, py::array attribute_indices, const std::v
   const Packed packed(weights);
   const Floats f = checked<float>("f", embeddings);
   const Indices attribute = checked<int64_t>("attribute", attribute_indices);
-  cpu::check_embeddings(dims(f), packed.shape);
-  cpu::check_attribute(dims(attribute), f.shape(0));
+  check_embeddings(dims(f), packed.shape);
+  check_attribute(dims(attribute), f.shape(0));
   Floats moved(dims(f));
   launch(threads, isa, [&](const cpu::Isa& chosen, const cpu::Threads& pool) {
     cpu::transform(chosen, pool, packed.shape, pointers(packed.arrays), decouple, f.data(), attribute.data(),
@@ -123,10 +121,9 @@ py::tuple top_pairs(py::array attribute_scores, py::array object_scores, py::arr
   const Floats by_attribute = checked<float>("attribute_scores", attribute_scores);
   const Floats by_object = checked<float>("object_scores", object_scores);
   const Floats bias = checked<float>("pair_bias", pair_bias);
-  cpu::check_pair_scores(dims(by_attribute), dims(by_object), dims(bias), k);
-  const cpu::Dims size{by_attribute.shape(0), k};
-  const cpu::PairScores scores{by_attribute.data(), by_object.data(), bias.data(), size[0],
-                               bias.shape(0),       bias.shape(1)};
+  check_pair_scores(dims(by_attribute), dims(by_object), dims(bias), k);
+  const Dims size{by_attribute.shape(0), k};
+  const PairScores scores{by_attribute.data(), by_object.data(), bias.data(), size[0], bias.shape(0), bias.shape(1)};
   Floats probabilities(size);
   Indices attributes(size), objects(size);
   launch(threads, isa, [&](const cpu::Isa& chosen, const cpu::Threads& pool) {
@@ -142,7 +139,13 @@ py::dict build_info() {
   for (const cpu::Isa& isa : cpu::compiled_isas()) {
     isas[isa.name] = py::dict("supported"_a = isa.supported, "automatic"_a = isa.automatic);
   }
-  return py::dict("compiler"_a = SYMNET_COMPILER, "instruction_sets"_a = isas);
+#ifdef SYMNET_CUDA_COMPILER
+  py::dict cuda("compiler"_a = SYMNET_CUDA_COMPILER, "architectures"_a = std::vector<int>{SYMNET_CUDA_ARCHITECTURES});
+#else
+  py::dict cuda("compiler"_a = py::none(), "architectures"_a = py::list());
+#endif
+  cuda["left_out_because"] = *SYMNET_NO_CUDA ? py::cast(SYMNET_NO_CUDA) : py::none();
+  return py::dict("compiler"_a = SYMNET_COMPILER, "instruction_sets"_a = isas, "cuda"_a = cuda);
 }
 
 }  // namespace
@@ -152,7 +155,7 @@ PYBIND11_MODULE(_C, m) {
   const auto threads = "threads"_a = py::none();
   const auto isa = "isa"_a = py::none();
   m.doc() = "The CPU kernels on float32 NumPy arrays. `threads` defaults to every core and `isa` to instruction_set().";
-  m.def("build_info", &build_info, "The compiler, and the instruction sets that were built.");
+  m.def("build_info", &build_info, "The compilers, and the instruction sets and GPUs that were built for.");
   m.def("instruction_set", [] { return cpu::default_isa().name; }, "The instruction set that runs by default.");
   m.def("pack", &pack, "Packs folded weights for moving_distances and transform.", "gate"_a, "shift"_a, "w1"_a, "w2"_a,
         "bias"_a);
@@ -162,6 +165,9 @@ PYBIND11_MODULE(_C, m) {
         "attribute"_a, "packed"_a, "decouple"_a, py::kw_only(), threads, isa);
   m.def("top_pairs", &top_pairs, "Returns probabilities, attributes and objects, each [B, k].", "attribute_scores"_a,
         "object_scores"_a, "pair_bias"_a, "k"_a, py::kw_only(), threads, isa);
+#ifdef SYMNET_CUDA_COMPILER
+  define_cuda(m.def_submodule("cuda"));
+#endif
 }
 
 }  // namespace symnet::python

@@ -44,12 +44,15 @@ def installation_report(info: dict[str, Any]) -> str:
         return "" if facts["automatic"] else " (untested; choose it with SYMNET_CPU_ISA)"
 
     built = ", ".join(name + isa_note(facts) for name, facts in info["instruction_sets"].items())
+    cuda = info["cuda"] or {}
+    gpu_code = ", ".join(f"sm_{number}" for number in cuda.get("architectures", []))
     lines = [
         f"symnet_fast {info['version']}, torch {info['torch']}, Python {info['python']}, {info['machine']}",
         f"Instruction set   {info['instruction_set'] or 'none'}",
         f"Built for         {built or 'nothing'}",
         f"Compiler          {info['compiler'] or 'none'}",
         f"Operator library  {info['operator_library'] or 'not found'}",
+        "CUDA kernels      " + (f"{gpu_code}, built by {cuda['compiler']}" if gpu_code else "not built"),
         f"Threads           {info['threads']}",
         f"GPUs              {', '.join(info['gpus']) or 'none'}",
         "Backends",

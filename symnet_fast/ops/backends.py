@@ -1,30 +1,39 @@
 """Which backends can run here, why the others cannot, and which one "auto" means."""
 
 import importlib
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from symnet_fast.errors import SymNetError, require_choice, warn
-from symnet_fast.ops import native, torch_backend
+from symnet_fast.ops import cuda_backend, native, torch_backend, torch_fp16
+from symnet_fast.ops.weights import PRECISIONS, TransformWeights
 
 BACKENDS = ("cpu", "cuda", "triton", "torch")
-PRECISIONS = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16, "fp64": torch.float64}
+
+_GPU_BACKENDS = ("cuda", "triton", "torch")  # fastest first
+# Where "auto" starts in that list. It becomes "cuda" once `make gpu` has passed on real hardware.
+_FIRST_TESTED_ON_GPU = "torch"
 
 
 @dataclass(frozen=True)
 class Backend:
+    """`pack` takes weights in fp32, or in fp64 for that precision, and does any rounding itself."""
+
     name: str
+    precision: str
     pack: Callable[..., list[Tensor]]
     moving_distances: Callable[[Tensor, Sequence[Tensor]], tuple[Tensor, Tensor]]
     transform: Callable[[Tensor, Tensor, Sequence[Tensor], bool], Tensor]
     top_pairs: Callable[[Tensor, Tensor, Tensor, int], tuple[Tensor, Tensor, Tensor]]
 
-    def __reduce__(self) -> tuple[Callable[[str], "Backend"], tuple[str]]:
+    def __reduce__(self) -> tuple[Callable[[str, str], "Backend"], tuple[str, str]]:
         """Operators cannot be pickled, so another process looks them up by name."""
-        return _operators_of, (self.name,)
+        return _operators_of, (self.name, self.precision)
 
 
 def find_device(name: str | torch.device) -> torch.device:
@@ -44,7 +53,7 @@ def why_missing(backend: str) -> str | None:
     if backend == "cpu":
         return native.load_operators() or _why_no_instruction_set()
     if backend == "cuda":
-        return "this release has no CUDA C++ kernels"
+        return cuda_backend.why_missing()
     if backend == "triton":
         try:
             importlib.import_module("symnet_fast.ops.triton_backend")
@@ -55,37 +64,73 @@ def why_missing(backend: str) -> str | None:
     return None
 
 
-def select(backend: str, device: torch.device, precision: str) -> Backend:
-    """Never substitutes for a backend that was asked for by name."""
+def automatic_on_gpu() -> list[str]:
+    """The installed backends that "auto" tries on a CUDA device, in order."""
+    requested = os.environ.get("SYMNET_GPU_BACKEND")
+    if requested:
+        require_choice("SYMNET_GPU_BACKEND", requested, _GPU_BACKENDS)
+        if reason := why_missing(requested):
+            raise SymNetError(f"SYMNET_GPU_BACKEND names the {requested!r} backend, which is unavailable: {reason}")
+    allowed = _GPU_BACKENDS[_GPU_BACKENDS.index(requested or _FIRST_TESTED_ON_GPU) :]
+    return [backend for backend in allowed if not why_missing(backend)]
+
+
+def select(backend: str, device: torch.device, precision: str, width: int = 1) -> Backend:
+    """For embeddings of this width. Never substitutes for a backend that was asked for by name."""
     require_choice("backend", backend, ("auto", *BACKENDS))
+    require_choice("precision", precision, ("auto", *PRECISIONS))
+
+    def precision_on(name: str) -> str:
+        if precision != "auto":
+            return precision
+        # Plain torch also rounds the products' results, so it is less accurate in fp16 than the fused kernels.
+        return "fp16" if device.type == "cuda" and name in ("cuda", "triton") else "fp32"
+
     if backend == "auto":
-        # Triton is left out until its kernel has been tested on a GPU.
-        backend = "torch" if _why_unsuitable("cpu", device, precision) else "cpu"
+        choices = automatic_on_gpu() if device.type == "cuda" else ["cpu", "torch"]
+        backend = next(name for name in choices if not _why_unsuitable(name, device, precision_on(name), width))
         if backend == "cpu" and (reason := native.load_operators()):
             warn(f"scoring on the slower 'torch' backend, because {reason}")
             backend = "torch"
-    if reason := why_missing(backend) or _why_unsuitable(backend, device, precision):
+    if reason := why_missing(backend) or _why_unsuitable(backend, device, precision_on(backend), width):
         raise SymNetError(f"the {backend!r} backend is unavailable: {reason}")
-    return _operators_of(backend)
+    return _operators_of(backend, precision_on(backend))
 
 
-def _operators_of(backend: str) -> Backend:
-    if backend == "cpu":
-        ops = torch.ops.symnet_fast
-        overloads = (ops.pack, ops.moving_distances_packed, ops.transform_packed, ops.top_pairs)
-        return Backend(backend, *(op.default for op in overloads))
-    module = importlib.import_module(f"symnet_fast.ops.{backend}_backend")
-    return Backend(backend, torch_backend.pack, module.moving_distances, module.transform, torch_backend.top_pairs)
+def _operators_of(backend: str, precision: str = "fp32") -> Backend:
+    pack: Callable[..., list[Tensor]]
+    if backend in ("cpu", "cuda"):
+        ops = torch.ops.symnet_fast if backend == "cpu" else cuda_backend.kernels
+        pack = ops.pack.default if backend == "cpu" else partial(ops.pack_as.default, precision=precision)
+        overloads = (ops.moving_distances_packed, ops.transform_packed, ops.top_pairs)
+        return Backend(backend, precision, pack, *(op.default for op in overloads))
+    if backend == "triton":
+        module = importlib.import_module("symnet_fast.ops.triton_backend")
+        pack = partial(module.pack, operand_dtype=PRECISIONS[precision])
+    elif precision == "fp16":
+        module, pack = torch_fp16, torch_fp16.pack
+    else:
+        module, pack = torch_backend, _pack_in_bf16 if precision == "bf16" else torch_backend.pack
+    return Backend(backend, precision, pack, module.moving_distances, module.transform, torch_backend.top_pairs)
 
 
-def _why_unsuitable(backend: str, device: torch.device, precision: str) -> str | None:
+def _pack_in_bf16(*plain: Tensor) -> list[Tensor]:
+    return list(TransformWeights(*torch_backend.pack(*plain)).to(plain[0].device, torch.bfloat16))
+
+
+def _why_unsuitable(backend: str, device: torch.device, precision: str, width: int) -> str | None:
     if backend == "cpu" and (device.type, precision) != ("cpu", "fp32"):
         return f"it runs fp32 on the CPU, not {precision} on {device}"
+    if backend == "cuda":
+        return cuda_backend.why_unsuitable(device, precision, width)
     if backend == "triton":
-        if device.type != "cuda" and not _triton_is_interpreted():
+        interpreted = _triton_is_interpreted()
+        if device.type != "cuda" and not interpreted:
             return f"it needs a CUDA device, not {device}"
+        if not interpreted and torch.cuda.get_device_capability(device) < (8, 0):
+            return "it needs a GPU of sm_80 or later"
         # The interpreter stores bf16 as integers and multiplies them as such.
-        if precision == "fp64" or (precision == "bf16" and _triton_is_interpreted()):
+        if precision == "fp64" or (precision == "bf16" and interpreted):
             return f"it does not run {precision} here"
     return None
 

@@ -1,16 +1,15 @@
 """The Python half of `torch.ops.symnet_fast`: fake kernels, gradients, and plain torch where C++ does not run."""
 
-from collections.abc import Sequence
+import warnings
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from symnet_fast.errors import SymNetError
-from symnet_fast.ops import torch_backend
-from symnet_fast.ops.checks import check_pair_scores, check_rows, check_weights
-from symnet_fast.ops.weights import TransformWeights
+from symnet_fast.ops import cuda_backend, fakes, gpu_routing, torch_backend
+from symnet_fast.ops.checks import check_weights
+from symnet_fast.ops.weights import TransformWeights, round_up
 
 _PANEL = 16  # as in csrc/cpu/layout.h
 
@@ -20,21 +19,24 @@ _library = torch.library.Library("symnet_fast", "IMPL")
 def register() -> None:
     rules: dict[str, tuple[Any, Any]] = {
         "pack": (torch_backend.pack, _fake_pack),
-        "moving_distances_packed": (torch_backend.moving_distances, _fake_distances),
-        "transform_packed": (torch_backend.transform, _fake_transform),
+        "moving_distances_packed": (torch_backend.moving_distances, fakes.moving_distances),
+        "transform_packed": (torch_backend.transform, fakes.transform),
         "moving_distances": (
             lambda f, *plain: torch_backend.moving_distances(f, plain),
-            lambda f, *plain: _fake_distances(f, check_weights(plain)),
+            lambda f, *plain: fakes.moving_distances(f, check_weights(plain)),
         ),
         "transform": (
             lambda f, attribute, *rest: torch_backend.transform(f, attribute, rest[:-1], rest[-1]),
-            lambda f, attribute, *rest: _fake_transform(f, attribute, check_weights(rest[:-1]), rest[-1]),
+            lambda f, attribute, *rest: fakes.transform(f, attribute, check_weights(rest[:-1]), rest[-1]),
         ),
-        "top_pairs": (torch_backend.top_pairs, _fake_top_pairs),
+        "top_pairs": (torch_backend.top_pairs, fakes.top_pairs),
     }
     for name, (other_devices, fake) in rules.items():
         torch.library.impl(f"symnet_fast::{name}", "default", other_devices)
         torch.library.register_fake(f"symnet_fast::{name}", fake)
+        with warnings.catch_warnings():  # this replaces the CUDA library's own entry, on purpose
+            warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
+            _library.impl(name, getattr(gpu_routing, name), "CUDA")
     for name in ("moving_distances", "transform"):
         _library.impl(name, partial(_select_by_dtype, name, rules[name][0]), "BackendSelect", with_keyset=True)
     for name in ("pack", "moving_distances_packed", "transform_packed", "top_pairs"):
@@ -54,43 +56,14 @@ def _select_by_dtype(name: str, plain_torch: Any, keys: Any, f: Tensor, *rest: A
 
 def _fake_pack(*plain: Tensor) -> list[Tensor]:
     weights = check_weights(plain)
-    if weights.gate.device.type != "cpu":
+    if weights.gate.is_cuda and gpu_routing.kernels_take(*weights):
+        return cuda_backend.fake_pack(*weights)
+    if not weights.gate.is_cpu:
         return [tensor.new_empty(tensor.shape) for tensor in weights]
     (_, a, d), h = weights.gate.shape, weights.shift.shape[2]
-    d_panels, h_panels = (d + _PANEL - 1) // _PANEL, (h + _PANEL - 1) // _PANEL
-    shapes = [
-        (2, a, d),
-        (2, a, h_panels * _PANEL),
-        (2, h_panels, d, _PANEL),
-        (2, d_panels, h_panels * _PANEL, _PANEL),
-        (2, d_panels * _PANEL),
-    ]
+    dp, hp = round_up(d, _PANEL), round_up(h, _PANEL)
+    shapes = [(2, a, d), (2, a, hp), (2, hp // _PANEL, d, _PANEL), (2, dp // _PANEL, hp, _PANEL), (2, dp)]
     return [weights.gate.new_empty(shape) for shape in shapes]
-
-
-def _packed_gate(f: Tensor, packed: Sequence[Tensor]) -> Tensor:
-    """Every packed layout begins with the plain gate, which gives the shapes of the results."""
-    if len(packed) != len(TransformWeights._fields) or packed[0].ndim != 3:
-        raise SymNetError("packed must be the 5 tensors that pack returned")
-    if any(tensor.device != f.device for tensor in packed):
-        raise SymNetError(f"packed must be on {f.device} with f; pack again after a change of device")
-    return packed[0]
-
-
-def _fake_distances(f: Tensor, packed: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
-    gate = _packed_gate(f, packed)
-    check_rows(f, gate)
-    return f.new_empty(f.shape[0], gate.shape[1]), f.new_empty(f.shape[0], gate.shape[1])
-
-
-def _fake_transform(f: Tensor, attribute: Tensor, packed: Sequence[Tensor], decouple: bool) -> Tensor:
-    check_rows(f, _packed_gate(f, packed), attribute)
-    return f.new_empty(f.shape)
-
-
-def _fake_top_pairs(attribute_scores: Tensor, object_scores: Tensor, pair_bias: Tensor, k: int) -> tuple[Tensor, ...]:
-    check_pair_scores(attribute_scores, object_scores, pair_bias, k)
-    return torch_backend.empty_top_pairs(attribute_scores, k)
 
 
 def _save_inputs(ctx: Any, inputs: tuple[Any, ...], output: object) -> None:

@@ -21,10 +21,16 @@ def grid_blocks(f: Tensor, weights: TransformWeights) -> list[slice]:
     return blocks(f, weights.gate.shape[1] * max(weights.w1.shape[1:]))
 
 
+def rounded(values: Tensor, dtype: torch.dtype) -> Tensor:
+    """Beyond fp16's range it gives NaN: an infinity could drive a hidden unit to -inf, which the ReLU would hide."""
+    values = values.to(dtype)
+    return values + values * 0 if dtype == torch.float16 else values
+
+
 def move(f: Tensor, attribute: Tensor | slice, weights: TransformWeights, network: int) -> Tensor:
     """The folded transform, unchecked and differentiable. `f` broadcasts against the chosen attributes."""
     gate, shift, w1, w2, bias = (tensor[network] for tensor in weights)
-    hidden = (F.linear((f * gate[attribute]).to(w1.dtype), w1) + shift[attribute]).relu_()
+    hidden = (rounded(F.linear(rounded(f * gate[attribute], w1.dtype), w1), w1.dtype) + shift[attribute]).relu_()
     return F.linear(hidden.to(w2.dtype), w2) + bias
 
 

@@ -5,6 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+PRECISIONS = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16, "fp64": torch.float64}
+
 
 class TransformWeights(NamedTuple):
     """T(f, a) = w2 relu(w1 (f * gate[a]) + shift[a]) + bias. Index 0 is CoN and index 1 is DecoN."""
@@ -24,3 +26,7 @@ class TransformWeights(NamedTuple):
 
 def accumulator_dtype(operand_dtype: torch.dtype) -> torch.dtype:
     return torch.promote_types(operand_dtype, torch.float32)
+
+
+def round_up(size: int, step: int) -> int:
+    return (size + step - 1) // step * step

@@ -1,6 +1,5 @@
 """Scores features with a folded, packed SymNet on the fastest backend that suits the device."""
 
-import functools
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
@@ -17,7 +16,10 @@ from symnet_fast.model.folding import Affine, fold
 from symnet_fast.model.scores import attribute_log_probabilities, pair_bias
 from symnet_fast.model.symnet import Rows, SymNet, require_features
 from symnet_fast.ops import backends
-from symnet_fast.ops.weights import accumulator_dtype
+from symnet_fast.ops.weights import PRECISIONS, accumulator_dtype
+
+_CPU_CHUNK_ROWS = 1024
+_GPU_WORKING_BYTES = 56 << 20
 
 
 class TopPairs(NamedTuple):
@@ -42,27 +44,24 @@ class Scorer:
             raise SymNetError(f"Scorer takes a SymNet, got {type(model).__name__}; open a file with symnet_fast.load")
         self.device = backends.find_device(device)
         self._device_type = self.device.type  # reading it from the device takes microseconds
-        require_choice("precision", precision, ("auto", *backends.PRECISIONS))
-        self.precision = "fp32" if precision == "auto" else precision
-        self._backend = backends.select(backend, self.device, self.precision)
+        self._architecture = model.architecture
+        self._backend = backends.select(backend, self.device, precision, self._architecture.embedding_dim)
+        self.precision = self._backend.precision
         self.attributes, self.objects, self.feature_dim = list(model.attributes), list(model.objects), model.feature_dim
 
-        operand_dtype = backends.PRECISIONS[self.precision]
-        self._dtype = accumulator_dtype(operand_dtype)
-        self._chunk_rows = 1024 if self.device.type == "cpu" else 8192
-        self._architecture = model.architecture
+        self._dtype = accumulator_dtype(PRECISIONS[self.precision])
+        self._chunk_rows = _CPU_CHUNK_ROWS if self.device.type == "cpu" else gpu_chunk_rows(model)
         folded = fold(model)
         self._feature_mean, self._gamma = self._place(folded.feature_mean), self._place(folded.gamma)
         self._embedder, self._object_hidden, self._object_output = (
             Affine(*map(self._place, layer)) for layer in (folded.embedder, folded.object_hidden, folded.object_output)
         )
-        self._packed = self._backend.pack(*folded.transforms.to(self.device, operand_dtype))
-        self._packed_for_overflow = (
-            self._backend.pack(*folded.transforms.to(self.device, torch.float32)) if self.precision == "fp16" else None
-        )
+        self._packed = self._backend.pack(*folded.transforms.to(self.device, self._dtype))
         self._seen_pairs = model.seen_pairs.to(self.device, copy=True)
         self._unseen_bias = dict(zip(WORLDS, self._place(model.unseen_bias).clone(), strict=True))
         self._worlds = {world: self._pair_table(world, model.candidates(world)) for world in WORLDS}
+        if self.device.type == "cuda":
+            torch.cuda.current_stream(self.device).synchronize()  # so that any stream may use the scorer
 
     @property
     def backend(self) -> str:
@@ -158,8 +157,7 @@ class Scorer:
         return results
 
     def _distances(self, centred: Tensor) -> tuple[Tensor, ...]:
-        f = F.linear(centred, *self._embedder)
-        return self._without_overflow(lambda packed, rows: self._backend.moving_distances(rows, packed), f)
+        return self._backend.moving_distances(F.linear(centred, *self._embedder), self._packed)
 
     def _log_probabilities(self, centred: Tensor) -> tuple[Tensor, Tensor]:
         plus, minus = self._distances(centred)
@@ -168,26 +166,20 @@ class Scorer:
         return attributes, logits.log_softmax(dim=1)
 
     def _transform(self, f: Rows, attribute: Tensor | NDArray[np.integer], decouple: bool) -> Tensor:
-        def run(packed: list[Tensor], rows: Tensor, indices: Tensor) -> tuple[Tensor]:
-            try:
-                return (self._backend.transform(rows, indices, packed, decouple),)
-            except ValueError as error:  # the C++ kernel's complaint about the indices
-                raise SymNetError(str(error)) from None
-
         self._check(f, self._architecture.embedding_dim, "f")
         index = (attribute if isinstance(attribute, Tensor) else torch.from_numpy(np.array(attribute))).to(self.device)
         if index.dtype in (torch.int8, torch.uint8, torch.int16, torch.int32):
             index = index.long()
         with self._without_autocast():
-            return self._without_overflow(run, self._place(f), index)[0]
+            try:
+                return self._backend.transform(self._place(f), index, self._packed, decouple)
+            except ValueError as error:  # the C++ kernels' complaint about the indices
+                raise SymNetError(str(error)) from None
 
-    def _without_overflow(self, run: Callable[..., tuple[Tensor, ...]], *inputs: Tensor) -> tuple[Tensor, ...]:
-        """Calls run(packed, *inputs). Rows that overflow fp16 come out non-finite, and are done again in fp32."""
-        results = run(self._packed, *inputs)
-        if self._packed_for_overflow is not None:
-            again = ~functools.reduce(torch.logical_and, (result.isfinite().all(dim=1) for result in results))
-            if again.any():
-                exact = run(self._packed_for_overflow, *(tensor[again] for tensor in inputs))
-                for result, rows in zip(results, exact, strict=True):
-                    result[again] = rows
-        return results
+
+def gpu_chunk_rows(model: SymNet) -> int:
+    """As many whole tiles of 128 images as keep a chunk's intermediate results within the working memory."""
+    sizes = model.architecture
+    floats = 2 * model.feature_dim + sizes.embedding_dim + sizes.classifier_dim
+    floats += 5 * len(model.attributes) + 2 * len(model.objects)
+    return max(1, _GPU_WORKING_BYTES // (4 * floats * 128)) * 128

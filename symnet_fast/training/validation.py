@@ -30,13 +30,13 @@ class Validation:
 
     def quality(self, model: SymNet) -> float:
         """Closed-world AUC on the exact curve, or pair accuracy if there is no curve. NaN if the scores overflow."""
-        attributes, objects = Scorer(model, self._device).log_probabilities(self._data.features)
+        attributes, objects = Scorer(model, self._device, "fp32").log_probabilities(self._data.features)
         return math.nan if attributes.isnan().any() or objects.isnan().any() else self._quality(attributes, objects)
 
     @torch.no_grad()
     def calibrate(self, model: SymNet) -> float:
         """Sets the model's gamma and biases, and returns its quality with them."""
-        rmd = Scorer(model, self._device).rmd(self._data.features)
+        rmd = Scorer(model, self._device, "fp32").rmd(self._data.features)
         features = torch.from_numpy(self._data.features.astype(np.float32)).to(self._device)
         objects = model.object_logits(features).log_softmax(dim=1)
 

@@ -7,17 +7,20 @@ from typing import Any
 import torch
 
 import symnet_fast
-from symnet_fast.ops import backends, native
+from symnet_fast.ops import backends, cuda_backend, native
 
 
 def describe_installation() -> dict[str, Any]:
     reasons = {name: backends.why_missing(name) for name in backends.BACKENDS}
-    library = native.library_path()
+    if not reasons["cuda"]:  # it is available if it runs on any GPU
+        obstacles = [cuda_backend.why_not_on(torch.device("cuda", i)) for i in range(torch.cuda.device_count())]
+        reasons["cuda"] = obstacles[0] if obstacles and all(obstacles) else None
+    library, cuda_library = native.library_path(), native.library_path("cuda")
     try:
         module = importlib.import_module("symnet_fast._C")
         build = module.build_info() | {"instruction_set": None if reasons["cpu"] else module.instruction_set()}
     except ImportError:  # the "cpu" backend's reason reports it
-        build = {"compiler": None, "instruction_sets": {}, "instruction_set": None}
+        build = {"compiler": None, "instruction_sets": {}, "instruction_set": None, "cuda": None}
     return {
         "version": symnet_fast.__version__,
         "python": platform.python_version(),
@@ -26,6 +29,7 @@ def describe_installation() -> dict[str, Any]:
         "threads": torch.get_num_threads(),
         "gpus": [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())],
         "operator_library": None if library is None else str(library),
+        "cuda_operator_library": None if cuda_library is None else str(cuda_library),
         **build,
         "backends": {name: {"available": reason is None, "reason": reason} for name, reason in reasons.items()},
     }

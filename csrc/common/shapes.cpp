@@ -1,10 +1,12 @@
-#include "cpu/shapes.h"
+#include "common/shapes.h"
 
 #include <algorithm>
+#include <functional>
+#include <numeric>
 #include <stdexcept>
 #include <string>
 
-namespace symnet::cpu {
+namespace symnet {
 namespace {
 
 std::string text(const Dims& dims) {
@@ -15,10 +17,6 @@ std::string text(const Dims& dims) {
 
 [[noreturn]] void reject(const std::string& name, const std::string& wanted, const Dims& got) {
   throw std::invalid_argument(name + " must have shape " + wanted + ", got " + text(got));
-}
-
-void require(const std::string& name, const Dims& got, const Dims& wanted) {
-  if (got != wanted) reject(name, text(wanted), got);
 }
 
 void require_filled(const std::string& name, const Dims& got, size_t rank, const std::string& wanted) {
@@ -33,44 +31,59 @@ Shape leading_shape(const std::string& prefix, const Dims& gate, const Dims& shi
 
 }  // namespace
 
+int64_t elements(const Dims& dims) {
+  return std::accumulate(dims.begin(), dims.end(), int64_t{1}, std::multiplies<>());
+}
+
+void check_dims(const std::string& name, const Dims& got, const Dims& wanted) {
+  if (got != wanted) reject(name, text(wanted), got);
+}
+
 Shape check_plain(const WeightDims& dims) {
   const Shape shape = leading_shape("", dims[0], dims[1]);
   const auto [a, d, h] = shape;
   const WeightDims wanted{{{2, a, d}, {2, a, h}, {2, h, d}, {2, d, h}, {2, d}}};
-  for (size_t i = 0; i < wanted.size(); ++i) require(kWeightNames[i], dims[i], wanted[i]);
+  for (size_t i = 0; i < wanted.size(); ++i) check_dims(kWeightNames[i], dims[i], wanted[i]);
   return shape;
 }
 
-Shape check_packed(const std::vector<Dims>& dims) {
-  if (dims.size() != kWeightNames.size()) {
-    throw std::invalid_argument("packed must be the 5 arrays that pack returned, got " + std::to_string(dims.size()));
+Shape check_packed(const std::vector<Dims>& dims, std::vector<Dims> (*layout)(const Shape&)) {
+  if (const size_t count = layout({1, 1, 1}).size(); dims.size() != count) {
+    throw std::invalid_argument("packed must be the " + std::to_string(count) + " arrays that pack returned, got " +
+                                std::to_string(dims.size()));
   }
   const Shape shape = leading_shape("packed ", dims[0], dims[1]);
-  const WeightDims wanted = packed_dims(shape);
-  for (size_t i = 0; i < wanted.size(); ++i) require(std::string("packed ") + kWeightNames[i], dims[i], wanted[i]);
+  const std::vector<Dims> wanted = layout(shape);
+  for (size_t i = 0; i < wanted.size(); ++i) {
+    if (dims[i] != wanted[i]) reject("packed[" + std::to_string(i) + "]", text(wanted[i]), dims[i]);
+  }
   return shape;
-}
-
-WeightDims packed_dims(const Shape& shape) {
-  const auto [a, d, h] = shape;
-  return {{{2, a, d}, {2, a, padded(h)}, {2, panels(h), d, kPanel}, {2, panels(d), padded(h), kPanel}, {2, padded(d)}}};
 }
 
 void check_embeddings(const Dims& f, const Shape& shape) {
   if (f.size() != 2 || f[1] != shape.width) reject("f", "[B, " + std::to_string(shape.width) + "]", f);
 }
 
-void check_attribute(const Dims& attribute, int64_t images) { require("attribute", attribute, {images}); }
+void check_attribute(const Dims& attribute, int64_t images) { check_dims("attribute", attribute, {images}); }
+
+void check_indices(const int64_t* attribute, int64_t first_row, int64_t count, const Shape& shape) {
+  for (int64_t i = 0; i < count; ++i) {
+    if (attribute[i] < 0 || attribute[i] >= shape.attributes) {
+      throw std::invalid_argument("attribute must hold indices from 0 to " + std::to_string(shape.attributes - 1) +
+                                  ", got " + std::to_string(attribute[i]) + " in row " + std::to_string(first_row + i));
+    }
+  }
+}
 
 void check_pair_scores(const Dims& attribute_scores, const Dims& object_scores, const Dims& pair_bias, int64_t k) {
   require_filled("pair_bias", pair_bias, 2, "[A, O]");
   if (attribute_scores.size() != 2) reject("attribute_scores", "[B, A]", attribute_scores);
-  require("attribute_scores", attribute_scores, {attribute_scores[0], pair_bias[0]});
-  require("object_scores", object_scores, {attribute_scores[0], pair_bias[1]});
+  check_dims("attribute_scores", attribute_scores, {attribute_scores[0], pair_bias[0]});
+  check_dims("object_scores", object_scores, {attribute_scores[0], pair_bias[1]});
   const int64_t pairs = pair_bias[0] * pair_bias[1];
   if (k < 1 || k > pairs) {
     throw std::invalid_argument("k must be from 1 to " + std::to_string(pairs) + ", got " + std::to_string(k));
   }
 }
 
-}  // namespace symnet::cpu
+}  // namespace symnet

@@ -1,0 +1,114 @@
+"""Every backend and binding behind one interface, so that the same properties are tested on all of them."""
+
+import importlib.util
+
+import pytest
+import torch
+
+from symnet_fast import _C
+from symnet_fast.ops import backends
+
+EMULATED = _C.build_info()["cuda"]["compiler"] == "emulator"  # the CUDA kernels then take CPU tensors
+GPU = torch.cuda.is_available() and not EMULATED
+CUDA_DEVICE = torch.device("cuda", 0) if GPU else torch.device("cpu")
+
+# RMD is a difference of close distances, so fp16's and bf16's errors are measured against at least the norm of f.
+TOLERANCES = {"fp32": 1e-5, "fp16": 1e-3, "bf16": 1e-2}
+
+# A name is backend-variant-precision. "gpu" in a test's name selects it for `make gpu`.
+FP32_TARGETS = [
+    "cpu--fp32",
+    *(f"numpy-{name}-fp32" for name, isa in _C.build_info()["instruction_sets"].items() if isa["supported"]),
+    "torch--fp32",
+    *["torch-gpu-fp32"] * GPU,
+    "triton-gpu-fp32",
+    "cuda-gpu-fp32",
+    "cuda-gpu.arrays-fp32",
+]
+HALF_TARGETS = [
+    "triton-gpu-fp16",
+    *["triton-gpu-bf16"] * GPU,
+    "cuda-gpu-fp16",
+    "cuda-gpu-bf16",
+    "cuda-gpu.mma-fp16",
+]
+
+
+def require_backend(name):
+    if name == "triton" and importlib.util.find_spec("triton") is None:
+        pytest.skip("Triton is not installed")
+    if name == "cuda" and not (GPU or EMULATED):
+        pytest.skip("there is no GPU; `make test-asan` runs this in the emulator")
+
+
+def find_target(label):
+    """A backend and its device."""
+    name, variant, precision = label.split("-")
+    require_backend(name)
+    device = CUDA_DEVICE if variant.startswith("gpu") else torch.device("cpu")
+    if name == "numpy":
+        return numpy_backend(variant), device
+    if "." in variant:
+        return array_backend(precision, kernel="mma" if variant.endswith("mma") else None), device
+    return backends.select(name, device, precision), device
+
+
+def numpy_backend(isa):
+    def adapt(function, **fixed):
+        def convert(value):
+            if isinstance(value, list | tuple):
+                return [convert(item) for item in value]
+            return value.numpy() if isinstance(value, torch.Tensor) else value
+
+        def call(*arguments):
+            options = fixed and fixed | {"threads": torch.get_num_threads()}
+            result = function(*convert(arguments), **options)
+            return list(map(torch.from_numpy, result)) if isinstance(result, list | tuple) else torch.from_numpy(result)
+
+        return call
+
+    kernels = (adapt(function, isa=isa) for function in (_C.moving_distances, _C.transform, _C.top_pairs))
+    return backends.Backend("cpu", "fp32", adapt(_C.pack), *kernels)
+
+
+class DeviceArray:
+    """Shows a tensor through the array interface alone, as CuPy or Numba would."""
+
+    def __init__(self, tensor, **changes):
+        self.tensor = tensor
+        self.__cuda_array_interface__ = {
+            "shape": tuple(tensor.shape),
+            "typestr": torch.empty(0, dtype=tensor.dtype).numpy().dtype.str,
+            "data": (tensor.data_ptr(), False),
+            "strides": tuple(step * tensor.itemsize for step in tensor.stride()),
+            "version": 3,
+        } | changes
+
+
+def array_backend(precision, kernel):
+    def call(function, *arguments, **options):
+        arrays = [DeviceArray(a.contiguous()) if isinstance(a, torch.Tensor) else a for a in arguments]
+        return function(*arrays, **options)
+
+    def blank(like, columns, dtype=torch.float32):
+        return torch.full((*like.shape[:1], columns), -7, dtype=dtype, device=like.device)
+
+    def pack(*plain):
+        return [call(_C.cuda.pack, *plain, precision=precision), plain[0].shape[1]]
+
+    def moving_distances(f, packed):
+        outputs = blank(f, packed[1]), blank(f, packed[1])
+        call(_C.cuda.moving_distances, f, packed[0], *outputs, kernel=kernel)
+        return outputs
+
+    def transform(f, attribute, packed, decouple):
+        moved = torch.full(f.shape, -7.0, device=f.device)
+        call(_C.cuda.transform, f, attribute, packed[0], decouple, moved)
+        return moved
+
+    def top_pairs(attribute_scores, object_scores, pair_bias, k):
+        outputs = [blank(attribute_scores, max(k, 0), dtype) for dtype in (torch.float32, torch.int64, torch.int64)]
+        call(_C.cuda.top_pairs, attribute_scores, object_scores, pair_bias, k, *outputs)
+        return outputs
+
+    return backends.Backend("cuda", precision, pack, moving_distances, transform, top_pairs)

@@ -1,0 +1,110 @@
+"""Inspects the GPU kernels' machine code, which needs no GPU.
+
+Triton's kernels are compiled by running this file as a script, because the tests may have its interpreter switched on.
+"""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from symnet_fast import _C
+from symnet_fast.ops import native
+
+SHARED_KIB = {80: 163, 86: 99, 90: 227}
+TRITON_CASES = [  # the GPU, D, the operands' type, the kind of rows, and whether it redoes overflowed rows
+    (90, 300, "fp16", "IMAGES", False),
+    (90, 128, "bf16", "PAIRS", False),
+    (90, 300, "fp32", "PAIRS", True),
+    (80, 300, "fp16", "IMAGES", False),
+    (86, 300, "bf16", "GIVEN", False),
+    (86, 128, "fp16", "IMAGES", False),
+    (86, 5, "fp32", "GIVEN", True),
+    (86, 1000, "fp16", "IMAGES", False),
+]
+
+
+def cuobjdump(*arguments):
+    tools = Path(pytest.importorskip("triton").__file__).parent / "backends" / "nvidia" / "bin"
+    environment = os.environ | {"NVDISASM_PATH": str(tools)}
+    run = subprocess.run([tools / "cuobjdump", *arguments], env=environment, capture_output=True, text=True, check=True)
+    return run.stdout
+
+
+def resources(binary):
+    """(architecture, name, registers, bytes of stack) of each kernel. Registers spill to the stack."""
+    found, architecture = [], None
+    pattern = r"arch = (\w+)|Function (\w+):\s+REG:(\d+) STACK:(\d+)"
+    for named, name, registers, stack in re.findall(pattern, cuobjdump("-res-usage", binary)):
+        architecture = named or architecture
+        found += [(architecture, name, int(registers), int(stack))] if name else []
+    return found
+
+
+@pytest.fixture(scope="module")
+def library():
+    path = native.library_path("cuda")
+    if path is None and os.environ.get("SYMNET_CUDA") != "ON":
+        pytest.skip("the CUDA kernels are not built")
+    return path
+
+
+def test_every_architecture_has_every_kernel_and_none_spills(library):
+    kernels, architectures = resources(library), _C.build_info()["cuda"]["architectures"]
+    for number in architectures:
+        names = " ".join(name for architecture, name, *_ in kernels if architecture == f"sm_{number}")
+        assert [names.count(f"{kind}_kernel{end}") for kind, end in (("mma", "I"), ("fp32", "I"))] == [18, 9]
+        assert "pack_kernel" in names and "top_pairs_kernel" in names
+    assert f"sm_{architectures[0]}.ptx" in cuobjdump("-lptx", library)
+    assert [kernel for kernel in kernels if kernel[3]] == []
+
+
+def test_the_hopper_kernels_run_their_products_in_the_background(library):
+    if 90 not in _C.build_info()["cuda"]["architectures"]:
+        pytest.skip("the build leaves out sm_90")
+    kernels = [kernel for kernel in resources(library) if "wgmma_kernel" in kernel[1]]
+    assert len(kernels) == 10
+    # With fewer registers at the start, the consumers would wait forever for theirs.
+    assert {(architecture, registers) for architecture, _, registers, _ in kernels} == {("sm_90a", 168)}
+    # ptxas only remarks on it when it has to follow every product with a wait. The source has three.
+    code = cuobjdump("-sass", "-arch", "sm_90a", "-fun", ",".join(kernel[1] for kernel in kernels), library)
+    assert code.count("WARPGROUP.DEPBAR") == 3 * len(kernels)
+
+
+def compile_with_triton(capability, width, operand, kind, redo):
+    import triton
+    from symnet_fast.kernels import fused_transform, launch, tiling
+    from triton.backends.compiler import GPUTarget
+
+    sizes = tiling.choose_tiling(width, 4 if operand == "fp32" else 2, SHARED_KIB[capability] << 10, kind == "IMAGES")
+    constants = launch.constants(width, 768, getattr(fused_transform, kind), redo, sizes)
+    options = {name: constants.pop(name) for name in ("num_warps", "num_stages")}
+    types = {"w1": f"*{operand}", "w2": f"*{operand}", "given": "*i64"}
+    types |= dict.fromkeys(("images", "attributes", "first_network"), "i32") | dict.fromkeys(constants, "constexpr")
+    signature = {name: types.get(name, "*fp32") for name in fused_transform.transform_kernel.arg_names}
+    aligned = {(i,): [["tt.divisibility", 16]] for i, kind in enumerate(signature.values()) if kind.startswith("*")}
+    source = triton.compiler.ASTSource(fused_transform.transform_kernel, signature, constants, aligned)
+    kernel = triton.compile(source, target=GPUTarget("cuda", capability, 32), options=options)
+    with tempfile.NamedTemporaryFile() as file:
+        Path(file.name).write_bytes(kernel.asm["cubin"])
+        ((*_, stack),) = resources(file.name)
+    return {"shared": kernel.metadata.shared, "stack": stack, "tensor_cores": "mma" in kernel.asm["ttgir"]}
+
+
+def test_the_triton_kernels_fit_each_architecture():
+    pytest.importorskip("triton")
+    output = subprocess.check_output([sys.executable, __file__], env=os.environ | {"TRITON_INTERPRET": "0"}, text=True)
+    for case, kernel in zip(TRITON_CASES, json.loads(output), strict=True):
+        capability, _, operand, _, redo = case
+        assert kernel["shared"] <= SHARED_KIB[capability] << 10, case
+        assert kernel["tensor_cores"] == (operand != "fp32"), case  # fp32 must not slip into TF32
+        assert redo or kernel["stack"] == 0, case
+
+
+if __name__ == "__main__":
+    json.dump([compile_with_triton(*case) for case in TRITON_CASES], sys.stdout)
