@@ -11,11 +11,25 @@ NATIVE := $(shell find csrc tests -name '*.cpp' -o -name '*.h' -o -name '*.cu' -
 BUILD_INPUTS := $(filter csrc/%,$(NATIVE)) CMakeLists.txt $(wildcard cmake/*) setup.py pyproject.toml
 PIP_INSTALL := $(BIN)/pip install --quiet
 WITH_KERNEL_TESTS := -G Ninja -DSYMNET_TESTS=ON
-SANITIZE := -g -fsanitize=address,undefined -fno-sanitize-recover=all
+SANITIZE := -g1 -fsanitize=address,undefined -fno-sanitize-recover=all
 UNDER_ASAN = PYTHONPATH=build/asan/site ASAN_OPTIONS=detect_leaks=0 \
     LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)"
+RESULTS ?= bench/results
+IN_GPU_BUILD = PYTHONPATH=build/gpu/site:. $(PYTHON) -P
+# Triton compiles a kernel for each shape, so the GPU tests use several processes where pytest-xdist is installed.
+WORKERS = $$($(PYTHON) -c 'import xdist; print("-n auto --maxprocesses 8")' 2> /dev/null)
 
-.PHONY: demo test lint format bench test-asan test-arm test-package clean
+# $(call build_in,folder,python,CMake options) builds the native tests there, and a copy of the package in its site/.
+define build_in
+cmake -B $(1) $(WITH_KERNEL_TESTS) $(3) -DSYMNET_PYTHON=ON \
+    -DPython_EXECUTABLE=$$($(2) -c 'import sys; print(sys.executable)') \
+    -DTORCH_ROOT=$$($(2) -c 'import torch; print(torch.__path__[0])') -Dpybind11_DIR=$$($(2) -m pybind11 --cmakedir)
+cmake --build $(1)
+rm -rf $(1)/site && mkdir $(1)/site && cp -r symnet_fast $(1)/site/ && cp -r kernels $(1)/site/symnet_fast/
+cmake --install $(1) --prefix $(1)/site/symnet_fast
+endef
+
+.PHONY: demo test lint format bench gpu gpu-test test-asan test-arm test-package clean
 
 demo: $(VENV)/.built
 	$(BIN)/symnet demo
@@ -36,31 +50,38 @@ format: $(VENV)/.dev
 bench: $(VENV)/.dev $(VENV)/.built
 	$(BIN)/python -m bench
 
-# The kernels alone, then the property tests through both bindings. Python itself leaks, so leaks count only in the first.
+# Everything that needs a GPU. It uses $(PYTHON)'s own packages and downloads nothing.
+gpu: gpu-test
+	$(IN_GPU_BUILD) -m bench.gpu --out $(RESULTS)
+
+gpu-test:
+	$(PYTHON) -c 'import sys, torch; sys.exit(0 if torch.cuda.is_available() else "torch finds no CUDA GPU")'
+	$(call build_in,build/gpu,$(PYTHON),-DSYMNET_CUDA=ON)
+	compute-sanitizer --tool memcheck --error-exitcode 1 build/gpu/tests/native/check_cuda
+	$(IN_GPU_BUILD) -m pytest -q $(WORKERS) -k "gpu or cuda"
+
+# The kernels alone, then the property tests through the bindings. Python itself leaks, so leaks count only in the first.
+# The CUDA kernels run in tests/emulator.
 test-asan: $(VENV)/.dev
-	$(BIN)/cmake -B build/asan $(WITH_KERNEL_TESTS) -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS="-O1 $(SANITIZE)" \
-	    -DSYMNET_PYTHON=ON -DPython_EXECUTABLE=$(BIN)/python \
-	    -DTORCH_ROOT=$$($(BIN)/python -c 'import torch; print(torch.__path__[0])') \
-	    -Dpybind11_DIR=$$($(BIN)/pybind11-config --cmakedir)
-	$(BIN)/cmake --build build/asan
+	$(call build_in,build/asan,$(BIN)/python,-DSYMNET_CUDA=EMULATED -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS="$(SANITIZE)")
 	build/asan/tests/native/check_kernels
-	rm -rf build/asan/site && mkdir build/asan/site && cp -r symnet_fast build/asan/site/
-	$(BIN)/cmake --install build/asan --prefix build/asan/site/symnet_fast
-	$(UNDER_ASAN) $(BIN)/symnet info | grep 'Operator library.*build/asan/site'
-	$(UNDER_ASAN) $(BIN)/pytest --capture=sys tests/test_kernels.py -k "cpu or numpy"
+	build/asan/tests/native/check_cuda
+	$(UNDER_ASAN) $(BIN)/symnet info | grep 'CUDA kernels.*emulator'
+	$(UNDER_ASAN) $(BIN)/pytest -q --capture=sys tests/test_kernels.py -k "cpu or numpy"
+	$(UNDER_ASAN) $(BIN)/pytest -q --capture=sys -k "cuda and gpu"
 
 # Needs Debian's g++-aarch64-linux-gnu and qemu-user. The last line fails unless the kernel uses NEON multiply-adds.
 test-arm: $(VENV)/.tools
 	$(BIN)/cmake -B build/arm $(WITH_KERNEL_TESTS) -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 \
-	    -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ -DSYMNET_OPERATORS=OFF
+	    -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ -DSYMNET_OPERATORS=OFF -DSYMNET_CUDA=OFF
 	$(BIN)/cmake --build build/arm
 	qemu-aarch64 -L /usr/aarch64-linux-gnu build/arm/tests/native/check_kernels
 	aarch64-linux-gnu-objdump -d build/arm/libsymnet_cpu.a | grep -c 'fmla.*\.4s.*\.s\['
 
-# A wheel built from the sdist against $(TORCH), installed beside $(OTHER_TORCH) and tested away from the sources.
+# A wheel built from the sdist against $(TORCH), as if without nvcc, installed beside $(OTHER_TORCH) and tested there.
 test-package: $(VENV)/.dev
 	rm -rf build/dist
-	$(BIN)/python -m build --no-isolation --outdir build/dist > /dev/null
+	SYMNET_CUDA=OFF $(BIN)/python -m build --no-isolation --outdir build/dist > /dev/null
 	$(PYTHON) -m venv build/other-torch
 	build/other-torch/bin/pip install --quiet $(OTHER_TORCH) pytest hypothesis build/dist/*.whl
 	build/other-torch/bin/pip install --quiet --force-reinstall --no-deps build/dist/*.whl

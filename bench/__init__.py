@@ -1,1 +1,1 @@
-"""Benchmarks. `python -m bench` runs them all; docs/speed.md explains the method."""
+"""Benchmarks: `python -m bench` for the CPU and `python -m bench.gpu` for a GPU. See docs/speed.md."""

@@ -13,11 +13,10 @@ import threadpoolctl
 import torch
 
 from bench.evaluation import measure_evaluation
+from bench.models import PRESETS
 from bench.report import markdown
 from bench.scoring import measure_preset, measure_working_memory
 from symnet_fast.workflows.info import describe_installation
-
-PRESETS = ["mit-states", "ut-zappos", "apy", "sun", "cgqa"]
 
 
 def describe_machine() -> dict[str, str]:

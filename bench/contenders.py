@@ -10,12 +10,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from bench.report import OURS
 from symnet_fast import Scorer, SymNet
 from symnet_fast.model.folding import fold
 
 Rmd = Callable[[Tensor], Tensor]
-
-OURS = "symnet_fast"
 
 
 class FoldedRmd(nn.Module):
@@ -50,10 +49,6 @@ def contenders(model: SymNet) -> dict[str, Callable[[], Rmd]]:
         "folded ONNX Runtime": lambda: _onnx_runtime(graph),
         OURS: lambda: Scorer(model, backend="cpu").rmd,
     }
-
-
-def in_chunks(rmd: Rmd, images: int) -> Rmd:
-    return lambda features: rmd(features) if len(features) <= images else torch.cat([*map(rmd, features.split(images))])
 
 
 def _to_onnx(module: nn.Module, feature_dim: int) -> bytes:

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from bench.measure import added_mib
-from bench.scoring import random_preset
+from bench.models import random_preset
 from symnet_fast import evaluate
 
 

@@ -9,11 +9,17 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import numpy as np
+import torch
+from torch import Tensor
 
 Call = Callable[[], object]
 
 _TURN_SECONDS = 0.3
 _SETTLE_SECONDS = 0.15  # lets the previous contender's thread pool stop spinning
+
+
+def in_chunks(run: Callable[[Tensor], Tensor], images: int) -> Callable[[Tensor], Tensor]:
+    return lambda batch: run(batch) if len(batch) <= images else torch.cat([*map(run, batch.split(images))])
 
 
 def seconds_per_call(call: Call, calls: int = 1) -> float:

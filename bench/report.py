@@ -2,11 +2,34 @@
 
 from typing import Any
 
-from bench.contenders import OURS
+OURS = "symnet_fast"
+Verdict = tuple[str, str, bool]  # the target, what was measured, and whether that meets it
 
 _SHARE_OF_PRODUCT_RATE = 0.9
 _EVALUATION_MIB = 1e9 / 2**20
 _MEMORY_NOISE_MIB = 8  # what the allocator may keep or return between equal calls
+
+
+def heading(processor: str, results: dict[str, Any], verdicts: list[Verdict]) -> list[str]:
+    return [
+        f"# {processor} benchmark results",
+        "",
+        f"Written by `{results['command']}`. The method is in [docs/speed.md](../../docs/speed.md).",
+        "",
+        *(f"- {name}: {value}" for name, value in results["machine"].items()),
+        "",
+        "## Targets",
+        "",
+        "| Target | Measured | Met |",
+        "|---|---|---|",
+        *(f"| {target} | {measured} | {'yes' if met else 'NO'} |" for target, measured, met in verdicts),
+        "",
+    ]
+
+
+def speed(result: dict[str, Any]) -> str:
+    rate = result["images_per_s"]
+    return f"{rate['median']:,.0f} ± {50 * (rate['q75'] - rate['q25']) / rate['median']:.0f}%"
 
 
 def markdown(results: dict[str, Any]) -> str:
@@ -19,23 +42,8 @@ def markdown(results: dict[str, Any]) -> str:
             f"| {' | '.join(row)} |" for row in (["Preset", "B", *names], ["---"] + ["--:"] * (len(names) + 1), *rows)
         ]
 
-    def speed(result: dict[str, Any]) -> str:
-        rate = result["images_per_s"]
-        return f"{rate['median']:,.0f} ± {50 * (rate['q75'] - rate['q25']) / rate['median']:.0f}%"
-
     lines = [
-        "# CPU benchmark results",
-        "",
-        f"Written by `{results['command']}`. The method is in [docs/speed.md](../../docs/speed.md).",
-        "",
-        *(f"- {name}: {value}" for name, value in results["machine"].items()),
-        "",
-        "## Targets",
-        "",
-        "| Target | Measured | Met |",
-        "|---|---|---|",
-        *(f"| {target} | {measured} | {'yes' if met else 'NO'} |" for target, measured, met in _verdicts(results)),
-        "",
+        *heading("CPU", results, _verdicts(results)),
         "## Images a second, features to RMD",
         "",
         f"The median of at least {results['rounds']} rounds, ± half the interquartile range.",
@@ -54,7 +62,7 @@ def _lead(case: dict[str, Any], rival: str) -> float:
     return ours / theirs
 
 
-def _verdicts(results: dict[str, Any]) -> list[tuple[str, str, bool]]:
+def _verdicts(results: dict[str, Any]) -> list[Verdict]:
     verdicts = []
     for case in (case for case in results["cases"] if case["product_gflops"]):
         ceiling, name = max((rate["median"], name) for name, rate in case["product_gflops"].items())

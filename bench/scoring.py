@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from bench.contenders import OURS, Rmd, contenders, in_chunks
-from bench.measure import Call, added_mib, race, rates, seconds_per_call
+from bench.contenders import Rmd, contenders
+from bench.measure import Call, added_mib, in_chunks, race, rates, seconds_per_call
+from bench.models import CHECKED_ROWS, checked_error, operations_per_image, random_preset
+from bench.report import OURS
 from symnet_fast import Scorer, SymNet
 
 CEILING_CASE = ("mit-states", 1024)
@@ -17,27 +19,18 @@ _CHUNKS = (1, 2, 4, 8, 16, 32, 64, 128, 256, 1024)
 _MOST_GRID_ROWS = 32768  # beyond this the grid is far out of cache and only slower
 _PRODUCT_SIZES = (1024, 2048, 4096)
 _SMALL_BATCH = 32
-_CHECKED_ROWS = 32
 _TOLERANCE = 1e-4  # on RMD, a small difference of large distances
-
-
-def random_preset(name: str) -> SymNet:
-    torch.manual_seed(0)
-    model = SymNet.from_preset(name).train()
-    for _ in range(30):
-        model.rmd(torch.randn(4, model.feature_dim))  # gives BatchNorm real statistics
-    return model.eval()
 
 
 def measure_preset(preset: str, batches: list[int], rounds: int) -> list[dict[str, Any]]:
     model = random_preset(preset)
     factories, exact_model = contenders(model), copy.deepcopy(model).double()
-    flops = 8 * len(model.attributes) * model.architecture.embedding_dim * model.architecture.hidden_dim
+    flops = operations_per_image(model)
     chunk_rates = {name: _chunk_rates(make(), model, max(batches)) for name, make in factories.items() if name != OURS}
     cases = []
     for images in batches:
         features = torch.randn(images, model.feature_dim)
-        exact = exact_model.rmd(features[-_CHECKED_ROWS:])
+        exact = exact_model.rmd(features[-CHECKED_ROWS:])
         calls, results = dict[str, Call](), dict[str, dict[str, Any]]()
         for name, make in factories.items():
             options = {chunk: rate for chunk, rate in chunk_rates.get(name, {}).items() if chunk <= images}
@@ -71,10 +64,7 @@ def measure_working_memory(preset: str, batches: list[int]) -> dict[str, float]:
 def _check(name: str, call: Call, exact: torch.Tensor) -> dict[str, float]:
     outputs: list[Any] = []
     peak = added_mib(lambda: outputs.append(call()))
-    error = float((outputs[0][-_CHECKED_ROWS:] - exact).norm() / exact.norm())
-    if not error < _TOLERANCE:
-        raise SystemExit(f"{name} is wrong: its RMD is off by {error:.1e}")
-    return {"peak_mib": peak, "error": float(f"{error:.1e}")}
+    return {"peak_mib": peak, "error": checked_error(name, outputs[0], exact, _TOLERANCE)}
 
 
 def _chunk_rates(rmd: Rmd, model: SymNet, most: int) -> dict[int, float]:

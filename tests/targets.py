@@ -15,7 +15,7 @@ CUDA_DEVICE = torch.device("cuda", 0) if GPU else torch.device("cpu")
 # RMD is a difference of close distances, so fp16's and bf16's errors are measured against at least the norm of f.
 TOLERANCES = {"fp32": 1e-5, "fp16": 1e-3, "bf16": 1e-2}
 
-# A name is backend-variant-precision. "gpu" in a test's name selects it for `make gpu`.
+# A label is backend-variant-precision. The Makefile selects tests by "gpu" and "cuda" in their names.
 FP32_TARGETS = [
     "cpu--fp32",
     *(f"numpy-{name}-fp32" for name, isa in _C.build_info()["instruction_sets"].items() if isa["supported"]),

@@ -1,8 +1,12 @@
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
+import torch
+from support import random_model
+from targets import EMULATED, DeviceArray
 
 
 def test_the_benchmark_runs_and_checks_every_contender():
@@ -12,3 +16,31 @@ def test_the_benchmark_runs_and_checks_every_contender():
     command = [sys.executable, "-m", "bench", "--presets", "apy", "--batches", "2", "--rounds", "1"]
     report = subprocess.check_output(command, cwd=Path(__file__).parents[1], text=True)
     assert report.count("| apy | 2 |") == 2 and "folded ONNX Runtime" in report
+
+
+@pytest.mark.skipif(not EMULATED, reason="this rehearses the GPU benchmark in the emulator")
+def test_the_cuda_gpu_benchmark_checks_and_reports_every_contender(monkeypatch, tmp_path):
+    monkeypatch.syspath_prepend(Path(__file__).parents[1])
+    from bench.gpu import __main__, cases, measure
+
+    def tick(call):
+        call()
+        return [1e-3, 2e-3]
+
+    interface = property(lambda tensor: DeviceArray(tensor).__cuda_array_interface__)
+    monkeypatch.setattr(torch.Tensor, "__cuda_array_interface__", interface)
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda: SimpleNamespace(cuda_stream=0))
+    monkeypatch.setattr(torch, "compile", lambda run, **_: run)
+    stand_ins = {"sustained_seconds": tick, "waiting_seconds": tick, "as_graph": lambda call: call}
+    for name, value in (stand_ins | {"added_mib": lambda _: 1.0, "machine": lambda: {"GPU": "none"}}).items():
+        monkeypatch.setattr(measure, name, value)
+    sizes = {"SMALL": 2, "LARGE": 4, "PRODUCT_SIZE": 64, "MEMORY_BATCHES": [1]}
+    for name, value in (sizes | {"random_preset": lambda _: random_model()}).items():
+        monkeypatch.setattr(cases, name, value)
+
+    __main__.main(["--out", str(tmp_path)], "cpu")
+    report = (tmp_path / "gpu.md").read_text()
+    assert report.count("| yes |") + report.count("| NO |") == 18
+    assert report.count("| distances |") == 43 and report.count("| top pairs |") == 5
+    assert "| One image to its top pairs, as a plain call, in 250 µs | 1500 µs | NO |" in report
+    assert (tmp_path / "gpu.png").read_bytes().startswith(b"\x89PNG")

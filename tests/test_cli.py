@@ -41,7 +41,8 @@ def test_info(symnet):
     facts = json.loads(symnet("info", "--json")[1])
     assert facts["backends"]["cpu"] == {"available": True, "reason": None}
     assert facts["instruction_sets"][facts["instruction_set"]] == {"supported": True, "automatic": True}
-    assert f"missing: {facts['backends']['cuda']['reason']}" in symnet("info")[1]
+    report = symnet("info")[1]
+    assert all(state["available"] or f"missing: {state['reason']}" in report for state in facts["backends"].values())
 
 
 def test_evaluate_prints_the_same_figures_as_json_and_as_text(symnet, toy, toy_model):

@@ -36,6 +36,8 @@ class Case:
 
     def build(self, target):
         backend, device = target
+        if backend.name == "triton" and GPU and self.width <= 70:  # every width is seconds of compiling
+            self.width = max(width for width in (1, 20, 33) if width <= self.width)
         model = random_model(self.seed, self.attributes, width=self.width, hidden=self.hidden).double()
         weights = fold(model).transforms.to(device, torch.float32)
         f, attribute = torch.randn(self.images, self.width), torch.randint(self.attributes, (self.images,))

@@ -1,0 +1,1 @@
+"""The GPU benchmark. `make gpu` runs it; docs/speed.md explains the method."""
