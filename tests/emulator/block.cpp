@@ -50,7 +50,8 @@ Warp warps[kMostThreads / kLanes];
 Meeting barriers[kBarriers];
 Place scheduler;
 const std::function<void()>* body;
-uint64_t progress;
+uint64_t progress, rounds;
+int giving_way;
 int device_capability;
 char* shared_memory;
 size_t shared_size;
@@ -136,7 +137,8 @@ void run_block(int capability, size_t shared_bytes, const std::function<void()>&
     const uint64_t before = progress;
     std::shuffle(order.begin(), order.end(), generator);
     std::for_each(order.begin(), order.end(), run_until_blocked);
-    require(progress != before || land_one_bulk_copy(), "a block does not deadlock");
+    ++rounds;
+    require(progress != before || giving_way || land_one_bulk_copy(), "a block does not deadlock");
   }
   finish_asynchronous_work();
   std::free(memory);
@@ -161,6 +163,12 @@ void wait_until(const std::function<bool()>& ready) {
   threads[threadIdx.x].ready = &ready;
   yield();
   threads[threadIdx.x].ready = nullptr;
+}
+
+void give_way() {
+  ++giving_way;
+  wait_until([until = rounds + 2] { return rounds >= until; });
+  --giving_way;
 }
 
 void note_progress() { ++progress; }

@@ -19,6 +19,7 @@ int capability();
 char* shared(uint32_t address, size_t bytes, size_t alignment);
 
 void wait_until(const std::function<bool()>& ready);
+void give_way();       // until every other warp has had a turn
 void note_progress();  // after anything that another thread may be waiting for
 void sync_threads(int barrier, int threads);
 

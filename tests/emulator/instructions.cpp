@@ -259,6 +259,7 @@ void wgmma(Precision precision, int columns, bool add, float* sums, const uint32
 }
 
 void wait_for_batches(size_t pending) {
+  give_way();  // so that a stage released too soon is overwritten
   WaitForBatches instruction{pending};
   as_warp(instruction);
 }
