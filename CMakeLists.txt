@@ -1,6 +1,8 @@
 # The whole native build. `pip install .` drives this file through setup.py; docs/install.md shows how to run it alone.
 cmake_minimum_required(VERSION 3.22)
-project(SymNetFast LANGUAGES CXX)
+file(STRINGS symnet_fast/__init__.py version REGEX "^__version__")
+string(REGEX MATCH "[0-9]+(\\.[0-9]+)+" version "${version}")
+project(SymNetFast VERSION ${version} LANGUAGES CXX)
 
 option(SYMNET_OPERATORS "Build the library of torch operators" ON)
 option(SYMNET_PYTHON "Build the symnet_fast._C module" OFF)
@@ -69,6 +71,13 @@ if(SYMNET_OPERATORS)
       go_without_cuda("the build had a CPU build of torch")
     endif()
   endif()
+
+  # What find_package(SymNetFast) reads. Every release keeps its programs working, so any newer one will do.
+  include(CMakePackageConfigHelpers)
+  configure_file(cmake/SymNetFastConfig.cmake.in package/SymNetFastConfig.cmake @ONLY)
+  write_basic_package_version_file(package/SymNetFastConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
+  install(DIRECTORY ${PROJECT_BINARY_DIR}/package/ DESTINATION lib/cmake/SymNetFast)
+  install(DIRECTORY csrc/include/ DESTINATION include)
 endif()
 
 if(SYMNET_PYTHON)

@@ -3,17 +3,19 @@ PYTHON ?= python3
 VENV ?= .venv
 # Development is pinned; the package itself takes any torch from 2.11.
 TORCH ?= torch==2.14.1
+TORCHVISION ?= torchvision==0.29.1
 OTHER_TORCH ?= torch==2.13.0
 
 BIN := $(abspath $(VENV))/bin
 export PATH := $(BIN):$(PATH)
-NATIVE := $(shell find csrc tests -name '*.cpp' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh')
+NATIVE := $(shell find csrc examples tests -name '*.cpp' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh')
 BUILD_INPUTS := $(filter csrc/%,$(NATIVE)) CMakeLists.txt $(wildcard cmake/*) setup.py pyproject.toml
 PIP_INSTALL := $(BIN)/pip install --quiet
 WITH_KERNEL_TESTS := -G Ninja -DSYMNET_TESTS=ON
 SANITIZE := -g1 -fsanitize=address,undefined -fno-sanitize-recover=all
 UNDER_ASAN = PYTHONPATH=build/asan/site ASAN_OPTIONS=detect_leaks=0 \
     LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)"
+COMPUTE_SANITIZER ?= $(or $(shell command -v compute-sanitizer),/usr/local/cuda/bin/compute-sanitizer)
 RESULTS ?= bench/results
 IN_GPU_BUILD = PYTHONPATH=build/gpu/site:. $(PYTHON) -P
 # Triton compiles a kernel for each shape, so the GPU tests use several processes where pytest-xdist is installed.
@@ -57,8 +59,8 @@ gpu: gpu-test
 gpu-test:
 	$(PYTHON) -c 'import sys, torch; sys.exit(0 if torch.cuda.is_available() else "torch finds no CUDA GPU")'
 	$(call build_in,build/gpu,$(PYTHON),-DSYMNET_CUDA=ON)
-	compute-sanitizer --tool memcheck --error-exitcode 1 build/gpu/tests/native/check_cuda
 	$(IN_GPU_BUILD) -m pytest -q $(WORKERS) -k "gpu or cuda"
+	$(COMPUTE_SANITIZER) --tool memcheck --error-exitcode 1 build/gpu/tests/native/check_cuda
 
 # The kernels alone, then the property tests through the bindings. Python itself leaks, so leaks count only in the first.
 # The CUDA kernels run in tests/emulator.
@@ -89,7 +91,7 @@ test-package: $(VENV)/.dev
 	    ../tests/test_operators.py ../tests/test_scorer.py ../tests/test_model.py -k "not triton"
 
 clean:
-	rm -rf build symnet_fast/lib symnet_fast/_C.* $(VENV)/.built
+	rm -rf build symnet_fast/lib symnet_fast/include symnet_fast/_C.* $(VENV)/.built
 
 $(VENV)/.tools:
 	$(PYTHON) -c 'import sys; sys.exit("symnet_fast needs Python 3.11 or later" if sys.version_info < (3, 11) else 0)'
@@ -103,5 +105,5 @@ $(VENV)/.built: $(VENV)/.tools $(BUILD_INPUTS)
 
 # Installing the extras builds the package too.
 $(VENV)/.dev: $(VENV)/.tools pyproject.toml
-	$(PIP_INSTALL) --no-build-isolation --editable ".[bench,dev]"
+	$(PIP_INSTALL) --no-build-isolation --editable ".[bench,dev,images]" $(TORCH) $(TORCHVISION)
 	touch $@ $(VENV)/.built

@@ -10,8 +10,22 @@ from symnet_fast.errors import SymNetError, SymNetWarning
 from symnet_fast.model.symnet import SymNet, load
 from symnet_fast.runtime.scorer import Scorer
 from symnet_fast.workflows.evaluate import evaluate
+from symnet_fast.workflows.export import export
+from symnet_fast.workflows.import_czsl import import_czsl
 from symnet_fast.workflows.score import score
 from symnet_fast.workflows.train import train
 
 __version__ = "0.1.0"
-__all__ = ["Scorer", "SymNet", "SymNetError", "SymNetWarning", "evaluate", "load", "metrics", "score", "train"]
+__all__ = [
+    "Scorer",
+    "SymNet",
+    "SymNetError",
+    "SymNetWarning",
+    "evaluate",
+    "export",
+    "import_czsl",
+    "load",
+    "metrics",
+    "score",
+    "train",
+]

@@ -1,7 +1,11 @@
-"""The exception and the warning that the package raises on purpose."""
+"""The exception and the warning that the package raises on purpose, and helpers for their messages."""
 
+import importlib
+import logging
 import warnings
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
 
 
 class SymNetError(ValueError):
@@ -16,9 +20,31 @@ def warn(message: str) -> None:
     warnings.warn(message, SymNetWarning, stacklevel=3)
 
 
+@contextmanager
+def without_library_noise() -> Iterator[None]:
+    """Hides other libraries' notes on their own deprecations and internals, which a user can do nothing about."""
+    disabled = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        logging.disable(disabled)
+
+
 def require_choice(what: str, value: object, choices: Collection[str]) -> None:
     if value not in choices:
         raise SymNetError(f"unknown {what} {value!r}; choose from {', '.join(choices)}")
+
+
+def import_extra(module: str, extra: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise SymNetError(
+            f'this needs {module} ({error}); run `pip install ".[{extra}]"` in the symnet_fast checkout'
+        ) from error
 
 
 def some(names: Sequence[str], most: int = 8) -> str:

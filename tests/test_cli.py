@@ -45,6 +45,11 @@ def test_info(symnet):
     assert all(state["available"] or f"missing: {state['reason']}" in report for state in facts["backends"].values())
 
 
+def test_export_prints_one_line_and_no_warnings(symnet, toy_model):
+    status, printed, notes = symnet("export", toy_model, "--out", "m.pt")
+    assert (status, printed, notes.count("\n")) == (0, "", 1) and notes.startswith("Wrote m.pt as torchscript.")
+
+
 def test_evaluate_prints_the_same_figures_as_json_and_as_text(symnet, toy, toy_model):
     command = ("evaluate", toy_model, toy.labels, "--features", toy.features, "--protocol", "czsl")
     result = json.loads(symnet(*command, "--json")[1])
@@ -112,6 +117,16 @@ def test_a_failed_score_leaves_the_earlier_output(symnet, toy_model, value, mess
         ("evaluate {model} {labels} --features {features} --split dev", "unknown split 'dev'"),
         ("evaluate {model} same.csv --features wide.npy", "no row whose split is test"),
         ("evaluate {model} same.csv --features wide.npy --split val", "knows no attribute 'pink'"),
+        ("export {labels} --out m.pt", "not a symnet_fast model"),
+        ("export {model} --out {model}", "is also an input"),
+        ("export {model} --out m.pt --format tflite", "unknown format 'tflite'"),
+        ("export {model} --out m.pt --format aoti", "ends in .pt2"),
+        ("export {model} --out m.pt --top-k 3", "are for aoti and onnx"),
+        ("export {model} --out m.onnx --top-k 20", "--top-k must be from 1 to 19"),
+        ("export {model} --out m.onnx --device cpu", "--device is for aoti"),
+        ("export {model} --out m.pt --with-backbone", "does not record its backbone"),
+        ("import-czsl {model} --data {labels} --out m", "not a czsl checkpoint"),
+        ("import-czsl {labels} --data . --out m", "was not written by torch.save"),
         ("score {model} {features} --out t.xlsx", "end its name with .csv"),
         ("score {model} {features} --out t.csv --top-k 20", "--top-k must be from 1 to 19"),
         ("score {model} {features} --out t.csv --backend cuda", "'cuda' backend is unavailable"),

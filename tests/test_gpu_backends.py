@@ -110,11 +110,17 @@ def test_a_gpu_other_than_the_current_one(scorer):
 
 
 @needs_hardware
-@pytest.mark.parametrize("name", ["cuda", "triton"])
-@pytest.mark.parametrize(("attributes", "width"), [(1024, 2), (1, 1024)], ids=["distances", "embeddings"])
-def test_offsets_beyond_32_bits(name, attributes, width):
+def test_offsets_beyond_32_bits():
+    """One test, so that parallel workers do not each take the memory."""
     if torch.cuda.mem_get_info()[0] < 20 << 30:
         pytest.skip("this needs 20 GiB of GPU memory")
+    for name in ("cuda", "triton"):
+        for attributes, width in ((1024, 2), (1, 1024)):
+            check_the_last_of_many_rows(name, attributes, width)
+            torch.cuda.empty_cache()
+
+
+def check_the_last_of_many_rows(name, attributes, width):
     backend = backends.select(name, CUDA_DEVICE, "fp16")
     model = random_model(attributes=attributes, width=width, hidden=3)
     packed = backend.pack(*fold(model).transforms.to(CUDA_DEVICE, torch.float32))

@@ -17,6 +17,11 @@ PLACES = ["cpu", *["gpu-torch", "gpu-cuda"] * torch.cuda.is_available()]
 NAMES = ["pack", "moving_distances", "moving_distances_packed", "transform", "transform_packed", "top_pairs"]
 
 
+def device_for(place, monkeypatch):
+    monkeypatch.setenv("SYMNET_GPU_BACKEND", place.partition("-")[2])
+    return "cpu" if place == "cpu" else "cuda"
+
+
 def arguments_of(name, device="cpu", images=3, layout=torch.clone):
     weights = [layout(t) for t in fold(random_model()).transforms.to(device, torch.float32)]
     f, attribute = layout(torch.randn(images, 20, device=device)), torch.randint(5, (images,), device=device)
@@ -37,8 +42,7 @@ def arguments_of(name, device="cpu", images=3, layout=torch.clone):
 @pytest.mark.parametrize(("images", "layout"), [(3, torch.clone), (2, strided), (0, torch.clone)])
 @pytest.mark.parametrize("name", NAMES)
 def test_opcheck(name, images, layout, place, monkeypatch):
-    monkeypatch.setenv("SYMNET_GPU_BACKEND", place.partition("-")[2])
-    device = "cpu" if place == "cpu" else "cuda"
+    device = device_for(place, monkeypatch)
     results = torch.library.opcheck(getattr(ops, name).default, arguments_of(name, device, images, layout))
     assert set(results.values()) == {"SUCCESS"}
 
@@ -89,8 +93,9 @@ def test_float64_runs_in_plain_torch_and_passes_gradcheck(name):
     assert set(torch.library.opcheck(op, double).values()) == {"SUCCESS"}
 
 
-def test_the_inference_operators_do_not_pretend_to_have_gradients():
-    f, packed = arguments_of("moving_distances_packed")
+@pytest.mark.parametrize("place", PLACES)
+def test_the_inference_operators_do_not_pretend_to_have_gradients(place, monkeypatch):
+    f, packed = arguments_of("moving_distances_packed", device_for(place, monkeypatch))
     assert not any(result.requires_grad for result in ops.moving_distances_packed(f.requires_grad_(), packed))
 
 

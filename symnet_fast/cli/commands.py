@@ -13,7 +13,8 @@ from symnet_fast.cli.terminal import note, progress_bar
 from symnet_fast.errors import SymNetError
 from symnet_fast.model.presets import PRESETS
 from symnet_fast.workflows.demo import run_demo
-from symnet_fast.workflows.info import describe_installation
+from symnet_fast.workflows.export import FORMATS
+from symnet_fast.workflows.info import describe_installation, find_cmake_prefix
 from symnet_fast.workflows.train import log_path
 
 app = typer.Typer(
@@ -46,8 +47,16 @@ def demo(out: Annotated[Path, typer.Option(help="The folder for the demo's files
 
 
 @app.command()
-def info(as_json: AsJson = False) -> None:
+def info(
+    as_json: AsJson = False,
+    cmake_prefix: Annotated[
+        bool, typer.Option("--cmake-prefix", help="Print only the CMake package's prefix.")
+    ] = False,
+) -> None:
     """Show the backends and the instruction set, and why any backend is missing."""
+    if cmake_prefix:
+        print(find_cmake_prefix())
+        return
     facts = describe_installation()
     print(json.dumps(facts, indent=2) if as_json else reports.installation_report(facts))
 
@@ -59,6 +68,7 @@ def train(
     out: Annotated[Path, typer.Option(help="The model file to write.")],
     preset: Annotated[str | None, typer.Option(help=f"The paper's settings for {', '.join(PRESETS)}.")] = None,
     word_vectors: Annotated[Path | None, typer.Option(help="A GloVe or word2vec text file; else one-hot.")] = None,
+    backbone: Annotated[str | None, typer.Option(help="The hub name or folder of what made the features.")] = None,
     epochs: Annotated[int | None, typer.Option(help="The most epochs to train.")] = None,
     changes: Annotated[
         list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Change a setting. May be repeated.")
@@ -77,6 +87,7 @@ def train(
             out=out,
             preset=preset,
             word_vectors=word_vectors,
+            backbone=backbone,
             epochs=epochs,
             settings=dict(change.split("=", 1) for change in changes or []),
             seed=seed,
@@ -155,4 +166,47 @@ def score(
     note(
         f"Scored {done.images:,} images in {time.perf_counter() - started:.1f} s on the {done.backend} backend "
         f"({done.precision}) and wrote {out}."
+    )
+
+
+@app.command()
+def export(
+    model: Model,
+    out: Annotated[Path, typer.Option(help="The file to write.")],
+    format: Annotated[
+        str | None, typer.Option(help=f"{', '.join(FORMATS)}. The default is the first, or follows .pt2 and .onnx.")
+    ] = None,
+    with_backbone: Annotated[
+        bool, typer.Option("--with-backbone", help="Include the model's backbone, so that the file takes images.")
+    ] = False,
+    backbone: Annotated[str | None, typer.Option(help="Include this backbone, by hub name or folder.")] = None,
+    top_k: Annotated[int | None, typer.Option(help="For aoti and onnx: how many pairs to give. Default 5.")] = None,
+    world: Annotated[str | None, typer.Option(help="For aoti and onnx: closed, the default, or open.")] = None,
+    device: Annotated[str | None, typer.Option(help="For aoti: the device to compile for. Default cpu.")] = None,
+) -> None:
+    """Write a file that runs in C++ or in another runtime."""
+    done = symnet_fast.export(
+        model,
+        out,
+        format=format,
+        with_backbone=with_backbone,
+        backbone=backbone,
+        top_k=top_k,
+        world=world,
+        device=device,
+    )
+    note(f"Wrote {out} as {done.format}. Loaded back, it agrees with the scorer to {done.error:.0e}.")
+
+
+@app.command()
+def import_czsl(
+    checkpoint: Annotated[Path, typer.Argument(metavar="CHECKPOINT", help="A SymNet checkpoint (.t7) of czsl.")],
+    data: Annotated[Path, typer.Option(help="The benchmark's folder, its split folder, or a label table.")],
+    out: Annotated[Path, typer.Option(help="The model file to write.")],
+) -> None:
+    """Convert a SymNet that the czsl framework trained."""
+    model = symnet_fast.import_czsl(checkpoint, data=data, out=out)
+    note(
+        f"Saved {out}: {len(model.attributes)} attributes, {len(model.objects)} objects, "
+        f"{int(model.known_pairs.sum()):,} pairs and {model.feature_dim} features an image."
     )

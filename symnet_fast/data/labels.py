@@ -31,7 +31,7 @@ def read_dataset(labels: StrPath, features: StrPath, *, default_split: str, widt
     require_finite(matrix, features)
     attributes, attribute = _encode(table, "attribute")
     objects, object_ = _encode(table, "object")
-    return Dataset(attributes, objects, matrix, attribute, object_, _splits(table, default_split))
+    return Dataset(attributes, objects, matrix, attribute, object_, read_splits(table, default_split))
 
 
 def read_pairs(path: StrPath) -> list[tuple[str, str]]:
@@ -52,7 +52,7 @@ def _encode(table: Table, column: str) -> tuple[list[str], NDArray[np.int64]]:
     return names, np.array([index[cell.casefold()] for cell in cells], np.int64)
 
 
-def _splits(table: Table, default: str) -> NDArray[np.str_]:
+def read_splits(table: Table, default: str) -> NDArray[np.str_]:
     if "split" not in table.columns:
         warn(f"{table.path} has no split column, so every row counts as {default}")
         return np.full(len(table.lines), default)

@@ -29,7 +29,7 @@ class Table:
 def read_table(path: StrPath, required: Sequence[str], optional: Sequence[str] = ()) -> Table:
     """Returns the named columns, which must be filled in on every row that is not blank."""
     path = require_file(path)
-    header, rows = _find_header(path, _read_text(path), required)
+    header, rows = _find_header(path, read_text(path), required)
     if repeated := [name for name in (*required, *optional) if header.count(name) > 1]:
         raise SymNetError(f"{path} has more than one column named {some(repeated)}; remove or rename the others")
     places = {name: header.index(name) for name in (*required, *optional) if name in header}
@@ -59,7 +59,7 @@ def read_table(path: StrPath, required: Sequence[str], optional: Sequence[str] =
     return table
 
 
-def _read_text(path: Path) -> str:
+def read_text(path: Path) -> str:
     """The encodings that spreadsheets write, in a fixed order. Statistical detection misreads short UTF-8 labels."""
     content = path.read_bytes()
     marked_utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))

@@ -23,3 +23,13 @@ class Architecture:
         for name in ("embedding_dim", "hidden_dim", "attention_dim", "classifier_dim"):
             if getattr(self, name) < 1:
                 raise SymNetError(f"{name} must be at least 1, got {getattr(self, name)}")
+
+
+@dataclass(frozen=True)
+class BackboneRecord:
+    """What made a model's features. Stored in model files, so a new field needs a default."""
+
+    name: str  # on the hub, or a folder
+    image_size: int
+    mean: list[float]  # of each RGB channel, for values from 0 to 1
+    std: list[float]

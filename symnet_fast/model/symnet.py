@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from symnet_fast.errors import SymNetError, require_choice, some
 from symnet_fast.files import StrPath, TensorFormat
-from symnet_fast.model.config import WORLDS, Architecture
+from symnet_fast.model.config import WORLDS, Architecture, BackboneRecord
 from symnet_fast.model.layers import MLP, Standardize, Transform
 from symnet_fast.model.presets import GLOVE_DIM, find_preset
 from symnet_fast.model.scores import attribute_log_probabilities, pair_bias
@@ -43,6 +43,7 @@ class SymNet(nn.Module):
         self.attributes, self.objects, self.feature_dim = list(attributes), list(objects), feature_dim
         self.architecture = sizes = architecture or Architecture()
         self.training_record: dict[str, Any] = {}
+        self.backbone: BackboneRecord | None = None
 
         pairs = (len(attributes), len(objects))
         self.register_buffer("words", torch.eye(len(attributes)) if words is None else words.float().clone())
@@ -135,6 +136,7 @@ class SymNet(nn.Module):
             "feature_dim": self.feature_dim,
             "architecture": asdict(self.architecture),
             "training": self.training_record,
+            "backbone": None if self.backbone is None else asdict(self.backbone),
         }
         MODEL_FILE.write(path, self.state_dict(), header)
 
@@ -162,6 +164,7 @@ def load(path: StrPath) -> SymNet:
             )
         model.to(tensors["words"].dtype).load_state_dict(tensors)
         model.training_record = header["training"]
+        model.backbone = BackboneRecord(**header["backbone"]) if header.get("backbone") else None
     except (IndexError, KeyError, RuntimeError, TypeError, ValueError) as error:
         raise SymNetError(f"{path} is damaged: its header and tensors do not make a model ({error})") from error
     if broken := [name for name, tensor in tensors.items() if not tensor.isfinite().all()]:

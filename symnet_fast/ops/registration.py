@@ -36,12 +36,13 @@ def register() -> None:
         torch.library.register_fake(f"symnet_fast::{name}", fake)
         with warnings.catch_warnings():  # this replaces the CUDA library's own entry, on purpose
             warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
-            _library.impl(name, getattr(gpu_routing, name), "CUDA")
+            _library.impl(name, torch.no_grad()(getattr(gpu_routing, name)), "CUDA")
     for name in ("moving_distances", "transform"):
         _library.impl(name, partial(_select_by_dtype, name, rules[name][0]), "BackendSelect", with_keyset=True)
     for name in ("pack", "moving_distances_packed", "transform_packed", "top_pairs"):
         # Without this, torch marks the results as needing a gradient and then leaves their share out.
-        _library.impl(name, torch.library.fallthrough_kernel, "AutogradCPU")
+        for key in ("AutogradCPU", "AutogradCUDA"):
+            _library.impl(name, torch.library.fallthrough_kernel, key)
     torch.library.register_autograd("symnet_fast::moving_distances", _distances_backward, setup_context=_save_inputs)
     torch.library.register_autograd("symnet_fast::transform", _transform_backward, setup_context=_save_inputs)
 

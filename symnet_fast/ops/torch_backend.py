@@ -1,4 +1,7 @@
-"""The operators in plain torch, for any device and dtype. They work in blocks of images to bound their memory."""
+"""The operators in plain torch, for any device and dtype. They work in blocks of images to bound their memory.
+
+Exports reuse `layers` and `rank`, so those two stay within what TorchScript compiles.
+"""
 
 from collections.abc import Sequence
 
@@ -9,10 +12,13 @@ from torch.nn import functional as F
 from symnet_fast.ops.checks import check_indices, check_pair_scores, check_rows, check_weights
 from symnet_fast.ops.weights import TransformWeights
 
+# A CPU is fastest while a block fits its cache; a GPU needs more work per launch.
+CPU_BLOCK_ELEMENTS, GPU_BLOCK_ELEMENTS = 1 << 21, 1 << 25
+
 
 def blocks(rows: Tensor, elements_per_row: int) -> list[slice]:
-    """Slices that cover `rows`. A CPU is fastest while a block fits its cache; a GPU needs more work per launch."""
-    budget = 1 << 21 if rows.device.type == "cpu" else 1 << 25
+    """Slices that cover `rows`."""
+    budget = CPU_BLOCK_ELEMENTS if rows.device.type == "cpu" else GPU_BLOCK_ELEMENTS
     step = max(1, budget // elements_per_row)
     return [slice(start, start + step) for start in range(0, max(rows.shape[0], 1), step)]
 
@@ -27,11 +33,15 @@ def rounded(values: Tensor, dtype: torch.dtype) -> Tensor:
     return values + values * 0 if dtype == torch.float16 else values
 
 
-def move(f: Tensor, attribute: Tensor | slice, weights: TransformWeights, network: int) -> Tensor:
-    """The folded transform, unchecked and differentiable. `f` broadcasts against the chosen attributes."""
-    gate, shift, w1, w2, bias = (tensor[network] for tensor in weights)
-    hidden = (rounded(F.linear(rounded(f * gate[attribute], w1.dtype), w1), w1.dtype) + shift[attribute]).relu_()
+def layers(f: Tensor, gate: Tensor, shift: Tensor, w1: Tensor, w2: Tensor, bias: Tensor) -> Tensor:
+    """One network's folded transform, unchecked and differentiable. `f` broadcasts against `gate` and `shift`."""
+    hidden = (rounded(F.linear(rounded(f * gate, w1.dtype), w1), w1.dtype) + shift).relu_()
     return F.linear(hidden.to(w2.dtype), w2) + bias
+
+
+def move(f: Tensor, attribute: Tensor | slice, weights: TransformWeights, network: int) -> Tensor:
+    gate, shift, *others = (tensor[network] for tensor in weights)
+    return layers(f, gate[attribute], shift[attribute], *others)
 
 
 def grid(f: Tensor, weights: TransformWeights) -> tuple[Tensor, Tensor]:
@@ -75,12 +85,17 @@ def top_pairs(
     check_pair_scores(attribute_scores, object_scores, pair_bias, k)
     probabilities, attributes, objects = empty_top_pairs(attribute_scores, k)
     for block in blocks(attribute_scores, pair_bias.numel()):
-        scores = (object_scores[block, None, :] + pair_bias).add_(attribute_scores[block, :, None]).flatten(1)
-        best, index = scores.topk(k, dim=1)
-        # Not softmax, whose float32 running sum loses 1e-5 over an open world's pairs; sum() adds in a tree.
-        total = scores.sub_(best[:, :1]).exp_().sum(dim=1, keepdim=True)
-        probabilities[block] = (best - best[:, :1]).exp() / total
-        missing = best.isneginf() | probabilities[block].isnan()
-        attributes[block] = (index // pair_bias.shape[1]).masked_fill(missing, -1)
-        objects[block] = (index % pair_bias.shape[1]).masked_fill(missing, -1)
+        top = rank(attribute_scores[block], object_scores[block], pair_bias, k)
+        probabilities[block], attributes[block], objects[block] = top
     return probabilities, attributes, objects
+
+
+def rank(attribute_scores: Tensor, object_scores: Tensor, pair_bias: Tensor, k: int) -> tuple[Tensor, Tensor, Tensor]:
+    """The top pairs of one block, unchecked."""
+    scores = (object_scores[:, None, :] + pair_bias).add_(attribute_scores[:, :, None]).flatten(1)
+    best, index = scores.topk(k, dim=1)
+    # Not softmax, whose float32 running sum loses 1e-5 over an open world's pairs; sum() adds in a tree.
+    total = scores.sub_(best[:, :1]).exp_().sum(dim=1, keepdim=True)
+    probabilities = (best - best[:, :1]).exp() / total
+    missing, objects = best.isneginf() | probabilities.isnan(), pair_bias.size(1)
+    return probabilities, (index // objects).masked_fill(missing, -1), (index % objects).masked_fill(missing, -1)

@@ -18,7 +18,7 @@ from symnet_fast.model.symnet import Rows, SymNet, require_features
 from symnet_fast.ops import backends
 from symnet_fast.ops.weights import PRECISIONS, accumulator_dtype
 
-_CPU_CHUNK_ROWS = 1024
+CPU_CHUNK_ROWS = 1024
 _GPU_WORKING_BYTES = 56 << 20
 
 
@@ -50,7 +50,7 @@ class Scorer:
         self.attributes, self.objects, self.feature_dim = list(model.attributes), list(model.objects), model.feature_dim
 
         self._dtype = accumulator_dtype(PRECISIONS[self.precision])
-        self._chunk_rows = _CPU_CHUNK_ROWS if self.device.type == "cpu" else gpu_chunk_rows(model)
+        self._chunk_rows = CPU_CHUNK_ROWS if self.device.type == "cpu" else gpu_chunk_rows(model)
         folded = fold(model)
         self._feature_mean, self._gamma = self._place(folded.feature_mean), self._place(folded.gamma)
         self._embedder, self._object_hidden, self._object_output = (

@@ -2,12 +2,21 @@
 
 import importlib
 import platform
+from pathlib import Path
 from typing import Any
 
 import torch
 
 import symnet_fast
+from symnet_fast.errors import SymNetError
 from symnet_fast.ops import backends, cuda_backend, native
+
+
+def find_cmake_prefix() -> Path:
+    library = native.library_path()
+    if library is None or not (library.parent / "cmake" / "SymNetFast").is_dir():
+        raise SymNetError("this installation has no CMake package; run `pip install .` in the checkout")
+    return library.parents[1]
 
 
 def describe_installation() -> dict[str, Any]:

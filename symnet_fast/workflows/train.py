@@ -12,6 +12,7 @@ from symnet_fast.data.splits import hold_out_validation
 from symnet_fast.data.word_vectors import read_word_vectors
 from symnet_fast.errors import SymNetError, warn
 from symnet_fast.files import StrPath, replacing, require_output
+from symnet_fast.model.backbone import load_backbone
 from symnet_fast.model.presets import find_preset
 from symnet_fast.model.symnet import SymNet
 from symnet_fast.ops.backends import find_device
@@ -35,6 +36,7 @@ def train(
     out: StrPath,
     preset: str | None = None,
     word_vectors: StrPath | None = None,
+    backbone: str | None = None,
     epochs: int | None = None,
     settings: Mapping[str, Any] | None = None,
     seed: int = 0,
@@ -67,6 +69,7 @@ def train(
             raise SymNetError(f"{data} has no val rows, and too few train rows to spare any; add images")
         warn(f"{data} has no val rows, so {(dataset.split == 'val').sum()} train rows are held out for validation")
     words = None if word_vectors is None else read_word_vectors(word_vectors, dataset.attributes)
+    record = None if backbone is None else load_backbone(backbone, dataset.features.shape[1]).record
 
     def after_epoch(history: History) -> None:
         _write_log(log, history)
@@ -74,6 +77,7 @@ def train(
 
     model = Trainer(dataset, recipe, words, seed, target).fit(checkpoint, progress, after_epoch)
     _write_log(log, model.training_record["history"])  # a kill may have come between a checkpoint and its log
+    model.backbone = record
     model.save(out)
     checkpoint.unlink()
     return model

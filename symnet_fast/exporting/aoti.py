@@ -1,0 +1,44 @@
+"""A torch.export program, compiled by AOTInductor into a package for one kind of device."""
+
+import copy
+import shutil
+import tempfile
+from pathlib import Path
+
+import torch
+
+from symnet_fast.errors import SymNetError
+from symnet_fast.exporting.graph import Graph, SingleCall
+from symnet_fast.exporting.request import Loaded, Request
+
+
+def trace(request: Request) -> torch.export.ExportedProgram:
+    module = SingleCall(Graph(request.model, copy.deepcopy(request.backbone)), request.top_k, request.world)
+    example = request.sample(2).to(request.device)
+    rows = torch.export.Dim.DYNAMIC
+    return torch.export.export(module.eval().to(request.device), (example,), dynamic_shapes=({0: rows},))
+
+
+def write(request: Request, path: Path) -> None:
+    from torch._inductor import aoti_compile_and_package, exc
+
+    options = {"aot_inductor.metadata": {"symnet_fast": request.description(single_call=True)}}
+    with tempfile.TemporaryDirectory() as folder:  # torch insists on the suffix
+        try:
+            package = aoti_compile_and_package(
+                trace(request), package_path=f"{folder}/model.pt2", inductor_configs=options
+            )
+        except exc.InductorError as error:
+            cause = str(error).strip().splitlines()[0]
+            raise SymNetError(
+                f"AOTInductor could not compile the model, which needs a C++ compiler: {cause}"
+            ) from error
+        shutil.copyfile(package, path)
+
+
+def load(request: Request, path: Path) -> Loaded:
+    from torch._inductor import aoti_load_package
+
+    with path.open("rb") as file:
+        compiled = aoti_load_package(file)
+    return lambda inputs: compiled(inputs.to(request.device))

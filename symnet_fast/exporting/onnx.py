@@ -1,0 +1,38 @@
+"""An ONNX graph, with its weights in the same file."""
+
+from pathlib import Path
+
+import torch
+
+from symnet_fast.errors import import_extra
+from symnet_fast.exporting.aoti import trace
+from symnet_fast.exporting.graph import SingleCall
+from symnet_fast.exporting.request import Loaded, Request
+
+_OPSET = 18
+
+
+def write(request: Request, path: Path) -> None:
+    for name in ("onnx", "onnxscript", "onnxruntime"):
+        import_extra(name, "onnx")
+    input_name = "features" if request.backbone is None else "images"
+    program = torch.onnx.export(
+        trace(request),
+        input_names=[input_name],
+        output_names=SingleCall.OUTPUTS,
+        dynamic_shapes=({0: "rows"},),
+        opset_version=_OPSET,
+        verbose=False,
+    )
+    assert program is not None
+    proto = program.model_proto
+    for node in proto.graph.node:
+        del node.metadata_props[:]  # stack traces, which name this machine's folders
+    proto.metadata_props.add(key="symnet_fast", value=request.description(single_call=True))
+    path.write_bytes(proto.SerializeToString())
+
+
+def load(request: Request, path: Path) -> Loaded:
+    session = import_extra("onnxruntime", "onnx").InferenceSession(path, providers=["CPUExecutionProvider"])
+    name = session.get_inputs()[0].name
+    return lambda inputs: [torch.from_numpy(output) for output in session.run(None, {name: inputs.numpy()})]

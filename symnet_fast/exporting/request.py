@@ -1,0 +1,57 @@
+"""What is to be exported, and the description that every format carries."""
+
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
+
+import torch
+from torch import Tensor
+
+from symnet_fast.model.backbone import Backbone
+from symnet_fast.model.symnet import SymNet
+
+# Raise it when a program written for the older files would misread a new one. csrc/include repeats it.
+FORMAT_VERSION = 1
+
+# A file, loaded back: from inputs to RMD and the top pairs' scores, attributes and objects.
+Loaded = Callable[[Tensor], Sequence[Tensor]]
+
+
+@dataclass(frozen=True)
+class Request:
+    model: SymNet
+    format: str
+    backbone: Backbone | None  # to include in the file
+    top_k: int
+    world: str
+    device: torch.device
+
+    @property
+    def input_shape(self) -> list[int]:
+        """Of one row of the input."""
+        if self.backbone is None:
+            return [self.model.feature_dim]
+        return [3, self.backbone.record.image_size, self.backbone.record.image_size]
+
+    def sample(self, rows: int) -> Tensor:
+        """Seeded inputs on the scale of the training data."""
+        generator = torch.Generator().manual_seed(rows)
+        if self.backbone is not None:
+            return torch.rand(rows, *self.input_shape, generator=generator)
+        standardize = self.model.standardize
+        spread = torch.randn(rows, *self.input_shape, generator=generator) / standardize.scale.cpu()
+        return (standardize.mean.cpu() + spread).float()
+
+    def description(self, single_call: bool = False) -> str:
+        record = self.model.backbone if self.backbone is None else self.backbone.record
+        facts = {
+            "kind": "export",
+            "format_version": FORMAT_VERSION,
+            "format": self.format,
+            "attributes": self.model.attributes,
+            "objects": self.model.objects,
+            "input": "features" if self.backbone is None else "images",
+            "input_shape": self.input_shape,
+            "backbone": None if record is None else asdict(record),
+        }
+        return json.dumps(facts | ({"top_k": self.top_k, "world": self.world} if single_call else {}))

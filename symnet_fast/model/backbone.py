@@ -1,0 +1,103 @@
+"""Frozen image backbones, loaded by hub name or from a folder through timm or transformers."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from symnet_fast.errors import SymNetError, import_extra, some, without_library_noise
+from symnet_fast.model.config import BackboneRecord
+
+
+class Backbone(nn.Module):
+    """From RGB images [B, 3, S, S], with values from 0 to 1, to features [B, F]."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, record: BackboneRecord, network: nn.Module, pool: Callable[[Any, Tensor], Tensor]) -> None:
+        super().__init__()
+        self.record, self.network, self.pool = record, network, pool
+        self.register_buffer("mean", torch.tensor(record.mean).view(3, 1, 1))
+        self.register_buffer("std", torch.tensor(record.std).view(3, 1, 1))
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.pool(self.network, (images - self.mean) / self.std).flatten(1)
+
+
+def load_backbone(source: str | BackboneRecord, feature_dim: int) -> Backbone:
+    """A record keeps its own preprocessing, whatever the hub says today. No code from the hub is run."""
+    name = source if isinstance(source, str) else source.name
+    try:
+        with without_library_noise():
+            backbone = (_from_timm if _is_for_timm(name) else _from_transformers)(name)
+            if isinstance(source, BackboneRecord):
+                backbone = Backbone(source, backbone.network, backbone.pool)
+            size = backbone.record.image_size
+            width = backbone.float().eval().requires_grad_(False)(torch.zeros(1, 3, size, size)).shape[1]
+    except (MemoryError, SymNetError):
+        raise
+    except Exception as error:  # the hub, both libraries and every file format have errors of their own
+        cause = str(error).strip().partition("\n")[0]
+        raise SymNetError(
+            f"cannot load the backbone {name!r} ({cause}); give an image model's hub name or folder, "
+            "such as timm/resnet18.a1_in1k"
+        ) from error
+    if width != feature_dim:
+        raise SymNetError(f"the backbone {name!r} gives {width} features an image, but the model takes {feature_dim}")
+    return backbone
+
+
+def _is_for_timm(name: str) -> bool:
+    if Path(name).is_dir():
+        config = Path(name, "config.json")
+    else:
+        config = Path(import_extra("huggingface_hub", "images").hf_hub_download(name, "config.json"))
+    return "pretrained_cfg" in json.loads(config.read_text(encoding="utf-8"))
+
+
+def _record(name: str, size: int, mean: Any, std: Any) -> BackboneRecord:
+    return BackboneRecord(str(Path(name).resolve()) if Path(name).is_dir() else name, size, list(mean), list(std))
+
+
+def _from_timm(name: str) -> Backbone:
+    timm = import_extra("timm", "images")
+    network = timm.create_model(f"{'local-dir' if Path(name).is_dir() else 'hf-hub'}:{name}", pretrained=True)
+    network.reset_classifier(0)
+    config = network.pretrained_cfg
+    return Backbone(_record(name, config["input_size"][1], config["mean"], config["std"]), network, _whole_output)
+
+
+def _from_transformers(name: str) -> Backbone:
+    transformers = import_extra("transformers", "images")
+    processor = transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
+    network, report = transformers.AutoModel.from_pretrained(name, trust_remote_code=False, output_loading_info=True)
+    size = dict(processor.crop_size if getattr(processor, "do_center_crop", False) else processor.size)
+    record = _record(name, size.get("height") or size["shortest_edge"], processor.image_mean, processor.image_std)
+    # What a checkpoint lacks is left random. A classifier's lacks the pooler, so that is not used.
+    missing = report["missing_keys"]
+    if needed := sorted(key for key in missing if "pooler" not in key and "mask_token" not in key):
+        raise SymNetError(f"the backbone {name!r} is incomplete: it has no weights for {some(needed, 3)}")
+    if hasattr(network, "get_image_features"):  # CLIP and SigLIP
+        network.text_model = None
+        return Backbone(record, network, _image_tower)
+    return Backbone(record, network, _class_token if any("pooler" in key for key in missing) else _pooled)
+
+
+def _whole_output(network: Any, images: Tensor) -> Tensor:
+    return network(images)
+
+
+def _pooled(network: Any, images: Tensor) -> Tensor:
+    return network(pixel_values=images).pooler_output
+
+
+def _class_token(network: Any, images: Tensor) -> Tensor:
+    return network(pixel_values=images).last_hidden_state[:, 0]
+
+
+def _image_tower(network: Any, images: Tensor) -> Tensor:
+    return network.get_image_features(pixel_values=images).pooler_output

@@ -1,0 +1,76 @@
+"""From a model to a file that runs elsewhere."""
+
+import importlib
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from symnet_fast.errors import SymNetError, require_choice, without_library_noise
+from symnet_fast.exporting.check import check
+from symnet_fast.exporting.request import Request
+from symnet_fast.files import StrPath, replacing, require_output
+from symnet_fast.model.backbone import Backbone, load_backbone
+from symnet_fast.model.symnet import SymNet, load
+from symnet_fast.ops import backends
+
+_WRITERS = {"torchscript": "torchscript", "torchscript-portable": "torchscript", "aoti": "aoti", "onnx": "onnx"}
+_FORMAT_OF_SUFFIX = {".pt2": "aoti", ".onnx": "onnx"}
+FORMATS = tuple(_WRITERS)
+
+
+@dataclass(frozen=True)
+class Exported:
+    format: str
+    error: float  # relative, against the scorer in float64
+
+
+def export(
+    model: SymNet | StrPath,
+    out: StrPath,
+    *,
+    format: str | None = None,
+    with_backbone: bool = False,
+    backbone: str | None = None,
+    top_k: int | None = None,
+    world: str | None = None,
+    device: str | torch.device | None = None,
+) -> Exported:
+    """Writes `out` only if the file, loaded back, agrees with the scorer. The format defaults to the suffix's."""
+    out = require_output(out, [None if isinstance(model, SymNet) else model])
+    format = format or _FORMAT_OF_SUFFIX.get(out.suffix.lower(), "torchscript")
+    _check_options(format, out, top_k is not None or world is not None, device is not None)
+    model = model if isinstance(model, SymNet) else load(model)
+    world = world or "closed"
+    candidates = int(model.candidates(world).sum())
+    top_k = min(5, candidates) if top_k is None else top_k
+    if not 1 <= top_k <= candidates:
+        raise SymNetError(f"--top-k must be from 1 to {candidates}, the number of candidate pairs, got {top_k}")
+
+    with without_library_noise(), torch.no_grad(), torch.autocast("cpu", enabled=False):
+        included = _backbone_of(model, backbone) if with_backbone or backbone else None
+        request = Request(model, format, included, top_k, world, backends.find_device(device or "cpu"))
+        writer = importlib.import_module(f"symnet_fast.exporting.{_WRITERS[format]}")
+        with replacing(out) as partial:
+            writer.write(request, partial)
+            return Exported(format, check(writer.load(request, partial), request))
+
+
+def _check_options(format: str, out: Path, fixes_ranking: bool, names_device: bool) -> None:
+    require_choice("format", format, FORMATS)
+    if fixes_ranking and _WRITERS[format] == "torchscript":
+        raise SymNetError("--top-k and --world are for aoti and onnx; a TorchScript export takes them at each call")
+    if names_device and format != "aoti":
+        raise SymNetError(f"--device is for aoti; one {format} file runs on any device")
+    if format == "aoti" and out.suffix != ".pt2":
+        raise SymNetError(f"torch loads an aoti export only from a name that ends in .pt2, not from {out}")
+    if format == "torchscript" and (reason := backends.why_missing("cpu")):
+        raise SymNetError(f"the torchscript format needs the fused operators, but {reason}; try torchscript-portable")
+
+
+def _backbone_of(model: SymNet, name: str | None) -> Backbone:
+    if name is not None:
+        return load_backbone(name, model.feature_dim)
+    if model.backbone is None:
+        raise SymNetError("the model does not record its backbone; name the one that made its features with --backbone")
+    return load_backbone(model.backbone, model.feature_dim)

@@ -1,0 +1,73 @@
+// Checks what the example does not use. Prints "ok", or else the first thing that went wrong.
+#include <symnet_fast/scorer.h>
+
+#include <algorithm>
+#include <cmath>
+#include <future>
+#include <iostream>
+
+namespace {
+
+using symnet_fast::Pair;
+
+void require(bool condition, const std::string& what) {
+  if (!condition) throw std::logic_error("failed: " + what);
+}
+
+template <typename Call>
+void require_refusal(const Call& call, const std::string& message) {
+  try {
+    call();
+  } catch (const std::invalid_argument& error) {
+    return require(std::string(error.what()).find(message) != std::string::npos, error.what());
+  }
+  require(false, message);
+}
+
+bool alike(const Pair& a, const Pair& b) {
+  return a.attribute == b.attribute && a.object == b.object && std::abs(a.score - b.score) < 1e-5;
+}
+
+}  // namespace
+
+int main(int, char** argv) try {
+  const symnet_fast::Scorer scorer(argv[1]);
+  const size_t width = scorer.input_size(), rows = 16;
+  const int64_t all_pairs = scorer.attributes().size() * scorer.objects().size();
+  std::vector<float> input(rows * width);
+  for (size_t i = 0; i < input.size(); ++i) input[i] = std::sin(i * i);
+  const std::vector<float> original = input;
+
+  const std::vector<Pair> together = scorer.top_pairs(input, 2);
+  require(input == original, "the input is left alone");
+  require(together[0].attribute == scorer.attributes()[together[0].attribute_index], "names follow indices");
+  std::vector<std::future<bool>> threads;
+  for (size_t row = 0; row < rows; ++row) {
+    threads.push_back(std::async(std::launch::async, [&, row] {
+      for (int repeat = 0; repeat < 20; ++repeat) {
+        const auto alone = scorer.top_pairs(std::span(input).subspan(row * width, width), 2);
+        if (!std::equal(alone.begin(), alone.end(), together.begin() + 2 * row, alike)) return false;
+      }
+      return true;
+    }));
+  }
+  for (auto& thread : threads) require(thread.get(), "threads agree with one batch");
+
+  float total = 0;
+  for (const Pair& pair : scorer.top_pairs({input.data(), width}, all_pairs, symnet_fast::World::kOpen)) {
+    total += pair.score;
+  }
+  require(std::abs(total - 1) < 1e-5, "the open world's scores add up to 1");
+  require(scorer.top_pairs({}, 2).empty(), "no rows give no pairs");
+  input[0] = NAN;
+  const std::vector<Pair> spoiled = scorer.top_pairs(input, 2);
+  require(spoiled[0].attribute.empty() && spoiled[0].object_index == -1 && alike(spoiled[2], together[2]), "a NaN row");
+
+  require_refusal([&] { scorer.top_pairs({input.data(), width + 1}, 1); }, "whole rows");
+  require_refusal([&] { scorer.top_pairs(input, all_pairs + 1); }, "k must be from 1");
+  require_refusal([&] { symnet_fast::Scorer(argv[1], "cpu", "fp8"); }, "gpu_precision");
+  std::cout << "ok, " << (scorer.fused() ? "fused" : "portable") << '\n';
+} catch (const std::exception& error) {
+  std::cout << error.what() << '\n';
+  return 1;
+}

@@ -1,0 +1,91 @@
+"""Builds the C++ example and a test program as an outside project, against the installed package."""
+
+import csv
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from support import random_model
+from targets import GPU
+
+import symnet_fast
+
+DATA = Path(__file__).with_name("data")
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the checks use GNU tools")
+
+
+def run(*command):
+    return subprocess.run(list(map(str, command)), capture_output=True, text=True, check=False)
+
+
+@pytest.fixture(scope="module")
+def build(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("embedding")
+    prefix = run(sys.executable, "-P", "-m", "symnet_fast", "info", "--cmake-prefix").stdout.strip()
+    configure = ["-S", DATA.with_name("embedding"), "-B", folder, f"-DCMAKE_PREFIX_PATH={prefix}"]
+    for arguments in (configure, ["--build", folder, "--parallel", 2]):
+        done = run("cmake", *arguments)
+        assert done.returncode == 0, done.stdout + done.stderr
+    return folder
+
+
+@pytest.mark.parametrize("device", ["cpu", *["cuda"] * GPU])
+def test_the_example_writes_what_python_does(build, tmp_path, device):
+    model = random_model()
+    model.attributes[0], model.objects[1] = 'navy, "deep"', "crème brûlée"
+    np.save(features := tmp_path / "f.npy", torch.randn(8200, 12).numpy())
+    symnet_fast.export(model, tmp_path / "m.pt")
+    symnet_fast.score(model, features, out=tmp_path / "python.csv")
+    done = run(build / "example" / "score_features", tmp_path / "m.pt", features, device)
+    got = list(csv.reader(done.stdout.splitlines()))
+    wanted = list(csv.reader((tmp_path / "python.csv").read_text(encoding="utf-8").splitlines()))
+    assert len(got) == len(wanted) == 1 + 5 * 8200 and got[0] == wanted[0]
+    scores = [np.array([row[4] for row in rows[1:]], float) for rows in (got, wanted)]
+    np.testing.assert_allclose(*scores, atol=1e-6 if device == "cpu" else 2e-3)
+    same_names = np.mean([a[:4] == b[:4] for a, b in zip(got, wanted, strict=True)])
+    assert same_names == 1 if device == "cpu" else same_names > 0.99  # fp16 swaps near ties
+
+
+def test_the_program_keeps_the_operators_and_links_no_python(build):
+    libraries = [line.split()[0] for line in run("ldd", build / "example" / "score_features").stdout.splitlines()]
+    assert "libsymnet_fast_ops.so" in libraries
+    assert not [name for name in libraries if "python" in name]
+
+
+@pytest.mark.parametrize(
+    ("program", "name", "printed"),
+    [
+        ("check_scorer", "export_v1.pt", "ok, fused"),
+        ("check_scorer", "export_portable_v1.pt", "ok, portable"),
+        ("without_operators", "export_portable_v1.pt", "ok, portable"),
+        ("without_operators", "export_v1.pt", "needs the operator library; link SymNetFast::SymNetFast"),
+        ("check_scorer", "model_v1.safetensors", "is not a symnet_fast TorchScript export"),
+        ("check_scorer", "absent.pt", "cannot open"),
+    ],
+)
+def test_the_class_opens_released_files_and_explains_others(build, program, name, printed):
+    assert printed in run(build / program, DATA / name).stdout
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_a_truncated_foreign_or_newer_export_is_a_clear_error(build, tmp_path):
+    (tmp_path / "truncated").write_bytes((DATA / "export_v1.pt").read_bytes()[:5000])
+    torch.jit.script(torch.nn.Linear(2, 2)).save(str(tmp_path / "foreign"))
+    with zipfile.ZipFile(DATA / "export_v1.pt") as source, zipfile.ZipFile(tmp_path / "newer", "w") as target:
+        for name in source.namelist():
+            content = source.read(name).replace(b"symnet_fast.pack(", b"symnet_fast.pack_better(")
+            target.writestr(name, b"2" if name.endswith("symnet_fast_version") else content)
+    messages = {"truncated": "is truncated", "foreign": "is not a symnet_fast", "newer": "version 2 and this release"}
+    for name, message in messages.items():
+        assert message in run(build / "check_scorer", tmp_path / name).stdout
+
+
+def test_the_example_explains_mistakes(build, tmp_path):
+    program, model = build / "example" / "score_features", DATA / "export_v1.pt"
+    np.save(tmp_path / "narrow.npy", np.ones((2, 1), "f4"))
+    assert "must be a .npy file of float32 rows" in run(program, model, tmp_path / "narrow.npy").stderr
+    assert "cannot use the device 'cuda:99'" in run(program, model, DATA / "features.npy", "cuda:99").stderr
