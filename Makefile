@@ -88,7 +88,8 @@ test-package: $(VENV)/.dev
 	build/other-torch/bin/pip install --quiet $(OTHER_TORCH) pytest hypothesis build/dist/*.whl
 	build/other-torch/bin/pip install --quiet --force-reinstall --no-deps build/dist/*.whl
 	cd build && other-torch/bin/symnet info && other-torch/bin/pytest -q ../tests/test_kernels.py \
-	    ../tests/test_operators.py ../tests/test_scorer.py ../tests/test_model.py -k "not triton"
+	    ../tests/test_operators.py ../tests/test_scorer.py ../tests/test_model.py \
+	    ../tests/test_export.py ../tests/test_embedding.py -k "not triton and not aoti"
 
 clean:
 	rm -rf build symnet_fast/lib symnet_fast/include symnet_fast/_C.* $(VENV)/.built

@@ -49,6 +49,7 @@ def test_an_export_with_a_backbone_takes_images(kind, tmp_path):
     extra, images = {"symnet_fast.json": ""}, torch.rand(35, 3, 16, 16)
     module = torch.jit.load(tmp_path / "m.pt", _extra_files=extra)
     assert relative_error(module.rmd(images), model.double().rmd(features_of(images))) < 1e-4
+    assert module.rmd(images[:0]).shape == (0, 5)
     facts = json.loads(extra["symnet_fast.json"])
     assert (facts["input"], facts["input_shape"], facts["backbone"]["mean"]) == ("images", [3, 16, 16], MEAN)
 

@@ -71,6 +71,17 @@ class FusedKernels(Kernels):
         return [tensor for tensor in self.packed]  # noqa: C416  (TorchScript could merge two plain copies)
 
 
+class TracedBackbone(nn.Module):
+    def __init__(self, request: Request) -> None:
+        super().__init__()
+        self.traced = torch.jit.trace(request.backbone, request.sample(2), check_trace=False)
+        self.feature_dim = request.model.feature_dim
+
+    def forward(self, images: Tensor) -> Tensor:
+        """A transformer cannot reshape an empty batch."""
+        return self.traced(images) if images.size(0) > 0 else images.new_zeros([0, self.feature_dim])
+
+
 class Export(nn.Module):
     """What a program sees. Its methods and attributes are public: docs/export.md lists them."""
 
@@ -166,7 +177,7 @@ def write(request: Request, path: Path) -> None:
         rows = [max(1, budget // per_image) for budget in (CPU_BLOCK_ELEMENTS, GPU_BLOCK_ELEMENTS)]
     backbone = None
     if request.backbone is not None:
-        backbone = torch.jit.trace(request.backbone, request.sample(2), check_trace=False)
+        backbone = TracedBackbone(request)
         rows = [min(rows[0], _IMAGES_AT_ONCE), min(rows[1], 8 * _IMAGES_AT_ONCE)]
     graph = Graph(model, backbone, FusedKernels if fused else Kernels)
     scripted = torch.jit.script((FusedExport if fused else Export)(request, graph, *rows).eval())
