@@ -28,6 +28,7 @@ cmake -B $(1) $(WITH_KERNEL_TESTS) $(3) -DSYMNET_PYTHON=ON \
     -DTORCH_ROOT=$$($(2) -c 'import torch; print(torch.__path__[0])') -Dpybind11_DIR=$$($(2) -m pybind11 --cmakedir)
 cmake --build $(1)
 rm -rf $(1)/site && mkdir $(1)/site && cp -r symnet_fast $(1)/site/ && cp -r kernels $(1)/site/symnet_fast/
+rm -rf $(1)/site/symnet_fast/lib $(1)/site/symnet_fast/_C.*
 cmake --install $(1) --prefix $(1)/site/symnet_fast
 endef
 
