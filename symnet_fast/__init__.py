@@ -11,7 +11,9 @@ from symnet_fast.model.symnet import SymNet, load
 from symnet_fast.runtime.scorer import Scorer
 from symnet_fast.workflows.evaluate import evaluate
 from symnet_fast.workflows.export import export
+from symnet_fast.workflows.extract import extract
 from symnet_fast.workflows.import_czsl import import_czsl
+from symnet_fast.workflows.predict import predict
 from symnet_fast.workflows.score import score
 from symnet_fast.workflows.train import train
 
@@ -23,9 +25,11 @@ __all__ = [
     "SymNetWarning",
     "evaluate",
     "export",
+    "extract",
     "import_czsl",
     "load",
     "metrics",
+    "predict",
     "score",
     "train",
 ]

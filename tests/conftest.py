@@ -1,10 +1,14 @@
 import importlib.util
 import os
+import uuid
 from pathlib import Path
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
-from support import write_dataset
+from PIL import Image
+from support import write_dataset, write_table
 from targets import EMULATED, GPU
 
 import symnet_fast
@@ -30,6 +34,14 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+@pytest.fixture(autouse=True)
+def feature_cache(tmp_path_factory, monkeypatch):
+    """Each test has its own, and none touches the user's."""
+    folder = tmp_path_factory.getbasetemp() / "caches" / uuid.uuid4().hex
+    monkeypatch.setenv("SYMNET_CACHE", str(folder))
+    return folder
+
+
 @pytest.fixture(scope="session")
 def test_data():
     if not os.environ.get("SYMNET_TEST_DATA"):
@@ -48,3 +60,29 @@ def toy_model(toy):
     path = toy.labels.with_name("model.safetensors")
     symnet_fast.train(toy.labels, features=toy.features, out=path, epochs=12, settings=toy.settings)
     return path
+
+
+@pytest.fixture(scope="session")
+def photos(tmp_path_factory):
+    """Generated pictures, their table and a tiny backbone. Tests must not change these files."""
+    from tiny_backbones import save_backbone
+
+    root, random = tmp_path_factory.mktemp("photos"), np.random.default_rng(0)
+    (root / "images").mkdir()
+    rows = []
+    for number in range(48):
+        colour, shape, split = number % 3, number // 3 % 2, ["train", "train", "val", "test"][number // 12]
+        split = "val" if (colour, shape, split) == (2, 1, "train") else split  # an unseen pair
+        pixels = random.integers(80, size=(20, 30, 3), dtype=np.uint8)
+        pixels[: 10 + 10 * shape, :, colour] += 170
+        Image.fromarray(pixels).save(root / "images" / f"{number:03}.png")
+        rows.append((f"{number:03}", f"images/{number:03}.png", "rgb"[colour], ["half", "full"][shape], split))
+    header = ("id", "image", "attribute", "object", "split")
+    return SimpleNamespace(
+        folder=root / "images",
+        rows=rows,
+        header=header,
+        labels=write_table(root / "labels.csv", rows, header),
+        features_of=save_backbone("dinov2", root / "backbone"),
+        backbone=str(root / "backbone"),
+    )

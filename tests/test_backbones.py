@@ -1,48 +1,20 @@
-"""Exports that take images. The transformers models are tiny and random, in folders; the timm model is the hub's."""
+"""Exports that take images. The backbones are tiny and random, in folders."""
 
 import json
 
-import numpy as np
 import pytest
 import torch
-from PIL import Image
 from support import random_model, relative_error
+from tiny_backbones import MEAN, VISION, save_backbone, transformers
 
 import symnet_fast
 from symnet_fast import Scorer, SymNetError
 from symnet_fast.model.backbone import load_backbone
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit")
-transformers = pytest.importorskip("transformers")
-
-SIZES = {"hidden_size": 24, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
-VISION = SIZES | {"image_size": 16, "patch_size": 8}
-MEAN, STD = [0.3, 0.4, 0.5], [0.2, 0.3, 0.4]
 
 
-def tiny_network(kind):
-    """A model, and how its makers get an image's features from it."""
-    if kind == "dinov2":
-        return transformers.Dinov2Model(transformers.Dinov2Config(**VISION)), lambda m, x: m(x).pooler_output
-    if kind == "classifier":
-        network = transformers.ViTForImageClassification(transformers.ViTConfig(**VISION))
-        return network, lambda m, x: m.vit(x).last_hidden_state[:, 0]
-    network = transformers.CLIPModel(
-        transformers.CLIPConfig(text_config=SIZES, vision_config=VISION, projection_dim=24)
-    )
-    return network, lambda m, x: m.visual_projection(m.vision_model(x).pooler_output)
-
-
-def save_backbone(kind, folder):
-    network, pool = tiny_network(kind)
-    network.eval().save_pretrained(folder)
-    size = {"height": 16, "width": 16}
-    transformers.ViTImageProcessor(size=size, image_mean=MEAN, image_std=STD).save_pretrained(folder)
-    mean, std = (torch.tensor(values).view(3, 1, 1) for values in (MEAN, STD))
-    return lambda images: pool(network, (images - mean) / std).detach()
-
-
-@pytest.mark.parametrize("kind", ["dinov2", "classifier", "clip"])
+@pytest.mark.parametrize("kind", ["dinov2", "classifier", "clip", "siglip"])
 def test_an_export_with_a_backbone_takes_images(kind, tmp_path):
     features_of, model = save_backbone(kind, tmp_path / "backbone"), random_model(feature_dim=24)
     symnet_fast.export(model, tmp_path / "m.pt", backbone=str(tmp_path / "backbone"))
@@ -84,13 +56,13 @@ def test_the_wrong_backbone_is_an_error(tmp_path):
         load_backbone(str(tmp_path), 24)
 
 
-def test_photos_score_as_their_published_features_do(test_data, tmp_path):
-    pytest.importorskip("timm")
-    folder, model = test_data / "fashion", random_model(feature_dim=512)
-    ids = [line.partition(",")[0] for line in (folder / "labels.csv").read_text().splitlines()[1:]]
-    photos = sorted((folder / "photos").iterdir())[:6]
-    pixels = np.stack([Image.open(path).convert("RGB").resize((224, 224), Image.BICUBIC) for path in photos])
-    features = np.load(folder / "resnet18.npy")[[ids.index(path.stem) for path in photos]]
-    symnet_fast.export(model, tmp_path / "m.pt", backbone="timm/resnet18.a1_in1k")
-    embeddings = torch.jit.load(tmp_path / "m.pt").embed(torch.from_numpy(pixels).permute(0, 3, 1, 2) / 255)
-    assert relative_error(embeddings, Scorer(model, precision="fp64").embed(features)) < 1e-3  # they are float16
+def test_a_timm_folder_exports_with_its_pooled_features(tmp_path):
+    timm = pytest.importorskip("timm")
+    network = timm.create_model("test_resnet").eval()
+    timm.models._hub.save_for_hf(network, tmp_path, safe_serialization=True)
+    model, config = random_model(feature_dim=network.num_features), network.pretrained_cfg
+    symnet_fast.export(model, tmp_path / "m.pt", backbone=str(tmp_path))
+    images = torch.rand(3, *config["input_size"])
+    mean, std = (torch.tensor(config[name]).view(3, 1, 1) for name in ("mean", "std"))
+    features = network.forward_features((images - mean) / std).mean(dim=(2, 3)).detach()
+    assert relative_error(torch.jit.load(tmp_path / "m.pt").embed(images), model.double().embed(features)) < 1e-5

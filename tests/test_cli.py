@@ -45,6 +45,20 @@ def test_info(symnet):
     assert all(state["available"] or f"missing: {state['reason']}" in report for state in facts["backends"].values())
 
 
+def test_photos_to_predictions(symnet, photos):
+    options = ("--backbone", photos.backbone, "--epochs", 1, "--set", "hidden_dim=8", "--set", "attention_dim=8")
+    assert symnet("train", photos.labels, "--out", "m", *options)[0] == 0
+    assert symnet("extract", photos.folder, "--out", "f.npy", "--backbone", photos.backbone)[1:] == (
+        "",
+        "Wrote the features of 48 images to f.npy.\n",
+    )
+    assert symnet("evaluate", "m", photos.labels)[1] == symnet("evaluate", "m", photos.labels, "--features", "f.npy")[1]
+    status, printed, notes = symnet("predict", "m", photos.folder / "000.png", "--top-k", 2)
+    (result,) = json.loads(symnet("predict", "m", photos.folder / "000.png", "--json")[1])["images"]
+    assert (status, notes, len(printed.splitlines())) == (0, "", 4)
+    assert "  {score:.3f}  {attribute} {object}".format(**result["pairs"][0]) == printed.splitlines()[1]
+
+
 def test_export_prints_one_line_and_no_warnings(symnet, toy_model):
     status, printed, notes = symnet("export", toy_model, "--out", "m.pt")
     assert (status, printed, notes.count("\n")) == (0, "", 1) and notes.startswith("Wrote m.pt as torchscript.")
@@ -117,6 +131,11 @@ def test_a_failed_score_leaves_the_earlier_output(symnet, toy_model, value, mess
         ("evaluate {model} {labels} --features {features} --split dev", "unknown split 'dev'"),
         ("evaluate {model} same.csv --features wide.npy", "no row whose split is test"),
         ("evaluate {model} same.csv --features wide.npy --split val", "knows no attribute 'pink'"),
+        ("train {labels} --out m", "has no image column"),
+        ("extract . --out f.npy", "holds no images"),
+        ("extract {labels} --out f.npz", "must end in .npy"),
+        ("predict {model} absent.jpg", "absent.jpg does not exist"),
+        ("predict {model} same.csv", "does not record its backbone"),
         ("export {labels} --out m.pt", "not a symnet_fast model"),
         ("export {model} --out {model}", "is also an input"),
         ("export {model} --out m.pt --format tflite", "unknown format 'tflite'"),
@@ -125,7 +144,6 @@ def test_a_failed_score_leaves_the_earlier_output(symnet, toy_model, value, mess
         ("export {model} --out m.onnx --top-k 20", "--top-k must be from 1 to 19"),
         ("export {model} --out m.onnx --device cpu", "--device is for aoti"),
         ("export {model} --out m.pt --with-backbone", "does not record its backbone"),
-        ("import-czsl {model} --data {labels} --out m", "not a czsl checkpoint"),
         ("import-czsl {labels} --data . --out m", "was not written by torch.save"),
         ("score {model} {features} --out t.xlsx", "end its name with .csv"),
         ("score {model} {features} --out t.csv --top-k 20", "--top-k must be from 1 to 19"),

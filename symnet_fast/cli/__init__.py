@@ -4,6 +4,7 @@ import sys
 import warnings
 
 import torch
+from PIL import Image
 
 from symnet_fast.cli.commands import app
 from symnet_fast.cli.terminal import note
@@ -14,6 +15,7 @@ def main() -> None:
     """Runs a command. A user's mistake gives one message and exit status 2."""
     with warnings.catch_warnings():
         warnings.simplefilter("always", SymNetWarning)
+        warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # an error of our own follows it
         warnings.showwarning = lambda message, *_, **__: note(f"warning: {message}")
         try:
             app(prog_name="symnet")

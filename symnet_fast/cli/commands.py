@@ -15,6 +15,7 @@ from symnet_fast.model.presets import PRESETS
 from symnet_fast.workflows.demo import run_demo
 from symnet_fast.workflows.export import FORMATS
 from symnet_fast.workflows.info import describe_installation, find_cmake_prefix
+from symnet_fast.workflows.inputs import DEFAULT_BACKBONE
 from symnet_fast.workflows.train import log_path
 
 app = typer.Typer(
@@ -25,11 +26,23 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
+_RESIZE_HELP = "stretch, the default, keeps the whole image; crop takes its middle."
+
 Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file from `symnet train`.")]
 Data = Annotated[
-    Path, typer.Argument(metavar="DATA", help="A CSV or TSV table with the columns attribute, object and split.")
+    Path,
+    typer.Argument(
+        metavar="DATA", help="A CSV or TSV table with the columns attribute, object, and perhaps split and image."
+    ),
 ]
-Features = Annotated[Path, typer.Option(help="A .npy matrix with one row for each row of DATA.")]
+Features = Annotated[
+    Path | None, typer.Option(help="A .npy matrix with a row for each row of DATA. Without it, DATA's images are read.")
+]
+ModelsBackbone = Annotated[
+    str | None, typer.Option(help="For images: the model's backbone, if it has moved or the model does not record it.")
+]
+Cache = Annotated[bool, typer.Option(help="Keep images' features on disk, for later and for interrupted runs.")]
+OnError = Annotated[str, typer.Option(help="At an image that cannot be read: stop, or skip it and say so.")]
 World = Annotated[str, typer.Option(help="closed: the data set's pairs. open: every attribute with every object.")]
 Device = Annotated[str, typer.Option(help="cpu, cuda, cuda:1 ...")]
 Precision = Annotated[str, typer.Option(help="auto, fp32, fp16, bf16 or fp64.")]
@@ -62,13 +75,49 @@ def info(
 
 
 @app.command()
+def extract(
+    source: Annotated[
+        Path, typer.Argument(metavar="SOURCE", help="A folder of images, or a table with the column image.")
+    ],
+    out: Annotated[Path, typer.Option(help="The .npy file to write. A .json file of ids goes beside it.")],
+    backbone: Annotated[
+        str, typer.Option(help="A timm or transformers model: a hub name or a folder.")
+    ] = DEFAULT_BACKBONE,
+    resize: Annotated[str, typer.Option(help=_RESIZE_HELP, show_default=False)] = "stretch",
+    device: Device = "cpu",
+    cache: Cache = True,
+    on_error: OnError = "stop",
+) -> None:
+    """Turn images into features with a frozen backbone."""
+    with progress_bar("extracting") as progress:
+        done = symnet_fast.extract(
+            source,
+            out=out,
+            backbone=backbone,
+            resize=resize,
+            device=device,
+            cache=cache,
+            on_error=on_error,
+            progress=progress,
+        )
+    skipped = f", and skipped {len(done.skipped):,}" if done.skipped else ""
+    note(f"Wrote the features of {done.images:,} images to {out}{skipped}.")
+
+
+@app.command()
 def train(
     data: Data,
-    features: Features,
     out: Annotated[Path, typer.Option(help="The model file to write.")],
+    features: Features = None,
     preset: Annotated[str | None, typer.Option(help=f"The paper's settings for {', '.join(PRESETS)}.")] = None,
     word_vectors: Annotated[Path | None, typer.Option(help="A GloVe or word2vec text file; else one-hot.")] = None,
-    backbone: Annotated[str | None, typer.Option(help="The hub name or folder of what made the features.")] = None,
+    backbone: Annotated[
+        str | None,
+        typer.Option(help=f"A hub name or folder: for images ({DEFAULT_BACKBONE}), or what made the features."),
+    ] = None,
+    resize: Annotated[str | None, typer.Option(help=_RESIZE_HELP)] = None,
+    cache: Cache = True,
+    on_error: OnError = "stop",
     epochs: Annotated[int | None, typer.Option(help="The most epochs to train.")] = None,
     changes: Annotated[
         list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Change a setting. May be repeated.")
@@ -88,6 +137,9 @@ def train(
             preset=preset,
             word_vectors=word_vectors,
             backbone=backbone,
+            resize=resize,
+            cache=cache,
+            on_error=on_error,
             epochs=epochs,
             settings=dict(change.split("=", 1) for change in changes or []),
             seed=seed,
@@ -108,7 +160,7 @@ def train(
 def evaluate(
     model: Model,
     data: Data,
-    features: Features,
+    features: Features = None,
     split: Annotated[str, typer.Option(help="train, val or test.")] = "test",
     world: World = "closed",
     protocol: Annotated[str, typer.Option(help="exact, or czsl for the literature's approximation.")] = "exact",
@@ -116,6 +168,9 @@ def evaluate(
     device: Device = "cpu",
     precision: Precision = "auto",
     backend: Backend = "auto",
+    backbone: ModelsBackbone = None,
+    cache: Cache = True,
+    on_error: OnError = "stop",
     as_json: AsJson = False,
 ) -> None:
     """Measure accuracy on seen and unseen pairs."""
@@ -131,6 +186,9 @@ def evaluate(
             device=device,
             precision=precision,
             backend=backend,
+            backbone=backbone,
+            cache=cache,
+            on_error=on_error,
             progress=progress,
         )
     print(json.dumps(result, indent=2) if as_json else reports.evaluation_report(result))
@@ -139,7 +197,9 @@ def evaluate(
 @app.command()
 def score(
     model: Model,
-    features: Annotated[Path, typer.Argument(metavar="INPUT", help="A .npy matrix with one row for each image.")],
+    features: Annotated[
+        Path, typer.Argument(metavar="INPUT", help="A .npy matrix of features, or a folder or table of images.")
+    ],
     out: Annotated[Path, typer.Option(help="The .csv, .jsonl or .parquet file to write.")],
     top_k: Annotated[int, typer.Option(help="How many pairs to write for each image.")] = 5,
     world: World = "closed",
@@ -147,6 +207,9 @@ def score(
     device: Device = "cpu",
     precision: Precision = "auto",
     backend: Backend = "auto",
+    backbone: ModelsBackbone = None,
+    cache: Cache = True,
+    on_error: OnError = "stop",
 ) -> None:
     """Write each image's likeliest attribute-object pairs."""
     started = time.perf_counter()
@@ -161,12 +224,30 @@ def score(
             device=device,
             precision=precision,
             backend=backend,
+            backbone=backbone,
+            cache=cache,
+            on_error=on_error,
             progress=progress,
         )
     note(
         f"Scored {done.images:,} images in {time.perf_counter() - started:.1f} s on the {done.backend} backend "
         f"({done.precision}) and wrote {out}."
     )
+
+
+@app.command()
+def predict(
+    model: Model,
+    images: Annotated[list[Path], typer.Argument(metavar="IMAGE...", help="Image files.")],
+    top_k: Annotated[int, typer.Option(help="How many pairs and attributes to show.")] = 5,
+    world: World = "closed",
+    backbone: ModelsBackbone = None,
+    device: Device = "cpu",
+    as_json: AsJson = False,
+) -> None:
+    """Show some images' likeliest pairs and attributes."""
+    results = symnet_fast.predict(model, images, top_k=top_k, world=world, backbone=backbone, device=device)
+    print(json.dumps({"images": results}, indent=2) if as_json else reports.prediction_report(results))
 
 
 @app.command()

@@ -37,6 +37,16 @@ def evaluation_report(result: dict[str, Any]) -> str:
     return "\n".join(lines)
 
 
+def prediction_report(results: list[dict[str, Any]]) -> str:
+    lines = []
+    for result in results:
+        lines.append(result["image"])
+        lines += [f"  {pair['score']:.3f}  {pair['attribute']} {pair['object']}" for pair in result["pairs"]]
+        attributes = (f"{entry['attribute']} {entry['score']:.3f}" for entry in result["attributes"])
+        lines.append(f"  attributes: {', '.join(attributes)}")
+    return "\n".join(lines)
+
+
 def installation_report(info: dict[str, Any]) -> str:
     def isa_note(facts: dict[str, bool]) -> str:
         if not facts["supported"]:

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from symnet_fast.data.dataset import SPLITS, Dataset
+from symnet_fast.data.extracted import Notes, rows_for
 from symnet_fast.data.features import open_features, require_finite
 from symnet_fast.data.table import Table, read_table
 from symnet_fast.errors import SymNetError, some, warn
@@ -19,19 +20,32 @@ _SPLIT_NAMES = {name: name for name in SPLITS} | {
 }
 
 
-def read_dataset(labels: StrPath, features: StrPath, *, default_split: str, width: int | None = None) -> Dataset:
-    """A table with no `split` column has every row in `default_split`."""
-    table = read_table(labels, required=("attribute", "object"), optional=("split",))
+def read_dataset(
+    labels: StrPath, features: StrPath, *, default_split: str, width: int | None = None, notes: Notes | None = None
+) -> Dataset:
+    """A table with no `split` column has every row in `default_split`. With `notes`, rows are matched by id."""
+    table = read_table(
+        labels, ("attribute", "object"), optional=("split",) if notes is None else ("split", "id", "image")
+    )
     matrix = open_features(features, width)
-    if len(matrix) != len(table.lines):
+    rows = None if notes is None else rows_for(table, notes, features)
+    if rows is None and len(matrix) != len(table.lines):
         raise SymNetError(
             f"{labels} has {len(table.lines)} rows but {features} has {len(matrix)}; "
             "the features must follow the table, row for row"
         )
     require_finite(matrix, features)
+    if rows is not None and not np.array_equal(rows, np.arange(len(matrix))):
+        if skipped := np.count_nonzero(rows < 0):
+            warn(f"{skipped} rows of {labels} are left out, because their images were skipped when {features} was made")
+        table, matrix = table.only(np.flatnonzero(rows >= 0)), matrix[rows[rows >= 0]]
+    return dataset_of(table, matrix, read_splits(table, default_split))
+
+
+def dataset_of(table: Table, matrix: NDArray[np.floating], splits: NDArray[np.str_]) -> Dataset:
     attributes, attribute = _encode(table, "attribute")
     objects, object_ = _encode(table, "object")
-    return Dataset(attributes, objects, matrix, attribute, object_, read_splits(table, default_split))
+    return Dataset(attributes, objects, matrix, attribute, object_, splits)
 
 
 def read_pairs(path: StrPath) -> list[tuple[str, str]]:

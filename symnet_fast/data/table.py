@@ -5,7 +5,7 @@ import csv
 import io
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
@@ -24,6 +24,11 @@ class Table:
     path: Path
     lines: list[int]  # where each row ends in the file, for messages
     columns: dict[str, list[str]]
+
+    def only(self, rows: Iterable[int]) -> "Table":
+        kept = list(rows)
+        columns = {name: [cells[row] for row in kept] for name, cells in self.columns.items()}
+        return Table(self.path, [self.lines[row] for row in kept], columns)
 
 
 def read_table(path: StrPath, required: Sequence[str], optional: Sequence[str] = ()) -> Table:

@@ -2,14 +2,17 @@
 
 import json
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from symnet_fast.errors import SymNetError, import_extra, some, without_library_noise
-from symnet_fast.model.config import BackboneRecord
+from symnet_fast.errors import SymNetError, import_extra, require_choice, some, without_library_noise
+from symnet_fast.model.config import RESIZES, BackboneRecord
+
+_PROBE_VALUES = 16
 
 
 class Backbone(nn.Module):
@@ -17,6 +20,7 @@ class Backbone(nn.Module):
 
     mean: Tensor
     std: Tensor
+    feature_dim: int
 
     def __init__(self, record: BackboneRecord, network: nn.Module, pool: Callable[[Any, Tensor], Tensor]) -> None:
         super().__init__()
@@ -28,16 +32,18 @@ class Backbone(nn.Module):
         return self.pool(self.network, (images - self.mean) / self.std).flatten(1)
 
 
-def load_backbone(source: str | BackboneRecord, feature_dim: int) -> Backbone:
-    """A record keeps its own preprocessing, whatever the hub says today. No code from the hub is run."""
-    name = source if isinstance(source, str) else source.name
+def load_backbone(
+    name: str, feature_dim: int | None = None, *, like: BackboneRecord | None = None, resize: str = "stretch"
+) -> Backbone:
+    """With `like`, it takes that record's preprocessing, and must give its features. No code from the hub is run."""
+    require_choice("resize", resize, RESIZES)
     try:
         with without_library_noise():
-            backbone = (_from_timm if _is_for_timm(name) else _from_transformers)(name)
-            if isinstance(source, BackboneRecord):
-                backbone = Backbone(source, backbone.network, backbone.pool)
-            size = backbone.record.image_size
-            width = backbone.float().eval().requires_grad_(False)(torch.zeros(1, 3, size, size)).shape[1]
+            found = (_from_timm if _is_for_timm(name) else _from_transformers)(name)
+            record = replace(found.record, resize=resize) if like is None else replace(like, name=found.record.name)
+            backbone = Backbone(record, found.network, found.pool).float().eval().requires_grad_(False)
+            size = record.image_size
+            (features,) = backbone((torch.arange(3 * size * size) * 37 % 251 / 250).view(1, 3, size, size))
     except (MemoryError, SymNetError):
         raise
     except Exception as error:  # the hub, both libraries and every file format have errors of their own
@@ -46,8 +52,15 @@ def load_backbone(source: str | BackboneRecord, feature_dim: int) -> Backbone:
             f"cannot load the backbone {name!r} ({cause}); give an image model's hub name or folder, "
             "such as timm/resnet18.a1_in1k"
         ) from error
-    if width != feature_dim:
+    backbone.feature_dim = width = len(features)
+    backbone.record = replace(record, probe=[float(part.sum()) for part in features.tensor_split(_PROBE_VALUES)])
+    if feature_dim not in (None, width):
         raise SymNetError(f"the backbone {name!r} gives {width} features an image, but the model takes {feature_dim}")
+    if like is not None and like.probe and not like.matches(backbone.record):
+        raise SymNetError(
+            f"the backbone {name!r} does not give the features that the model was trained on, which came from "
+            f"{like.name!r}; name a copy of those weights with --backbone"
+        )
     return backbone
 
 
@@ -74,7 +87,15 @@ def _from_timm(name: str) -> Backbone:
 def _from_transformers(name: str) -> Backbone:
     transformers = import_extra("transformers", "images")
     processor = transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
-    network, report = transformers.AutoModel.from_pretrained(name, trust_remote_code=False, output_loading_info=True)
+    bars = transformers.utils.logging
+    restore = bars.enable_progress_bar if bars.is_progress_bar_enabled() else bars.disable_progress_bar
+    bars.disable_progress_bar()
+    try:
+        network, report = transformers.AutoModel.from_pretrained(
+            name, trust_remote_code=False, output_loading_info=True
+        )
+    finally:
+        restore()
     size = dict(processor.crop_size if getattr(processor, "do_center_crop", False) else processor.size)
     record = _record(name, size.get("height") or size["shortest_edge"], processor.image_mean, processor.image_std)
     # What a checkpoint lacks is left random. A classifier's lacks the pooler, so that is not used.

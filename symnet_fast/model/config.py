@@ -1,10 +1,12 @@
 """The sizes and choices that define a SymNet."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, field
 
 from symnet_fast.errors import SymNetError, require_choice
 
 ATTRIBUTE_SCORINGS = ("softmax", "sigmoid")
+RESIZES = ("stretch", "crop")
 WORLDS = ("closed", "open")
 
 
@@ -33,3 +35,20 @@ class BackboneRecord:
     image_size: int
     mean: list[float]  # of each RGB channel, for values from 0 to 1
     std: list[float]
+    resize: str = "stretch"
+    # Some features of a fixed picture. Unlike a hash of the weights, they survive a library's renaming of its layers.
+    probe: list[float] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        require_choice("resize", self.resize, RESIZES)
+
+    def __str__(self) -> str:
+        return f"{self.name} ({self.resize} to {self.image_size})"
+
+    def matches(self, other: "BackboneRecord") -> bool:
+        """Whether the two give the same features, under whatever names."""
+        if any(getattr(self, name) != getattr(other, name) for name in ("image_size", "mean", "std", "resize")):
+            return False
+        if not self.probe or len(self.probe) != len(other.probe):
+            return self.name == other.name
+        return math.dist(self.probe, other.probe) <= 1e-3 * math.hypot(*self.probe)

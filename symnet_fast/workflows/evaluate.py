@@ -7,7 +7,6 @@ import torch
 
 from symnet_fast.data.dataset import SPLITS
 from symnet_fast.data.features import overflow_error
-from symnet_fast.data.labels import read_dataset
 from symnet_fast.errors import SymNetError, require_choice, warn
 from symnet_fast.files import StrPath
 from symnet_fast.metrics.curve import AVERAGES, PROTOCOLS
@@ -16,6 +15,7 @@ from symnet_fast.metrics.summary import DEPTH, summarize
 from symnet_fast.model.config import WORLDS
 from symnet_fast.model.symnet import SymNet, load
 from symnet_fast.runtime.scorer import Scorer
+from symnet_fast.workflows.inputs import Reading, labelled
 from symnet_fast.workflows.progress import Progress, pieces, silent
 
 
@@ -23,7 +23,7 @@ def evaluate(
     model: SymNet | StrPath,
     data: StrPath,
     *,
-    features: StrPath,
+    features: StrPath | None = None,
     split: str = "test",
     world: str = "closed",
     protocol: str = "exact",
@@ -31,6 +31,9 @@ def evaluate(
     device: str | torch.device = "cpu",
     precision: str = "auto",
     backend: str = "auto",
+    backbone: str | None = None,
+    cache: bool = True,
+    on_error: str = "stop",
     progress: Progress = silent,
 ) -> dict[str, Any]:
     """Returns what `symnet evaluate --json` prints; docs/evaluation.md lists the keys."""
@@ -40,7 +43,8 @@ def evaluate(
     require_choice("average", average, AVERAGES)
     model = model if isinstance(model, SymNet) else load(model)
     scorer = Scorer(model, device, precision, backend)
-    dataset = read_dataset(data, features, default_split=split, width=model.feature_dim)
+    reading = Reading(model, backbone, device, cache, on_error)
+    dataset, _ = labelled(data, features, reading, progress, default_split=split, only_split=split)
     rows = dataset.only(split)
     if not len(rows):
         raise SymNetError(f"{data} has no row whose split is {split}; choose another with --split")
@@ -49,7 +53,7 @@ def evaluate(
     scored = [scorer.log_probabilities(piece) for _, piece in pieces(rows.features, progress)]
     attributes, objects = (torch.cat(parts).cpu() for parts in zip(*scored, strict=True))
     if len(failed := (~(attributes.amax(dim=1) + objects.amax(dim=1)).isfinite()).nonzero()):
-        raise overflow_error(features, np.flatnonzero(dataset.split == split)[int(failed[0])])
+        raise overflow_error(features or data, np.flatnonzero(dataset.split == split)[int(failed[0])])
     seen = model.seen_pairs.cpu().numpy()
     in_train_rows = np.isin(dataset.pair[dataset.split == split], dataset.pair[dataset.split == "train"])
     if regrouped := np.count_nonzero(in_train_rows & ~seen.ravel()[rows.pair]):

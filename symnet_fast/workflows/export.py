@@ -10,9 +10,10 @@ from symnet_fast.errors import SymNetError, require_choice, without_library_nois
 from symnet_fast.exporting.check import check
 from symnet_fast.exporting.request import Request
 from symnet_fast.files import StrPath, replacing, require_output
-from symnet_fast.model.backbone import Backbone, load_backbone
 from symnet_fast.model.symnet import SymNet, load
 from symnet_fast.ops import backends
+from symnet_fast.workflows.inputs import Reading
+from symnet_fast.workflows.score import checked_top_k
 
 _WRITERS = {"torchscript": "torchscript", "torchscript-portable": "torchscript", "aoti": "aoti", "onnx": "onnx"}
 _FORMAT_OF_SUFFIX = {".pt2": "aoti", ".onnx": "onnx"}
@@ -42,13 +43,11 @@ def export(
     _check_options(format, out, top_k is not None or world is not None, device is not None)
     model = model if isinstance(model, SymNet) else load(model)
     world = world or "closed"
-    candidates = int(model.candidates(world).sum())
-    top_k = min(5, candidates) if top_k is None else top_k
-    if not 1 <= top_k <= candidates:
-        raise SymNetError(f"--top-k must be from 1 to {candidates}, the number of candidate pairs, got {top_k}")
+    candidates = model.candidates(world)
+    top_k = min(5, int(candidates.sum())) if top_k is None else checked_top_k(top_k, candidates)
 
     with without_library_noise(), torch.no_grad(), torch.autocast("cpu", enabled=False):
-        included = _backbone_of(model, backbone) if with_backbone or backbone else None
+        included = Reading(model, backbone).load() if with_backbone or backbone else None
         request = Request(model, format, included, top_k, world, backends.find_device(device or "cpu"))
         writer = importlib.import_module(f"symnet_fast.exporting.{_WRITERS[format]}")
         with replacing(out) as partial:
@@ -66,11 +65,3 @@ def _check_options(format: str, out: Path, fixes_ranking: bool, names_device: bo
         raise SymNetError(f"torch loads an aoti export only from a name that ends in .pt2, not from {out}")
     if format == "torchscript" and (reason := backends.why_missing("cpu")):
         raise SymNetError(f"the torchscript format needs the fused operators, but {reason}; try torchscript-portable")
-
-
-def _backbone_of(model: SymNet, name: str | None) -> Backbone:
-    if name is not None:
-        return load_backbone(name, model.feature_dim)
-    if model.backbone is None:
-        raise SymNetError("the model does not record its backbone; name the one that made its features with --backbone")
-    return load_backbone(model.backbone, model.feature_dim)

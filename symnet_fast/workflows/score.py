@@ -1,18 +1,25 @@
-"""From a model and features to a file of the likeliest pairs."""
+"""From a model and features or images to a file of the likeliest pairs."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from symnet_fast.data.features import open_features, overflow_error, require_finite
 from symnet_fast.data.labels import read_pairs
+from symnet_fast.data.listing import holds_images, list_images
 from symnet_fast.data.records import Block, write_records
 from symnet_fast.errors import SymNetError
 from symnet_fast.files import StrPath, require_output
 from symnet_fast.model.symnet import SymNet, load
 from symnet_fast.runtime.scorer import Scorer
+from symnet_fast.workflows.inputs import Reading, extracted
 from symnet_fast.workflows.progress import Progress, pieces, silent
+
+# The rows' ids, if they have any; and pieces of features, each with the numbers of its rows.
+_Inputs = tuple[list[str] | None, Iterator[tuple[NDArray[np.int64], NDArray[np.floating]]]]
 
 
 @dataclass(frozen=True)
@@ -33,28 +40,59 @@ def score(
     device: str | torch.device = "cpu",
     precision: str = "auto",
     backend: str = "auto",
+    backbone: str | None = None,
+    cache: bool = True,
+    on_error: str = "stop",
     progress: Progress = silent,
 ) -> Scored:
-    """Writes `id, rank, attribute, object, score` records to `out`, in the format that its suffix names."""
+    """Writes `id, rank, attribute, object, score` records to `out`, in the format that its suffix names.
+
+    `features` is a .npy file, or else images: a folder, a table or one file.
+    """
     out = require_output(out, (features, pairs, None if isinstance(model, SymNet) else model))
     model = model if isinstance(model, SymNet) else load(model)
     scorer = Scorer(model, device, precision, backend)
-    matrix = open_features(features, model.feature_dim)
     candidates = None if pairs is None else _read_candidates(model, pairs)
-    count = int((model.candidates(world) if candidates is None else candidates).sum())
-    if not 1 <= top_k <= count:
-        raise SymNetError(f"--top-k must be from 1 to {count}, the number of candidate pairs, got {top_k}")
+    checked_top_k(top_k, model.candidates(world) if candidates is None else candidates)
+    reading = Reading(model, backbone, device, cache, on_error)
+    ids, inputs = (_from_images if holds_images(features) else _from_matrix)(features, reading, progress)
+    scored = 0
 
     def blocks() -> Iterator[Block]:
-        for start, piece in pieces(matrix, progress):
-            require_finite(piece, features, start)
+        nonlocal scored
+        for rows, piece in inputs:
             top = scorer.top_pairs(piece, top_k, world, candidates=candidates)
             if len(failed := (top.attributes < 0).nonzero()):
-                raise overflow_error(features, start + int(failed[0, 0]))
-            yield top.scores.cpu().numpy(), top.attributes.cpu().numpy(), top.objects.cpu().numpy()
+                raise overflow_error(features, int(rows[int(failed[0, 0])]))
+            scored += len(rows)
+            yield rows, top.scores.cpu().numpy(), top.attributes.cpu().numpy(), top.objects.cpu().numpy()
 
-    write_records(out, blocks(), model.attributes, model.objects)
-    return Scored(len(matrix), scorer.backend, scorer.precision)
+    write_records(out, blocks(), model.attributes, model.objects, ids)
+    return Scored(scored, scorer.backend, scorer.precision)
+
+
+def checked_top_k(top_k: int, candidates: torch.Tensor) -> int:
+    if not 1 <= top_k <= (count := int(candidates.sum())):
+        raise SymNetError(f"--top-k must be from 1 to {count}, the number of candidate pairs, got {top_k}")
+    return top_k
+
+
+def _from_images(source: StrPath, reading: Reading, progress: Progress) -> _Inputs:
+    listing = list_images(source)
+    blocks = extracted(reading.extractor(), listing, progress)
+    return listing.ids, ((np.array(rows, np.int64), features) for rows, features in blocks)
+
+
+def _from_matrix(path: StrPath, reading: Reading, progress: Progress) -> _Inputs:
+    matrix = open_features(path, None if reading.model is None else reading.model.feature_dim)
+    notes, _ = reading.checked_notes(path)
+
+    def checked_pieces() -> Iterator[tuple[NDArray[np.int64], NDArray[np.floating]]]:
+        for start, piece in pieces(matrix, progress):
+            require_finite(piece, path, start)
+            yield np.arange(start, start + len(piece), dtype=np.int64), piece
+
+    return None if notes is None else notes.ids, checked_pieces()
 
 
 def _read_candidates(model: SymNet, path: StrPath) -> torch.Tensor:

@@ -1,4 +1,4 @@
-"""From a label table and features to a saved model."""
+"""From a label table, with images or features, to a saved model."""
 
 import csv
 from collections.abc import Callable, Mapping
@@ -7,17 +7,16 @@ from typing import Any
 
 import torch
 
-from symnet_fast.data.labels import read_dataset
 from symnet_fast.data.splits import hold_out_validation
 from symnet_fast.data.word_vectors import read_word_vectors
 from symnet_fast.errors import SymNetError, warn
 from symnet_fast.files import StrPath, replacing, require_output
-from symnet_fast.model.backbone import load_backbone
 from symnet_fast.model.presets import find_preset
 from symnet_fast.model.symnet import SymNet
 from symnet_fast.ops.backends import find_device
 from symnet_fast.training.recipes import find_recipe
 from symnet_fast.training.trainer import History, Trainer
+from symnet_fast.workflows.inputs import Reading, labelled
 from symnet_fast.workflows.progress import Progress, silent
 
 
@@ -32,11 +31,14 @@ def log_path(out: StrPath) -> Path:
 def train(
     data: StrPath,
     *,
-    features: StrPath,
+    features: StrPath | None = None,
     out: StrPath,
     preset: str | None = None,
     word_vectors: StrPath | None = None,
     backbone: str | None = None,
+    resize: str | None = None,
+    cache: bool = True,
+    on_error: str = "stop",
     epochs: int | None = None,
     settings: Mapping[str, Any] | None = None,
     seed: int = 0,
@@ -60,7 +62,8 @@ def train(
     if preset is not None and find_preset(preset).uses_glove and word_vectors is None:
         warn(f"the {preset} preset was tuned with GloVe vectors; without --word-vectors, attributes are one-hot")
 
-    dataset = read_dataset(data, features, default_split="train")
+    reading = Reading(None, backbone, device, cache, on_error, resize)
+    dataset, record = labelled(data, features, reading, progress, default_split="train")
     if "train" not in dataset.split:
         raise SymNetError(f"{data} has no row whose split is train")
     if "val" not in dataset.split:
@@ -69,7 +72,6 @@ def train(
             raise SymNetError(f"{data} has no val rows, and too few train rows to spare any; add images")
         warn(f"{data} has no val rows, so {(dataset.split == 'val').sum()} train rows are held out for validation")
     words = None if word_vectors is None else read_word_vectors(word_vectors, dataset.attributes)
-    record = None if backbone is None else load_backbone(backbone, dataset.features.shape[1]).record
 
     def after_epoch(history: History) -> None:
         _write_log(log, history)

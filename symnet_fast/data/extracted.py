@@ -1,0 +1,127 @@
+"""What `symnet extract` writes: a .npy matrix, and beside it a JSON file with the rows' ids and the backbone."""
+
+import hashlib
+import json
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from symnet_fast.data.listing import with_slashes
+from symnet_fast.data.table import Table
+from symnet_fast.errors import SymNetError
+from symnet_fast.files import StrPath, replacing
+
+_KIND, _VERSION = "symnet_fast features", 1
+_SAMPLED_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class Notes:
+    ids: list[str]
+    skipped: list[str]  # the ids of images that could not be read
+    backbone: dict[str, Any]
+
+
+def notes_path(features: StrPath) -> Path:
+    return Path(features).with_suffix(".json")
+
+
+def write_extracted(path: Path, width: int, blocks: Iterable[NDArray[np.float32]], notes: Callable[[], Notes]) -> None:
+    """`notes` is called after the last block. The two files appear only when both are complete."""
+    beside = notes_path(path)
+    if beside.exists() and _parse(beside) is None:
+        raise SymNetError(
+            f"{beside} would be overwritten, and is not from symnet extract; choose another name for --out"
+        )
+
+    def header(rows: int) -> dict[str, Any]:
+        return {"descr": "<f4", "fortran_order": False, "shape": (rows, width)}
+
+    # The notes go in place first. If a kill comes between the two, their checksum shows the mismatch.
+    with replacing(path) as matrix, replacing(beside) as text:
+        with matrix.open("wb") as file:
+            np.lib.format.write_array_header_1_0(file, header(0))  # NumPy pads it so that the row count may grow
+            rows = sum(file.write(block.astype("<f4").tobytes()) for block in blocks) // (4 * width)
+            file.seek(0)
+            np.lib.format.write_array_header_1_0(file, header(rows))
+        content = {"kind": _KIND, "format_version": _VERSION, "checksum": _checksum(matrix), **vars(notes())}
+        text.write_text(json.dumps(content) + "\n", encoding="utf-8")
+
+
+def read_notes(features: StrPath) -> Notes | None:
+    """None unless `symnet extract` wrote the file beside these features."""
+    path = notes_path(features)
+    content = _parse(path) if path.is_file() else None
+    if content is None:
+        return None
+    try:
+        if content["format_version"] > _VERSION:
+            raise SymNetError(f"{path} has format version {content['format_version']}; upgrade symnet_fast")
+        if content["checksum"] != _checksum(Path(features)):
+            raise SymNetError(f"{path} describes other features than {features}; extract them again, or delete it")
+        return Notes(content["ids"], content["skipped"], content["backbone"])
+    except (KeyError, TypeError) as error:
+        raise SymNetError(f"{path} is damaged; extract the features again, or delete it") from error
+
+
+def rows_for(table: Table, notes: Notes, features: StrPath) -> NDArray[np.int64] | None:
+    """The row of features for each row of the table, or -1 if its image was skipped. None if it names no images."""
+    index = dict.fromkeys(notes.skipped, -1) | {id_: row for row, id_ in enumerate(notes.ids)}
+    unmatched = None
+    for column, find in (("id", index.get), ("image", _by_path(index)), ("id", _by_stem(index))):
+        if column in table.columns:
+            rows = [find(cell) for cell in table.columns[column]]
+            if None not in rows:
+                return np.array(rows, np.int64)
+            attempt = rows.count(None), rows.index(None), column
+            unmatched = min(unmatched or attempt, attempt)
+    if unmatched is None:
+        return None
+    count, row, column = unmatched
+    raise SymNetError(
+        f"{table.path}, line {table.lines[row]}: {features} has no features for the {column} "
+        f"{table.columns[column][row]!r} ({count} rows are like this); extract them from this table"
+    )
+
+
+def _by_path(index: dict[str, int]) -> Callable[[str], int | None]:
+    """Ids from a folder are relative to it, so they may be only the end of a table's paths. Each serves one path."""
+    owners: dict[str, str] = {}
+
+    def find(cell: str) -> int | None:
+        parts = (path := with_slashes(cell)).split("/")
+        end = next((end for end in ("/".join(parts[i:]) for i in range(len(parts))) if end in index), None)
+        return index[end] if end is not None and owners.setdefault(end, path) == path else None
+
+    return find
+
+
+def _by_stem(index: dict[str, int]) -> Callable[[str], int | None]:
+    """For images that are named after their ids."""
+    stems: dict[str, int | None] = {}
+    for id_, row in index.items():
+        stem = id_.rpartition("/")[2].rpartition(".")[0]
+        stems[stem] = None if stem in stems else row
+    return stems.get
+
+
+def _parse(path: Path) -> dict[str, Any] | None:
+    with path.open("rb") as file:
+        if _KIND.encode() not in file.read(100):
+            return None  # somebody else's file, which may be large
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except ValueError:
+        return {}
+
+
+def _checksum(path: Path) -> str:
+    """Of the start, which holds the shape, and of the end; the whole may be tens of gigabytes."""
+    with path.open("rb") as file:
+        start = file.read(_SAMPLED_BYTES)
+        file.seek(max(path.stat().st_size - _SAMPLED_BYTES, 0))
+        return hashlib.sha256(start + file.read()).hexdigest()

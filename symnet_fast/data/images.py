@@ -1,0 +1,67 @@
+"""Decodes image files into the square RGB pixels that a backbone takes."""
+
+import io
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from symnet_fast.errors import SymNetError
+
+MOST_BYTES = 200 << 20
+MOST_PIXELS = 80_000_000
+
+# Named, because Pillow would otherwise hand some formats to outside programs.
+_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF")
+SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".gif", ".bmp", ".tif", ".tiff")
+
+_CROP_SHARE = 224 / 256
+
+
+def read_bytes(path: Path) -> bytes:
+    try:
+        if not path.is_file():
+            raise SymNetError(f"{path} is not a file" if path.exists() else f"{path} does not exist")
+        if (size := path.stat().st_size) > MOST_BYTES:
+            raise SymNetError(f"{path} has {size >> 20:,} MiB, and the limit for an image is {MOST_BYTES >> 20} MiB")
+        return path.read_bytes()
+    except OSError as error:
+        raise SymNetError(f"{path} cannot be read ({error.strerror})") from error
+
+
+def decode(content: bytes, path: Path, size: int, resize: str) -> NDArray[np.uint8]:
+    """[size, size, 3], upright, with white behind any transparency. Saved models depend on these exact steps."""
+    try:
+        with Image.open(io.BytesIO(content), formats=_FORMATS) as image:
+            if image.width * image.height > MOST_PIXELS:
+                raise Image.DecompressionBombError
+            image.draft(None, (2 * size, 2 * size))  # a large JPEG decodes at a half, a quarter or an eighth
+            ImageOps.exif_transpose(image, in_place=True)
+            return np.asarray(_square(_in_rgb(image), size, resize))
+    except Image.DecompressionBombError:
+        raise SymNetError(f"{path} is over the limit of {MOST_PIXELS // 10**6} megapixels; shrink it") from None
+    except UnidentifiedImageError:
+        raise SymNetError(f"{path} is not an image in any of the formats {', '.join(_FORMATS)}") from None
+    except MemoryError:
+        raise
+    except Exception as error:  # each decoder fails in its own way
+        raise SymNetError(f"{path} is a damaged image ({error})") from error
+
+
+def _in_rgb(image: Image.Image) -> Image.Image:
+    if image.mode == "F":
+        raise ValueError("its pixels are floating point, which has no fixed range")
+    if image.mode.startswith("I"):  # 16-bit grey, which convert would clip to white
+        image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def _square(image: Image.Image, size: int, resize: str) -> Image.Image:
+    if resize == "stretch":
+        return image.resize((size, size), Image.Resampling.BICUBIC)
+    side = min(image.size) * _CROP_SHARE
+    left, top = (image.width - side) / 2, (image.height - side) / 2
+    return image.resize((size, size), Image.Resampling.BILINEAR, box=(left, top, left + side, top + side))

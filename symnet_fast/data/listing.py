@@ -1,0 +1,86 @@
+"""Finds the images in a folder or a table, and gives each an id."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from symnet_fast.data.images import SUFFIXES
+from symnet_fast.data.table import Table, read_table
+from symnet_fast.errors import SymNetError
+from symnet_fast.files import StrPath, require_file
+
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
+
+
+@dataclass(frozen=True)
+class Listing:
+    ids: list[str]
+    root: Path
+    names: list[str]  # paths, relative to the root or absolute
+    table: Table | None = None  # whose rows these are
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def path(self, row: int) -> Path:
+        return self.root / self.names[row]
+
+    def where(self, row: int) -> str:
+        """The start of a message about this image."""
+        return "" if self.table is None else f"{self.table.path}, line {self.table.lines[row]}: "
+
+
+def holds_images(source: StrPath) -> bool:
+    return Path(source).is_dir() or Path(source).suffix.lower() in SUFFIXES + TABLE_SUFFIXES
+
+
+def list_images(source: StrPath) -> Listing:
+    """`source` is a folder, one image, or a table with the column `image` and perhaps `id`."""
+    source = Path(source)
+    if source.is_dir():
+        return _in_folder(source)
+    if source.suffix.lower() in SUFFIXES:
+        return as_given([require_file(source)])
+    return in_table(read_table(source, required=("image",), optional=("id",)))
+
+
+def as_given(paths: Sequence[StrPath]) -> Listing:
+    names = [os.fspath(path) for path in paths]
+    return Listing(list(map(_as_text, names)), Path(), names)
+
+
+def in_table(table: Table) -> Listing:
+    names = [with_slashes(cell) for cell in table.columns["image"]]
+    listing = Listing(table.columns.get("id", names), table.path.parent, names, table)
+    first: dict[str, int] = {}
+    for row, id_ in enumerate(listing.ids):
+        if names[earlier := first.setdefault(id_, row)] != names[row]:
+            raise SymNetError(
+                f"{listing.where(row)}the id {id_!r} is that of another image, on line {table.lines[earlier]}"
+            )
+    return listing
+
+
+def with_slashes(path: str) -> str:
+    return path.replace("\\", "/")
+
+
+def _in_folder(folder: Path) -> Listing:
+    def fail(error: OSError) -> None:
+        raise error
+
+    names = []
+    for parent, folders, files in os.walk(folder, onerror=fail):
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        wanted = (name for name in files if name.lower().endswith(SUFFIXES) and not name.startswith("."))
+        names += [Path(parent, name).relative_to(folder).as_posix() for name in wanted]
+    if not names:
+        raise SymNetError(f"{folder} holds no images; their names must end in one of {', '.join(SUFFIXES)}")
+    names.sort()
+    return Listing(list(map(_as_text, names)), folder, names)
+
+
+def _as_text(name: str) -> str:
+    """A file's name need not be valid UTF-8, but an id must be."""
+    return os.fsencode(name).decode("utf-8", "backslashreplace")

@@ -1,0 +1,104 @@
+"""Runs a backbone over image files, decoding them in parallel and skipping those whose features are cached."""
+
+import hashlib
+import json
+from collections import deque
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from dataclasses import asdict, dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from symnet_fast.data import images
+from symnet_fast.data.feature_cache import FeatureCache
+from symnet_fast.data.listing import Listing
+from symnet_fast.errors import SymNetError, require_choice
+from symnet_fast.model.backbone import Backbone
+
+ON_ERROR = ("stop", "skip")
+
+
+@dataclass
+class _Image:
+    """Either its pixels, or its features, or why it has neither."""
+
+    digest: bytes = b""
+    pixels: NDArray[np.uint8] | None = None
+    features: NDArray[np.float32] | None = None
+    fault: str | None = None
+
+
+class Extractor:
+    def __init__(self, backbone: Backbone, device: torch.device, cache: bool, on_error: str) -> None:
+        require_choice("--on-error", on_error, ON_ERROR)
+        self.record, self.feature_dim = backbone.record, backbone.feature_dim
+        self.skipped: dict[int, str] = {}  # why, by row
+        self._backbone, self._device = backbone.to(device), device
+        self._cache, self._on_error = cache, on_error
+        self._half = device.type == "cuda"
+        # On a CPU, decoding during the backbone's turn would only stall its threads.
+        self._batch, self._ahead = (32, 0) if device.type == "cpu" else (256, 2)
+
+    def blocks(self, listing: Listing, rows: Sequence[int]) -> Iterator[tuple[list[int], NDArray[np.float32]]]:
+        """Yields the rows that could be read, a batch at a time and in order, with their features."""
+        with ExitStack() as stack:
+            cache = stack.enter_context(closing(FeatureCache(self._cache_key()))) if self._cache else None
+            pool = ThreadPoolExecutor(torch.get_num_threads())
+            stack.callback(pool.shutdown, cancel_futures=True)
+            waiting: deque[dict[int, Future[_Image]]] = deque()
+            for start in range(0, len(rows), self._batch):
+                batch = rows[start : start + self._batch]
+                waiting.append({row: pool.submit(self._read, listing, row, cache) for row in batch})
+                while len(waiting) > (self._ahead if start + self._batch < len(rows) else 0):
+                    yield self._finish(listing, waiting.popleft(), cache)
+
+    def _cache_key(self) -> str:
+        facts = asdict(self.record) | {"probe": [f"{value:.2e}" for value in self.record.probe], "half": self._half}
+        return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:20]
+
+    def _read(self, listing: Listing, row: int, cache: FeatureCache | None) -> _Image:
+        path = listing.path(row)
+        try:
+            content = images.read_bytes(path)
+        except SymNetError as error:
+            return _Image(fault=str(error))
+        image = _Image(hashlib.sha256(content).digest())
+        image.features = None if cache is None else cache.get(image.digest)  # its errors are never skipped
+        if image.features is None:
+            try:
+                image.pixels = images.decode(content, path, self.record.image_size, self.record.resize)
+            except SymNetError as error:
+                image.fault = str(error)
+        return image
+
+    def _finish(
+        self, listing: Listing, futures: dict[int, Future[_Image]], cache: FeatureCache | None
+    ) -> tuple[list[int], NDArray[np.float32]]:
+        batch = {row: future.result() for row, future in futures.items()}
+        for row, image in batch.items():
+            if image.fault and self._on_error == "stop":
+                raise SymNetError(
+                    f"{listing.where(row)}{image.fault}. To go on without such images, use --on-error skip"
+                )
+            if image.fault:
+                self.skipped[row] = listing.where(row) + image.fault
+        if new := [(image, image.pixels) for image in batch.values() if image.pixels is not None]:
+            computed = self._run(np.stack([pixels for _, pixels in new]))
+            for (image, _), features in zip(new, computed, strict=True):
+                image.features = features
+            if cache is not None:
+                cache.put(zip((image.digest for image, _ in new), computed, strict=True))
+        found = {row: image.features for row, image in batch.items() if image.features is not None}
+        return list(found), np.array(list(found.values()), np.float32).reshape(-1, self.feature_dim)
+
+    @torch.no_grad()
+    def _run(self, pixels: NDArray[np.uint8]) -> NDArray[np.float32]:
+        batch = torch.from_numpy(pixels).to(self._device).permute(0, 3, 1, 2) / 255  # channels last, the faster layout
+        with torch.autocast(self._device.type, torch.float16, enabled=self._half):
+            features = self._backbone(batch).float()
+        if self._half and not (finite := features.isfinite().all(dim=1)).all():
+            features[~finite] = self._backbone(batch[~finite])
+        return features.cpu().numpy()

@@ -1,0 +1,45 @@
+"""From images to a feature file."""
+
+from dataclasses import asdict, dataclass
+
+import torch
+
+from symnet_fast.data.extracted import Notes, write_extracted
+from symnet_fast.data.listing import list_images
+from symnet_fast.errors import SymNetError
+from symnet_fast.files import StrPath, require_output
+from symnet_fast.workflows.inputs import DEFAULT_BACKBONE, Reading, extracted
+from symnet_fast.workflows.progress import Progress, silent
+
+
+@dataclass(frozen=True)
+class Extracted:
+    images: int
+    skipped: list[str]  # their ids
+
+
+def extract(
+    source: StrPath,
+    *,
+    out: StrPath,
+    backbone: str = DEFAULT_BACKBONE,
+    resize: str = "stretch",
+    device: str | torch.device = "cpu",
+    cache: bool = True,
+    on_error: str = "stop",
+    progress: Progress = silent,
+) -> Extracted:
+    """Writes the features of a folder's or a table's images to `out`, and their ids and backbone beside it."""
+    out = require_output(out, [source])
+    if out.suffix != ".npy":
+        raise SymNetError(f"features are written as a .npy file, so {out} must end in .npy")
+    listing = list_images(source)
+    extractor = Reading(None, backbone, device, cache, on_error, resize).extractor()
+
+    def notes() -> Notes:
+        ids = [id_ for row, id_ in enumerate(listing.ids) if row not in extractor.skipped]
+        return Notes(ids, [listing.ids[row] for row in extractor.skipped], asdict(extractor.record))
+
+    blocks = (features for _, features in extracted(extractor, listing, progress))
+    write_extracted(out, extractor.feature_dim, blocks, notes)
+    return Extracted(len(listing) - len(extractor.skipped), notes().skipped)

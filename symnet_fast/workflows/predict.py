@@ -1,0 +1,47 @@
+"""From a model and a few images to their likeliest pairs and attributes."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from symnet_fast.data.listing import as_given
+from symnet_fast.files import StrPath, require_file
+from symnet_fast.model.symnet import SymNet, load
+from symnet_fast.runtime.scorer import Scorer
+from symnet_fast.workflows.inputs import Reading, extracted
+from symnet_fast.workflows.progress import silent
+from symnet_fast.workflows.score import checked_top_k
+
+
+def predict(
+    model: SymNet | StrPath,
+    images: StrPath | Sequence[StrPath],
+    *,
+    top_k: int = 5,
+    world: str = "closed",
+    backbone: str | None = None,
+    device: str | torch.device = "cpu",
+) -> list[dict[str, Any]]:
+    """One entry for each image, as `symnet predict --json` prints them."""
+    listing = as_given([require_file(path) for path in ([images] if isinstance(images, str | os.PathLike) else images)])
+    model = model if isinstance(model, SymNet) else load(model)
+    checked_top_k(top_k, model.candidates(world))
+    scorer, results = Scorer(model, device), []
+    for rows, features in extracted(Reading(model, backbone, device, cache=False).extractor(), listing, silent):
+        top = scorer.top_pairs(features, top_k, world)
+        likeliest = scorer.log_probabilities(features)[0].exp().topk(min(top_k, len(model.attributes)))
+        for place, row in enumerate(rows):
+            pairs = zip(*(field[place].tolist() for field in top), strict=True)
+            attributes = zip(*(field[place].tolist() for field in likeliest), strict=True)
+            results.append(
+                {
+                    "image": listing.ids[row],
+                    "pairs": [
+                        {"attribute": model.attributes[a], "object": model.objects[o], "score": s} for s, a, o in pairs
+                    ],
+                    "attributes": [{"attribute": model.attributes[a], "score": s} for s, a in attributes],
+                }
+            )
+    return results

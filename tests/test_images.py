@@ -1,0 +1,212 @@
+"""The workflows that start from images."""
+
+import csv
+import json
+import shutil
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from support import relative_error, write_table
+from targets import GPU
+from tiny_backbones import save_backbone
+
+import symnet_fast
+from symnet_fast import SymNetError, SymNetWarning
+from symnet_fast.data import images
+
+SMALL = {"epochs": 2, "settings": {"embedding_dim": 8, "hidden_dim": 8, "attention_dim": 8, "classifier_dim": 8}}
+
+
+@pytest.fixture(scope="module")
+def model(photos, tmp_path_factory):
+    out = tmp_path_factory.mktemp("model") / "model"
+    return symnet_fast.train(photos.labels, out=out, backbone=photos.backbone, cache=False, **SMALL)
+
+
+@pytest.fixture
+def decoded(monkeypatch):
+    """The names of the images that get decoded."""
+    names, decode = [], images.decode
+    monkeypatch.setattr(images, "decode", lambda *given: names.append(given[1].name) or decode(*given))
+    return names
+
+
+def extract(photos, out, source=None, **options):
+    symnet_fast.extract(source or photos.labels, out=out, **{"backbone": photos.backbone} | options)
+    return np.load(out), json.loads(out.with_suffix(".json").read_text())
+
+
+def records(path):
+    return list(csv.DictReader(path.read_text(encoding="utf-8").splitlines()))
+
+
+@pytest.mark.parametrize("device", ["cpu", *["cuda"] * GPU])
+def test_extract_gives_the_backbones_features_with_ids(photos, tmp_path, device):
+    features, notes = extract(photos, tmp_path / "f.npy", device=device)
+    pixels = np.stack([Image.open(path).resize((16, 16), Image.BICUBIC) for path in sorted(photos.folder.iterdir())])
+    exact = photos.features_of(torch.from_numpy(pixels).permute(0, 3, 1, 2) / 255).double()
+    assert relative_error(torch.from_numpy(features), exact) < (1e-5 if device == "cpu" else 1e-2)
+    assert notes["ids"][:2] == ["000", "001"] and notes["backbone"]["name"] == photos.backbone
+
+
+def test_the_cache_goes_by_content_and_backbone(photos, tmp_path, decoded):
+    first, _ = extract(photos, tmp_path / "f.npy")
+    folder = shutil.copytree(photos.folder, tmp_path / "copy")
+    Image.new("RGB", (9, 9), "red").save(folder / "005.png")
+    decoded.clear()
+    second, notes = extract(photos, tmp_path / "f.npy", folder)
+    assert decoded == ["005.png"] and notes["ids"][5] == "005.png"
+    assert (first != second).any(axis=1).tolist() == [row == 5 for row in range(48)]
+    extract(photos, tmp_path / "f.npy", resize="crop")
+    extract(photos, tmp_path / "f.npy", cache=False)
+    assert len(decoded) == 1 + 2 * 48
+
+
+def test_new_weights_under_an_old_name_miss_the_cache(photos, tmp_path):
+    features = []
+    for seed in (1, 2):
+        save_backbone("dinov2", tmp_path / "backbone", seed)
+        features.append(extract(photos, tmp_path / "f.npy", backbone=str(tmp_path / "backbone"))[0])
+    assert not np.allclose(*features, atol=0.1)
+
+
+def test_a_killed_extraction_keeps_the_earlier_file_and_resumes(photos, tmp_path, decoded):
+    (out := tmp_path / "f.npy").write_text("earlier")
+    program = """
+import os, signal, sys, symnet_fast
+kill = lambda done, total: done and os.kill(os.getpid(), signal.SIGKILL)
+symnet_fast.extract(sys.argv[1], out=sys.argv[2], backbone=sys.argv[3], progress=kill)
+"""
+    run = subprocess.run([sys.executable, "-P", "-c", program, photos.labels, out, photos.backbone], check=False)
+    assert run.returncode == -signal.SIGKILL and out.read_text() == "earlier"
+    resumed, _ = extract(photos, out)
+    assert len(decoded) == 48 - 32
+    np.testing.assert_allclose(resumed, extract(photos, out, cache=False)[0], atol=1e-5)
+
+
+def test_a_damaged_cache_is_an_error_even_when_skipping(photos, tmp_path, feature_cache):
+    extract(photos, tmp_path / "f.npy")
+    next(feature_cache.iterdir()).write_bytes(b"not a database" * 99)
+    with pytest.raises(SymNetError, match="cannot use the feature cache"):
+        extract(photos, tmp_path / "f.npy", on_error="skip")
+
+
+@pytest.mark.parametrize("columns", [(0, 2, 3, 4), (1, 2, 3, 4)], ids=["id", "image"])
+@pytest.mark.parametrize("source", ["labels", "folder"])
+def test_features_are_matched_to_a_table_in_any_order(photos, model, tmp_path, source, columns):
+    if (source, columns[0]) == ("labels", 1):  # extraction would take the ids from an id column
+        source = write_table(
+            tmp_path / "paths.csv", [[photos.labels.parent / row[1]] for row in photos.rows], ["image"]
+        )
+        rows = [(row[0], photos.labels.parent / row[1], *row[2:]) for row in photos.rows]
+    else:
+        source, rows = getattr(photos, source), [(row[0], row[1].replace("/", "\\"), *row[2:]) for row in photos.rows]
+    extract(photos, tmp_path / "f.npy", source)
+    header, *rows = ([row[i] for i in columns] for row in (photos.header, *reversed(rows[12:])))
+    got = symnet_fast.evaluate(model, write_table(tmp_path / "t.csv", rows, header), features=tmp_path / "f.npy")
+    assert got == symnet_fast.evaluate(model, photos.labels)
+
+
+def test_training_on_images_or_on_their_features_gives_the_same_file(photos, tmp_path):
+    extract(photos, tmp_path / "f.npy", resize="crop")
+    symnet_fast.train(photos.labels, out=tmp_path / "a", backbone=photos.backbone, resize="crop", **SMALL)
+    symnet_fast.train(photos.labels, features=tmp_path / "f.npy", out=tmp_path / "b", **SMALL)
+    assert (tmp_path / "a").read_bytes() == (tmp_path / "b").read_bytes()
+    assert symnet_fast.load(tmp_path / "b").backbone.resize == "crop"
+
+
+def test_score_and_predict_agree_from_images_and_from_features(photos, model, tmp_path):
+    features, _ = extract(photos, tmp_path / "f.npy")
+    symnet_fast.score(model, photos.labels, out=tmp_path / "a.csv", top_k=2)
+    symnet_fast.score(model, tmp_path / "f.npy", out=tmp_path / "b.csv", top_k=2)
+    got, wanted = records(tmp_path / "a.csv"), symnet_fast.Scorer(model).top_pairs(features, 2).scores
+    assert [r["id"] for r in got] == [r["id"] for r in records(tmp_path / "b.csv")] and got[14]["id"] == "007"
+    assert [float(r["score"]) for r in got] == pytest.approx(wanted.flatten().tolist(), abs=1e-5)
+    (result,) = symnet_fast.predict(model, photos.folder / "007.png", top_k=3)
+    assert result["pairs"][0]["attribute"] == got[14]["attribute"]
+    assert result["pairs"][0]["score"] == pytest.approx(float(got[14]["score"]), abs=1e-5)
+    assert sum(entry["score"] for entry in result["attributes"]) == pytest.approx(1)
+
+
+def test_odd_file_names_stay_harmless_ids(photos, model, tmp_path):
+    (folder := tmp_path / "odd" / ".hidden").mkdir(parents=True)
+    for name in ("=sum.PNG", "caf\udce9.png", "._resource.png", ".hidden/a.png"):
+        shutil.copy(photos.folder / "000.png", folder.parent / name)
+    symnet_fast.score(model, folder.parent, out=tmp_path / "t.csv", top_k=1)
+    assert [record["id"] for record in records(tmp_path / "t.csv")] == ["'=sum.PNG", "caf\\xe9.png"]
+
+
+def test_scoring_cannot_differ_from_training(photos, model, tmp_path):
+    extract(photos, tmp_path / "f.npy", resize="crop")
+    with pytest.raises(SymNetError, match=r"crop to 16.*trained on .*stretch to 16"):
+        symnet_fast.score(model, tmp_path / "f.npy", out=tmp_path / "t.csv")
+    with pytest.raises(SymNetError, match="which --backbone and --resize cannot change"):
+        symnet_fast.train(photos.labels, features=tmp_path / "f.npy", out=tmp_path / "m", resize="stretch")
+    save_backbone("dinov2", tmp_path / "other", seed=1)
+    with pytest.raises(SymNetError, match="does not give the features that the model was trained on"):
+        symnet_fast.predict(model, photos.folder / "000.png", backbone=str(tmp_path / "other"))
+    moved = str(shutil.copytree(photos.backbone, tmp_path / "moved"))
+    assert symnet_fast.predict(model, photos.folder / "000.png", backbone=moved) == symnet_fast.predict(
+        model, photos.folder / "000.png"
+    )
+
+
+def test_bad_images_stop_the_run_or_are_listed(photos, model, tmp_path):
+    folder, labels = shutil.copytree(photos.folder, tmp_path / "images"), shutil.copy(photos.labels, tmp_path)
+    (folder / "003.png").unlink()
+    (folder / "040.png").write_text("<html>")
+    with pytest.raises(SymNetError, match=r"labels\.csv, line 5: .*003\.png does not exist.*--on-error skip"):
+        symnet_fast.score(model, labels, out=tmp_path / "t.csv")
+    assert not (tmp_path / "t.csv").exists()
+    with pytest.warns(SymNetWarning) as warned:
+        features, notes = extract(photos, tmp_path / "f.npy", labels, on_error="skip")
+    assert [str(w.message).partition(", ")[2].partition(":")[0] for w in warned] == ["line 5", "line 42"]
+    assert (len(features), notes["skipped"], notes["ids"][3]) == (46, ["003", "040"], "004")
+    with pytest.warns(SymNetWarning, match="2 rows of .* are left out"):
+        from_features = symnet_fast.evaluate(model, labels, features=tmp_path / "f.npy")
+    with pytest.warns(SymNetWarning, match=r"040\.png is not an image"):
+        assert symnet_fast.evaluate(model, labels, on_error="skip") == from_features
+    assert from_features["seen_images"] + from_features["unseen_images"] == 11
+
+
+def test_images_of_one_name_in_two_folders_are_not_confused(photos, model, tmp_path):
+    extract(photos, tmp_path / "f.npy", photos.folder)
+    rows = [(f"{folder}/000.png", "r", "half", "test") for folder in ("images", "elsewhere")]
+    with pytest.raises(SymNetError, match=r"line 3: .* no features for the image 'elsewhere/000\.png'"):
+        symnet_fast.evaluate(
+            model, write_table(tmp_path / "t.csv", rows, photos.header[1:]), features=tmp_path / "f.npy"
+        )
+
+
+def test_mistakes_about_ids(photos, model, tmp_path):
+    features, _ = extract(photos, out := tmp_path / "f.npy")
+    table = write_table(tmp_path / "t.csv", [photos.rows[0], ("7", "x.png", "r", "half", "test")], photos.header)
+    with pytest.raises(SymNetError, match=r"line 3: .* has no features for the id '7'"):
+        symnet_fast.evaluate(model, table, features=out)
+    with pytest.raises(SymNetError, match="line 3: the id 'a' is that of another image, on line 2"):
+        extract(photos, out, write_table(table, [("a", "1.png"), ("a", "2.png")], ("id", "image")))
+    np.save(out, features[::-1])
+    with pytest.raises(SymNetError, match="describes other features"):
+        symnet_fast.evaluate(model, photos.labels, features=out)
+    out.with_suffix(".json").write_text('{"mine": 1}')
+    assert symnet_fast.evaluate(model, photos.labels, features=out)["seen_images"] == 10
+    with pytest.raises(SymNetError, match="would be overwritten"):
+        extract(photos, out)
+
+
+@pytest.mark.parametrize(
+    ("name", "file"), [("timm/resnet18.a1_in1k", "resnet18"), ("facebook/dinov2-small", "dinov2-small")]
+)
+def test_real_photos_give_their_published_features(test_data, tmp_path, name, file):
+    folder = test_data / "fashion"
+    photos = sorted((folder / "photos").iterdir())[:6]
+    table = write_table(tmp_path / "t.csv", [[path] for path in photos], ["image"])
+    symnet_fast.extract(table, out=tmp_path / "f.npy", backbone=name)
+    ids = [record["id"] for record in records(folder / "labels.csv")]
+    wanted = np.load(folder / f"{file}.npy")[[ids.index(path.stem) for path in photos]]
+    assert relative_error(torch.from_numpy(np.load(tmp_path / "f.npy")), torch.from_numpy(wanted).double()) < 1e-3
