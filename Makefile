@@ -71,7 +71,8 @@ test-asan: $(VENV)/.dev
 	build/asan/tests/native/check_cuda
 	$(UNDER_ASAN) $(BIN)/symnet info | grep 'CUDA kernels.*emulator'
 	$(UNDER_ASAN) $(BIN)/pytest -q --capture=sys tests/test_kernels.py -k "cpu or numpy"
-	$(UNDER_ASAN) $(BIN)/pytest -q --capture=sys -k "cuda and gpu"
+	$(UNDER_ASAN) $(BIN)/pytest -q --capture=sys -k "cuda and gpu" \
+	    tests/test_kernels.py tests/test_scorer.py tests/test_gpu_backends.py tests/test_bench.py
 
 # Needs Debian's g++-aarch64-linux-gnu and qemu-user. The last line fails unless the kernel uses NEON multiply-adds.
 test-arm: $(VENV)/.tools

@@ -9,6 +9,7 @@ from symnet_fast import metrics
 from symnet_fast.errors import SymNetError, SymNetWarning
 from symnet_fast.model.symnet import SymNet, load
 from symnet_fast.runtime.scorer import Scorer
+from symnet_fast.workflows.check_data import check_data
 from symnet_fast.workflows.evaluate import evaluate
 from symnet_fast.workflows.export import export
 from symnet_fast.workflows.extract import extract
@@ -23,6 +24,7 @@ __all__ = [
     "SymNet",
     "SymNetError",
     "SymNetWarning",
+    "check_data",
     "evaluate",
     "export",
     "extract",

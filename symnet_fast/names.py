@@ -1,8 +1,14 @@
-"""Finding attribute and object names in a model's vocabulary."""
+"""Attribute and object names: their words, and their places in a model's vocabulary."""
 
+import re
 from collections.abc import Sequence
 
 from symnet_fast.errors import SymNetError, some
+
+
+def words_of(name: str) -> list[str]:
+    """Splits names such as Faux.Leather and navy_blue."""
+    return re.findall(r"[^\W_]+", name)
 
 
 def indices_of(kind: str, names: Sequence[str], vocabulary: Sequence[str], advice: str) -> list[int]:

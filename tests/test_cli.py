@@ -59,6 +59,12 @@ def test_photos_to_predictions(symnet, photos):
     assert "  {score:.3f}  {attribute} {object}".format(**result["pairs"][0]) == printed.splitlines()[1]
 
 
+def test_data_check(symnet, toy):
+    printed = symnet("data", "check", toy.labels, "--features", toy.features)[1]
+    assert printed.startswith("4 attributes, 5 objects and 19 pairs\n") and printed.endswith("No problems found.\n")
+    assert json.loads(symnet("data", "check", toy.labels, "--json")[1])["compared_by"] is None
+
+
 def test_export_prints_one_line_and_no_warnings(symnet, toy_model):
     status, printed, notes = symnet("export", toy_model, "--out", "m.pt")
     assert (status, printed, notes.count("\n")) == (0, "", 1) and notes.startswith("Wrote m.pt as torchscript.")

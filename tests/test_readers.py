@@ -12,7 +12,7 @@ CLEAN = "id,attribute,object,split\n1,Navy Blue,007,train\n2,NA,café,val\n3,Non
 def read(tmp_path, content, features=None):
     (tmp_path / "t.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
     np.save(tmp_path / "f.npy", np.ones((3, 2)) if features is None else features)
-    data = read_dataset(tmp_path / "t.csv", tmp_path / "f.npy", default_split="train")
+    data = read_dataset(tmp_path / "t.csv", open_features(tmp_path / "f.npy"), default_split="train")
     rows = zip(data.attribute, data.object, data.split, strict=True)
     return [(data.attributes[a], data.objects[o], split) for a, o, split in rows]
 

@@ -9,6 +9,7 @@ from support import write_dataset, write_table
 
 import symnet_fast
 from symnet_fast import SymNetError, SymNetWarning
+from symnet_fast.data.features import open_features
 from symnet_fast.data.labels import read_dataset
 from symnet_fast.data.splits import hold_out_validation
 from symnet_fast.metrics import generalized
@@ -66,6 +67,28 @@ def test_resuming_gives_the_same_file(toy, tmp_path, optimizer, stop, device):
     assert epochs == list(range(stop + 1, 5))
     assert (tmp_path / "parts").read_bytes() == (tmp_path / "whole").read_bytes()
     assert not (tmp_path / "parts.checkpoint").exists()
+
+
+def test_refitting_trains_on_the_val_rows_but_never_the_test_rows(toy, tmp_path):
+    chosen, refitted = train(toy, tmp_path / "a"), train(toy, tmp_path / "b", refit=True)
+    assert torch.equal(refitted.seen_pairs, chosen.pair_mask((a, o) for a, o, split in toy.rows if split != "test"))
+    assert torch.equal(refitted.gamma, chosen.gamma) and torch.equal(refitted.unseen_bias, chosen.unseen_bias)
+    assert len(refitted.training_record["refit_history"]) == chosen.training_record["best_epoch"]
+    features = np.load(toy.features)
+    features[[split == "test" for *_, split in toy.rows]] = 0
+    np.save(tmp_path / "f.npy", features)
+
+    def stop_in_the_refit(row):
+        if "val_auc" not in row:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        train(toy, tmp_path / "c", features=tmp_path / "f.npy", refit=True, on_epoch=stop_in_the_refit)
+    epochs = []
+    train(toy, tmp_path / "c", features=tmp_path / "f.npy", refit=True, resume=True, on_epoch=epochs.append)
+    assert len(epochs) == chosen.training_record["best_epoch"] - 1
+    assert (tmp_path / "c").read_bytes() == (tmp_path / "b").read_bytes()
+    assert not list(tmp_path.glob("*.checkpoint"))
 
 
 def test_a_checkpoint_is_neither_overwritten_nor_misapplied(toy, tmp_path):
@@ -132,7 +155,7 @@ def test_early_stopping_keeps_the_best_epoch(tmp_path):
 def test_scoring_runs_at_the_best_harmonic_mean_of_the_validation_rows(tmp_path, world):
     noisy = write_dataset(tmp_path, noise=3)
     model = train(noisy, tmp_path / "m").requires_grad_(False)
-    val = read_dataset(noisy.labels, noisy.features, default_split="val").only("val")
+    val = read_dataset(noisy.labels, open_features(noisy.features), default_split="val").only("val")
     attributes, objects = model(torch.from_numpy(val.features))
     seen, scores = model.seen_pairs.flatten().numpy(), (attributes[:, :, None] + objects[:, None]).flatten(1)
     top = symnet_fast.Scorer(model).top_pairs(val.features, 1, world)
@@ -162,7 +185,7 @@ def test_validation_is_held_out_of_training_when_there_is_none(toy, tmp_path):
         assert "auc" in train(toy, tmp_path / "m", data=labels, epochs=1).training_record["validation"]
     with pytest.warns(SymNetWarning, match="images count as unseen although"):
         symnet_fast.evaluate(tmp_path / "m", labels, features=toy.features)
-    data = read_dataset(labels, toy.features, default_split="train")
+    data = read_dataset(labels, open_features(toy.features), default_split="train")
     for seed in range(20):
         held = hold_out_validation(data, seed)
         seen = held.only("train").pair_counts() > 0

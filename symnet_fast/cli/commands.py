@@ -25,18 +25,16 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+data_app = typer.Typer(help="Look at a data set.", no_args_is_help=True, rich_markup_mode=None)
+app.add_typer(data_app, name="data")
 
 _RESIZE_HELP = "stretch, the default, keeps the whole image; crop takes its middle."
 
 Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file from `symnet train`.")]
-Data = Annotated[
-    Path,
-    typer.Argument(
-        metavar="DATA", help="A CSV or TSV table with the columns attribute, object, and perhaps split and image."
-    ),
-]
+Data = Annotated[Path, typer.Argument(metavar="DATA", help="A label table, or a folder in a known layout.")]
 Features = Annotated[
-    Path | None, typer.Option(help="A .npy matrix with a row for each row of DATA. Without it, DATA's images are read.")
+    Path | None,
+    typer.Option(help="A feature file with a row for each row of DATA. Without it, DATA's images are read."),
 ]
 ModelsBackbone = Annotated[
     str | None, typer.Option(help="For images: the model's backbone, if it has moved or the model does not record it.")
@@ -111,6 +109,7 @@ def train(
     features: Features = None,
     preset: Annotated[str | None, typer.Option(help=f"The paper's settings for {', '.join(PRESETS)}.")] = None,
     word_vectors: Annotated[Path | None, typer.Option(help="A GloVe or word2vec text file; else one-hot.")] = None,
+    text_encoder: Annotated[str | None, typer.Option(help="A hub name or folder, in place of word vectors.")] = None,
     backbone: Annotated[
         str | None,
         typer.Option(help=f"A hub name or folder: for images ({DEFAULT_BACKBONE}), or what made the features."),
@@ -124,6 +123,7 @@ def train(
     ] = None,
     seed: Annotated[int, typer.Option(help="The same seed gives the same model.")] = 0,
     device: Device = "cpu",
+    refit: Annotated[bool, typer.Option("--refit", help="Then train again, on the val rows too.")] = False,
     resume: Annotated[bool, typer.Option("--resume", help="Continue an interrupted run.")] = False,
 ) -> None:
     """Train a model, choosing its epoch and calibration on the val rows."""
@@ -136,6 +136,8 @@ def train(
             out=out,
             preset=preset,
             word_vectors=word_vectors,
+            text_encoder=text_encoder,
+            refit=refit,
             backbone=backbone,
             resize=resize,
             cache=cache,
@@ -150,10 +152,9 @@ def train(
         )
     record = model.training_record
     ((metric, value),) = record["validation"].items()
-    note(
-        f"Saved epoch {record['best_epoch']} of {len(record['history'])} to {out}, with val_{metric} {value:.3f} "
-        f"after calibration. The losses are in {log_path(out)}."
-    )
+    epoch = f"epoch {record['best_epoch']} of {len(record['history'])}"
+    saved = f"a model refitted on the val rows too to {out}. It follows {epoch}" if refit else f"{epoch} to {out}"
+    note(f"Saved {saved}, with val_{metric} {value:.3f} after calibration. The losses are in {log_path(out)}.")
 
 
 @app.command()
@@ -197,9 +198,7 @@ def evaluate(
 @app.command()
 def score(
     model: Model,
-    features: Annotated[
-        Path, typer.Argument(metavar="INPUT", help="A .npy matrix of features, or a folder or table of images.")
-    ],
+    features: Annotated[Path, typer.Argument(metavar="INPUT", help="A feature file, or a folder or table of images.")],
     out: Annotated[Path, typer.Option(help="The .csv, .jsonl or .parquet file to write.")],
     top_k: Annotated[int, typer.Option(help="How many pairs to write for each image.")] = 5,
     world: World = "closed",
@@ -291,3 +290,11 @@ def import_czsl(
         f"Saved {out}: {len(model.attributes)} attributes, {len(model.objects)} objects, "
         f"{int(model.known_pairs.sum()):,} pairs and {model.feature_dim} features an image."
     )
+
+
+@data_app.command()
+def check(data: Data, features: Features = None, as_json: AsJson = False) -> None:
+    """Summarise a data set, and report images shared between splits and names that are never trained."""
+    with progress_bar("checking") as progress:
+        result = symnet_fast.check_data(data, features=features, progress=progress)
+    print(json.dumps(result, indent=2) if as_json else reports.data_report(result))

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from symnet_fast.errors import some
 from symnet_fast.workflows.demo import TIMED_PRESET, Demo
 
 _CURVE_ROWS = {"auc": "AUC", "best_hm": "best harmonic mean", "best_seen": "best seen", "best_unseen": "best unseen"}
@@ -35,6 +36,29 @@ def evaluation_report(result: dict[str, Any]) -> str:
     if "generalized" not in result:
         lines.append("\nThere is no AUC, because it needs images of both seen and unseen pairs.")
     return "\n".join(lines)
+
+
+def data_report(result: dict[str, Any]) -> str:
+    lines = [
+        f"{result['attributes']:,} attributes, {result['objects']:,} objects and {result['pairs']:,} pairs",
+        "",
+        f"{'':<8}{'images':>10}{'seen pairs':>14}{'unseen pairs':>14}",
+        *(
+            f"{split:<8}{counts['images']:>10,}{counts['seen_pairs']:>14,}{counts['unseen_pairs']:>14,}"
+            for split, counts in result["splits"].items()
+        ),
+        "",
+    ]
+    findings = {
+        "Images in more than one split": [" = ".join(rows) for rows in result["shared_between_splits"]],
+        "Images that cannot be read": result["unreadable_images"],
+        "Listed pairs with no image": result["listed_pairs_with_no_image"],
+        "Attributes with no training image": result["untrained_attributes"],
+        "Objects with no training image": result["untrained_objects"],
+    }
+    problems = [f"{title} ({len(found):,}): {some(found, 5)}" for title, found in findings.items() if found]
+    unchecked = [] if result["compared_by"] else ["Images were not compared; that needs an image column or --features."]
+    return "\n".join([*lines, *(problems or ["No problems found."]), *unchecked])
 
 
 def prediction_report(results: list[dict[str, Any]]) -> str:

@@ -1,7 +1,7 @@
 """The one data set type that readers return."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 from symnet_fast.names import indices_of
 
 SPLITS = ("train", "val", "test")
+
+Pairs = set[tuple[str, str]]
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,7 @@ class Dataset:
     attribute: NDArray[np.int64]  # [N] indices into `attributes`
     object: NDArray[np.int64]  # [N] indices into `objects`
     split: NDArray[np.str_]  # [N], each one of SPLITS
+    listed: dict[str, Pairs] = field(default_factory=dict)  # a benchmark's pairs by split, with or without images
 
     def __len__(self) -> int:
         return len(self.split)
@@ -34,6 +37,18 @@ class Dataset:
         """Images of each pair, [A, O]."""
         shape = (len(self.attributes), len(self.objects))
         return np.bincount(self.pair, minlength=shape[0] * shape[1]).reshape(shape)
+
+    def pairs_in(self, *splits: str) -> NDArray[np.bool_]:
+        """[A, O]: the pairs that have an image in these splits, or are listed for them."""
+        mask = np.zeros((len(self.attributes), len(self.objects)), bool)
+        mask.ravel()[self.pair[np.isin(self.split, splits)]] = True
+        attribute, object_ = (
+            {name.casefold(): i for i, name in enumerate(names)} for names in (self.attributes, self.objects)
+        )
+        for a, o in ((a.casefold(), o.casefold()) for split in splits for a, o in self.listed.get(split, ())):
+            if a in attribute and o in object_:
+                mask[attribute[a], object_[o]] = True
+        return mask
 
     def only(self, split: str) -> "Dataset":
         rows = self.split == split

@@ -23,7 +23,7 @@ _SAMPLED_BYTES = 1 << 20
 class Notes:
     ids: list[str]
     skipped: list[str]  # the ids of images that could not be read
-    backbone: dict[str, Any]
+    backbone: dict[str, Any] | None
 
 
 def notes_path(features: StrPath) -> Path:
@@ -83,7 +83,7 @@ def rows_for(table: Table, notes: Notes, features: StrPath) -> NDArray[np.int64]
         return None
     count, row, column = unmatched
     raise SymNetError(
-        f"{table.path}, line {table.lines[row]}: {features} has no features for the {column} "
+        f"{table.where(row)}: {features} has no features for the {column} "
         f"{table.columns[column][row]!r} ({count} rows are like this); extract them from this table"
     )
 

@@ -1,13 +1,16 @@
-"""Reads a label table and its features into a Dataset, and a table of candidate pairs into names."""
+"""Reads labels and their features into a Dataset, and a table of candidate pairs into names."""
 
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from symnet_fast.data.dataset import SPLITS, Dataset
-from symnet_fast.data.extracted import Notes, rows_for
-from symnet_fast.data.features import open_features, require_finite
+from symnet_fast.data.dataset import SPLITS, Dataset, Pairs
+from symnet_fast.data.extracted import rows_for
+from symnet_fast.data.features import Features, require_finite
+from symnet_fast.data.layouts import read_labels
+from symnet_fast.data.pair_lists import read_lists, split_folder
 from symnet_fast.data.table import Table, read_table
 from symnet_fast.errors import SymNetError, some, warn
 from symnet_fast.files import StrPath
@@ -20,32 +23,45 @@ _SPLIT_NAMES = {name: name for name in SPLITS} | {
 }
 
 
-def read_dataset(
-    labels: StrPath, features: StrPath, *, default_split: str, width: int | None = None, notes: Notes | None = None
-) -> Dataset:
-    """A table with no `split` column has every row in `default_split`. With `notes`, rows are matched by id."""
-    table = read_table(
-        labels, ("attribute", "object"), optional=("split",) if notes is None else ("split", "id", "image")
-    )
-    matrix = open_features(features, width)
-    rows = None if notes is None else rows_for(table, notes, features)
+def read_dataset(data: StrPath, features: Features, *, default_split: str) -> Dataset:
+    """Data with no splits has every row in `default_split`."""
+    labels = read_labels(data, () if features.notes is None else ("id", "image"))
+    table, matrix = matched(labels.table, features)
+    return dataset_of(table, matrix, read_splits(table, default_split), labels.listed)
+
+
+def matched(table: Table, features: Features) -> tuple[Table, NDArray[np.floating]]:
+    """The rows that have features, and those features. They are matched by id if they can be, and else by position."""
+    path, matrix = features.path, features.matrix
+    rows = None if features.notes is None else rows_for(table, features.notes, path)
     if rows is None and len(matrix) != len(table.lines):
         raise SymNetError(
-            f"{labels} has {len(table.lines)} rows but {features} has {len(matrix)}; "
+            f"{table.path} has {len(table.lines)} rows but {path} has {len(matrix)}; "
             "the features must follow the table, row for row"
         )
-    require_finite(matrix, features)
-    if rows is not None and not np.array_equal(rows, np.arange(len(matrix))):
-        if skipped := np.count_nonzero(rows < 0):
-            warn(f"{skipped} rows of {labels} are left out, because their images were skipped when {features} was made")
-        table, matrix = table.only(np.flatnonzero(rows >= 0)), matrix[rows[rows >= 0]]
-    return dataset_of(table, matrix, read_splits(table, default_split))
+    require_finite(matrix, path)
+    if rows is None or np.array_equal(rows, np.arange(len(matrix))):
+        return table, matrix
+    if skipped := np.count_nonzero(rows < 0):
+        warn(f"{skipped} rows of {table.path} are left out, because their images were skipped when {path} was made")
+    return table.only(np.flatnonzero(rows >= 0)), matrix[rows[rows >= 0]]
 
 
-def dataset_of(table: Table, matrix: NDArray[np.floating], splits: NDArray[np.str_]) -> Dataset:
+def dataset_of(
+    table: Table, matrix: NDArray[np.floating], splits: NDArray[np.str_], listed: dict[str, Pairs]
+) -> Dataset:
     attributes, attribute = _encode(table, "attribute")
     objects, object_ = _encode(table, "object")
-    return Dataset(attributes, objects, matrix, attribute, object_, splits)
+    return Dataset(attributes, objects, matrix, attribute, object_, splits, listed)
+
+
+def read_pairs_by_split(data: StrPath) -> dict[str, Pairs]:
+    """Names keep their spelling and case. A benchmark needs only its pair lists."""
+    if Path(data).is_dir():
+        return read_lists(split_folder(Path(data)))
+    table = read_labels(data).table
+    rows = list(zip(table.columns["attribute"], table.columns["object"], read_splits(table, "train"), strict=True))
+    return {split: {(a, o) for a, o, own in rows if own == split} for split in SPLITS}
 
 
 def read_pairs(path: StrPath) -> list[tuple[str, str]]:
@@ -71,7 +87,7 @@ def read_splits(table: Table, default: str) -> NDArray[np.str_]:
         warn(f"{table.path} has no split column, so every row counts as {default}")
         return np.full(len(table.lines), default)
     cells = table.columns["split"]
-    for line, cell in zip(table.lines, cells, strict=True):
+    for row, cell in enumerate(cells):
         if cell.casefold() not in _SPLIT_NAMES:
-            raise SymNetError(f"{table.path}, line {line}: the split is {cell!r}; use train, val or test")
+            raise SymNetError(f"{table.where(row)}: the split is {cell!r}; use train, val or test")
     return np.array([_SPLIT_NAMES[cell.casefold()] for cell in cells])

@@ -6,11 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from symnet_fast.data.images import SUFFIXES
-from symnet_fast.data.table import Table, read_table
+from symnet_fast.data.table import TABLE_SUFFIXES, Table, read_table
 from symnet_fast.errors import SymNetError
 from symnet_fast.files import StrPath, require_file
-
-TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 
 
 @dataclass(frozen=True)
@@ -28,7 +26,7 @@ class Listing:
 
     def where(self, row: int) -> str:
         """The start of a message about this image."""
-        return "" if self.table is None else f"{self.table.path}, line {self.table.lines[row]}: "
+        return "" if self.table is None else f"{self.table.where(row)}: "
 
 
 def holds_images(source: StrPath) -> bool:
@@ -52,12 +50,14 @@ def as_given(paths: Sequence[StrPath]) -> Listing:
 
 def in_table(table: Table) -> Listing:
     names = [with_slashes(cell) for cell in table.columns["image"]]
-    listing = Listing(table.columns.get("id", names), table.path.parent, names, table)
+    listing = Listing(
+        table.columns.get("id", names), table.path if table.path.is_dir() else table.path.parent, names, table
+    )
     first: dict[str, int] = {}
     for row, id_ in enumerate(listing.ids):
         if names[earlier := first.setdefault(id_, row)] != names[row]:
             raise SymNetError(
-                f"{listing.where(row)}the id {id_!r} is that of another image, on line {table.lines[earlier]}"
+                f"{listing.where(row)}the id {id_!r} is that of another image, on {table.unit} {table.lines[earlier]}"
             )
     return listing
 

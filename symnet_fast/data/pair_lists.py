@@ -1,30 +1,16 @@
-"""Reads which pairs a data set has in each split, from a benchmark's pair lists or from a label table."""
+"""Reads a benchmark's lists of the pairs in each split."""
 
 from pathlib import Path
 
-from symnet_fast.data.dataset import SPLITS
-from symnet_fast.data.labels import read_splits
-from symnet_fast.data.table import read_table, read_text
+from symnet_fast.data.dataset import SPLITS, Pairs
+from symnet_fast.data.table import read_text
 from symnet_fast.errors import SymNetError, some, warn
-from symnet_fast.files import StrPath
 
 _USUAL_SPLIT = "compositional-split-natural"
 
-Pairs = set[tuple[str, str]]
 
-
-def read_pair_lists(data: StrPath) -> dict[str, Pairs]:
-    """Names keep their spelling and case. `data` is a benchmark's folder, its split folder, or a table."""
-    if not Path(data).is_dir():
-        table = read_table(data, required=("attribute", "object"), optional=("split",))
-        rows = list(zip(table.columns["attribute"], table.columns["object"], read_splits(table, "train"), strict=True))
-        return {split: {(a, o) for a, o, own in rows if own == split} for split in SPLITS}
-    folder = _split_folder(Path(data))
-    lists = {split: folder / f"{split}_pairs.txt" for split in SPLITS}  # the older splits have no val
-    return {split: _read_list(path) if path.exists() else set() for split, path in lists.items()}
-
-
-def _split_folder(folder: Path) -> Path:
+def split_folder(folder: Path) -> Path:
+    """`folder` is a benchmark's, or one of its splits'."""
     if (folder / "train_pairs.txt").exists():
         return folder
     found = sorted(path.parent.name for path in folder.glob("*/train_pairs.txt"))
@@ -38,6 +24,12 @@ def _split_folder(folder: Path) -> Path:
         raise SymNetError(f"{folder} has the splits {some(found)}; give the folder of the one to use")
     warn(f"{folder} has several splits, and {_USUAL_SPLIT} is used; to use another, give its folder")
     return folder / _USUAL_SPLIT
+
+
+def read_lists(folder: Path) -> dict[str, Pairs]:
+    """Names keep their spelling and case. The older splits have no val."""
+    lists = {split: folder / f"{split}_pairs.txt" for split in SPLITS}
+    return {split: _read_list(path) if path.exists() else set() for split, path in lists.items()}
 
 
 def _read_list(path: Path) -> Pairs:

@@ -1,6 +1,5 @@
 """Attribute vectors from a GloVe or word2vec text file."""
 
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,12 +8,13 @@ from numpy.typing import NDArray
 
 from symnet_fast.errors import SymNetError, some, warn
 from symnet_fast.files import StrPath, require_file
+from symnet_fast.names import words_of
 
 
 def read_word_vectors(path: StrPath, names: Sequence[str]) -> NDArray[np.float32]:
     """One vector for each name: its own entry if the file has one, or else the mean of its words' entries."""
     path = require_file(path)
-    words = {name: re.findall(r"[^\W_]+", name) for name in names}
+    words = {name: words_of(name) for name in names}
     wanted = {form for name in names for word in (name, *words[name]) for form in (word, word.lower())}
     entries = _read_entries(path, wanted)
 

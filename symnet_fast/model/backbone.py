@@ -9,8 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from symnet_fast.errors import SymNetError, import_extra, require_choice, some, without_library_noise
+from symnet_fast.errors import SymNetError, import_extra, require_choice
 from symnet_fast.model.config import RESIZES, BackboneRecord
+from symnet_fast.model.pretrained import load_transformers_model, loading
 
 _PROBE_VALUES = 16
 
@@ -35,23 +36,14 @@ class Backbone(nn.Module):
 def load_backbone(
     name: str, feature_dim: int | None = None, *, like: BackboneRecord | None = None, resize: str = "stretch"
 ) -> Backbone:
-    """With `like`, it takes that record's preprocessing, and must give its features. No code from the hub is run."""
+    """With `like`, it takes that record's preprocessing, and must give its features."""
     require_choice("resize", resize, RESIZES)
-    try:
-        with without_library_noise():
-            found = (_from_timm if _is_for_timm(name) else _from_transformers)(name)
-            record = replace(found.record, resize=resize) if like is None else replace(like, name=found.record.name)
-            backbone = Backbone(record, found.network, found.pool).float().eval().requires_grad_(False)
-            size = record.image_size
-            (features,) = backbone((torch.arange(3 * size * size) * 37 % 251 / 250).view(1, 3, size, size))
-    except (MemoryError, SymNetError):
-        raise
-    except Exception as error:  # the hub, both libraries and every file format have errors of their own
-        cause = str(error).strip().partition("\n")[0]
-        raise SymNetError(
-            f"cannot load the backbone {name!r} ({cause}); give an image model's hub name or folder, "
-            "such as timm/resnet18.a1_in1k"
-        ) from error
+    with loading("backbone", name, example="timm/resnet18.a1_in1k"):
+        found = (_from_timm if _is_for_timm(name) else _from_transformers)(name)
+        record = replace(found.record, resize=resize) if like is None else replace(like, name=found.record.name)
+        backbone = Backbone(record, found.network, found.pool).float().eval().requires_grad_(False)
+        size = record.image_size
+        (features,) = backbone((torch.arange(3 * size * size) * 37 % 251 / 250).view(1, 3, size, size))
     backbone.feature_dim = width = len(features)
     backbone.record = replace(record, probe=[float(part.sum()) for part in features.tensor_split(_PROBE_VALUES)])
     if feature_dim not in (None, width):
@@ -64,6 +56,10 @@ def load_backbone(
     return backbone
 
 
+def recorded_name(name: str) -> str:
+    return str(Path(name).resolve()) if Path(name).is_dir() else name
+
+
 def _is_for_timm(name: str) -> bool:
     if Path(name).is_dir():
         config = Path(name, "config.json")
@@ -73,7 +69,7 @@ def _is_for_timm(name: str) -> bool:
 
 
 def _record(name: str, size: int, mean: Any, std: Any) -> BackboneRecord:
-    return BackboneRecord(str(Path(name).resolve()) if Path(name).is_dir() else name, size, list(mean), list(std))
+    return BackboneRecord(recorded_name(name), size, list(mean), list(std))
 
 
 def _from_timm(name: str) -> Backbone:
@@ -87,25 +83,13 @@ def _from_timm(name: str) -> Backbone:
 def _from_transformers(name: str) -> Backbone:
     transformers = import_extra("transformers", "images")
     processor = transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
-    bars = transformers.utils.logging
-    restore = bars.enable_progress_bar if bars.is_progress_bar_enabled() else bars.disable_progress_bar
-    bars.disable_progress_bar()
-    try:
-        network, report = transformers.AutoModel.from_pretrained(
-            name, trust_remote_code=False, output_loading_info=True
-        )
-    finally:
-        restore()
+    network, has_pooler = load_transformers_model(name)
     size = dict(processor.crop_size if getattr(processor, "do_center_crop", False) else processor.size)
     record = _record(name, size.get("height") or size["shortest_edge"], processor.image_mean, processor.image_std)
-    # What a checkpoint lacks is left random. A classifier's lacks the pooler, so that is not used.
-    missing = report["missing_keys"]
-    if needed := sorted(key for key in missing if "pooler" not in key and "mask_token" not in key):
-        raise SymNetError(f"the backbone {name!r} is incomplete: it has no weights for {some(needed, 3)}")
     if hasattr(network, "get_image_features"):  # CLIP and SigLIP
         network.text_model = None
         return Backbone(record, network, _image_tower)
-    return Backbone(record, network, _class_token if any("pooler" in key for key in missing) else _pooled)
+    return Backbone(record, network, _pooled if has_pooler else _class_token)
 
 
 def _whole_output(network: Any, images: Tensor) -> Tensor:

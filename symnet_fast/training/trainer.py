@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from symnet_fast.data.dataset import Dataset
+from symnet_fast.data.dataset import SPLITS, Dataset
 from symnet_fast.errors import SymNetError, some, warn
 from symnet_fast.model.symnet import SymNet
 from symnet_fast.training.batches import Batches
@@ -36,7 +36,7 @@ class Trainer:
         self._batches = Batches(train, recipe.batch_size, device)
         self._objective = Objective(recipe, self._batches.pair_counts)
         self._validation = Validation(val, seen, device)
-        if not self._validation.has_both_groups:
+        if len(val) and not self._validation.has_both_groups:
             warn(
                 "the validation rows do not have both seen and unseen pairs, "
                 "so the epoch is chosen by accuracy and the bias for unseen pairs stays 0"
@@ -45,7 +45,7 @@ class Trainer:
             vectors = None if words is None else torch.from_numpy(words)
             model = SymNet(data.attributes, data.objects, data.features.shape[1], recipe.architecture, vectors)
         model.seen_pairs.copy_(torch.from_numpy(seen))
-        model.known_pairs.copy_(torch.from_numpy(data.pair_counts() > 0))
+        model.known_pairs.copy_(torch.from_numpy(data.pairs_in(*SPLITS)))
         model.to(device)
         if recipe.standardize:
             model.standardize.fit(self._batches.features)
@@ -57,25 +57,7 @@ class Trainer:
     def fit(self, checkpoint: Path, on_step: Callable[[int, int], None], on_epoch: Callable[[History], None]) -> SymNet:
         """Continues from `checkpoint` if it exists, and returns the calibrated model of the best epoch."""
         state = self._state
-        if checkpoint.exists():
-            state.restore(checkpoint, self._run)
-            if (done := len(state.history)) > self._recipe.epochs:
-                raise SymNetError(f"{checkpoint} is already at epoch {done}; resume with --epochs {done} or more")
-        while not self._finished():
-            epoch = len(state.history) + 1
-            with self._seeded(epoch):
-                losses = self._train_epoch(epoch, on_step)
-            row = {"epoch": epoch, **losses, self._metric: self._validation.quality(state.averaged)}
-            if broken := [name for name, value in row.items() if not math.isfinite(value)]:
-                raise SymNetError(
-                    f"{some(broken)} became non-finite in epoch {epoch}; lower learning_rate, or look for huge features"
-                    + (f", and delete {checkpoint} to start again" if checkpoint.exists() else "")
-                )
-            state.history.append(row)
-            if self._best_epoch() == epoch:
-                state.best.load_state_dict(state.averaged.state_dict())
-            state.save(checkpoint, self._run)
-            on_epoch(state.history)
+        self._run_epochs(checkpoint, on_step, on_epoch, validated=True)
         state.best.training_record = {
             "settings": self._recipe.settings(),
             "seed": self._seed,
@@ -84,6 +66,46 @@ class Trainer:
             "validation": {self._validation.metric: self._validation.calibrate(state.best)},
         }
         return state.best.cpu()
+
+    def refit(
+        self, chosen: SymNet, checkpoint: Path, on_step: Callable[[int, int], None], on_epoch: Callable[[History], None]
+    ) -> SymNet:
+        """Trains every epoch of the recipe with no validation, and takes the calibration of a model that had some."""
+        self._run_epochs(checkpoint, on_step, on_epoch, validated=False)
+        model = self._state.averaged.cpu()
+        model.gamma.copy_(chosen.gamma)
+        model.unseen_bias.copy_(chosen.unseen_bias)
+        model.training_record = chosen.training_record | {"refit_history": self._state.history}
+        return model
+
+    def _run_epochs(
+        self,
+        checkpoint: Path,
+        on_step: Callable[[int, int], None],
+        on_epoch: Callable[[History], None],
+        validated: bool,
+    ) -> None:
+        state = self._state
+        if checkpoint.exists():
+            state.restore(checkpoint, self._run)
+            if (done := len(state.history)) > self._recipe.epochs:
+                raise SymNetError(f"{checkpoint} is already at epoch {done}; resume with --epochs {done} or more")
+        while len(state.history) < self._recipe.epochs and not (validated and self._out_of_patience()):
+            epoch = len(state.history) + 1
+            with self._seeded(epoch):
+                row = {"epoch": epoch, **self._train_epoch(epoch, on_step)}
+            if validated:
+                row[self._metric] = self._validation.quality(state.averaged)
+            if broken := [name for name, value in row.items() if not math.isfinite(value)]:
+                raise SymNetError(
+                    f"{some(broken)} became non-finite in epoch {epoch}; lower learning_rate, or look for huge features"
+                    + (f", and delete {checkpoint} to start again" if checkpoint.exists() else "")
+                )
+            state.history.append(row)
+            if validated and self._best_epoch() == epoch:
+                state.best.load_state_dict(state.averaged.state_dict())
+            state.save(checkpoint, self._run)
+            on_epoch(state.history)
 
     @property
     def _metric(self) -> str:
@@ -102,9 +124,9 @@ class Trainer:
     def _best_epoch(self) -> int:
         return int(max(self._state.history, key=lambda row: row[self._metric])["epoch"])
 
-    def _finished(self) -> bool:
+    def _out_of_patience(self) -> bool:
         done, patience = len(self._state.history), self._recipe.patience
-        return done >= self._recipe.epochs or (0 < patience < done and done - self._best_epoch() >= patience)
+        return 0 < patience < done and done - self._best_epoch() >= patience
 
     @contextmanager
     def _seeded(self, epoch: int) -> Iterator[None]:

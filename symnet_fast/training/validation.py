@@ -23,7 +23,7 @@ _GAMMAS = [2 ** (step / 2) for step in sorted(range(-8, 9), key=abs)]
 class Validation:
     def __init__(self, data: Dataset, seen: NDArray[np.bool_], device: torch.device) -> None:
         self._data, self._seen, self._device = data, seen, device
-        self._candidates = seen | (data.pair_counts() > 0)
+        self._candidates = seen | data.pairs_in("val")
         is_seen = seen.ravel()[data.pair]
         self.has_both_groups = bool(is_seen.any() and not is_seen.all())
         self.metric = "auc" if self.has_both_groups else "accuracy"

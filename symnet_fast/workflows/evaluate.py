@@ -59,9 +59,9 @@ def evaluate(
     if regrouped := np.count_nonzero(in_train_rows & ~seen.ravel()[rows.pair]):
         warn(
             f"{regrouped} images count as unseen although {data} has train rows of their pairs, because the model was "
-            "not trained on those pairs; train with val rows of your own to keep the table's groups"
+            "not trained on those pairs; train with --refit or with val rows of your own to keep the table's groups"
         )
-    candidates = seen | (rows.pair_counts() > 0) if world == "closed" else np.ones_like(seen)
+    candidates = seen | rows.pairs_in(split) if world == "closed" else np.ones_like(seen)
     # The literature's SymNet figures add the bias to probabilities.
     as_probabilities = protocol == "czsl"
     ranking = rank_pairs(

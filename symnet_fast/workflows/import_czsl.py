@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from symnet_fast.data.pair_lists import read_pair_lists
+from symnet_fast.data.labels import read_pairs_by_split
 from symnet_fast.data.pickles import read_torch_file
 from symnet_fast.errors import SymNetError, some, warn
 from symnet_fast.files import StrPath, require_output
@@ -13,7 +13,7 @@ from symnet_fast.model.symnet import SymNet
 def import_czsl(checkpoint: StrPath, *, data: StrPath, out: StrPath) -> SymNet:
     """Converts a SymNet checkpoint, saves it to `out` and returns it. `data` supplies the names and the pairs."""
     out = require_output(out, (checkpoint, data))
-    saved, splits = read_torch_file(checkpoint), read_pair_lists(data)
+    saved, splits = read_torch_file(checkpoint), read_pairs_by_split(data)
     weights = saved.get("net", saved) if isinstance(saved, dict) else None
     if not (isinstance(weights, dict) and weights and all(isinstance(value, Tensor) for value in weights.values())):
         raise SymNetError(f"{checkpoint} is not a czsl checkpoint: it has no weights under the key 'net'")

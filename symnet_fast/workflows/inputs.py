@@ -2,19 +2,22 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
 from symnet_fast.data.dataset import Dataset
-from symnet_fast.data.extracted import Notes, notes_path, read_notes
-from symnet_fast.data.labels import dataset_of, read_dataset, read_splits
+from symnet_fast.data.extracted import notes_path
+from symnet_fast.data.features import Features, open_features
+from symnet_fast.data.labels import dataset_of, matched, read_dataset, read_splits
+from symnet_fast.data.layouts import Labels, read_labels
 from symnet_fast.data.listing import Listing, in_table
-from symnet_fast.data.table import read_table
-from symnet_fast.errors import SymNetError, warn
+from symnet_fast.errors import SymNetError, some, warn
 from symnet_fast.files import StrPath
-from symnet_fast.model.backbone import Backbone, load_backbone
+from symnet_fast.model.backbone import Backbone, load_backbone, recorded_name
 from symnet_fast.model.config import BackboneRecord
 from symnet_fast.model.symnet import SymNet
 from symnet_fast.ops.backends import find_device
@@ -50,21 +53,37 @@ class Reading:
         device = find_device(self.device)
         return Extractor(self.load(), device, self.cache, self.on_error)
 
-    def checked_notes(self, features: StrPath) -> tuple[Notes | None, BackboneRecord | None]:
-        """What `symnet extract` recorded about a feature file, if anything."""
-        notes = read_notes(features)
-        if notes is None:
-            return None, None
+    def opened(self, path: StrPath) -> tuple[Features, BackboneRecord | None]:
+        """A feature file, and the backbone that made it if that is known."""
+        features = open_features(path, None if self.model is None else self.model.feature_dim)
+        if features.notes is None or features.notes.backbone is None:
+            named = self.model is None and (self.backbone or self.resize)
+            if named and not self.backbone:
+                raise SymNetError(f"--resize says how a backbone made {path}, so it needs --backbone")
+            return features, self.load(features.matrix.shape[1]).record if named else None
         try:
-            record = BackboneRecord(**notes.backbone)
+            record = BackboneRecord(**features.notes.backbone)
         except TypeError as error:
-            raise SymNetError(f"{notes_path(features)} is damaged; extract the features again, or delete it") from error
-        trained_on = self.model and self.model.backbone
-        if trained_on and not trained_on.matches(record):
+            raise SymNetError(f"{notes_path(path)} is damaged; extract the features again, or delete it") from error
+        if self.model is None:
+            if self.resize not in (None, record.resize) or recorded_name(self.backbone or record.name) != record.name:
+                raise SymNetError(f"{path} came from {record}, which --backbone and --resize cannot change")
+        elif self.model.backbone and not self.model.backbone.matches(record):
             raise SymNetError(
-                f"{features} came from {record}, but the model was trained on {trained_on}; extract again"
+                f"{path} came from {record}, but the model was trained on {self.model.backbone}; extract again"
             )
-        return notes, record
+        return features, record
+
+    def cached_features(self, labels: Labels) -> Path | None:
+        """A benchmark's own features serve unless a backbone is known or asked for."""
+        found = labels.cached_features
+        if not found or self.backbone or self.resize or (self.model and self.model.backbone):
+            return None
+        if len(found) > 1:
+            raise SymNetError(
+                f"{found[0].parent} has the cached features {some([f.name for f in found])}; choose one with --features"
+            )
+        return found[0]
 
 
 def extracted(
@@ -75,7 +94,7 @@ def extracted(
     done = warned = 0
     progress(0, len(rows))
     for found, features in extractor.blocks(listing, rows):
-        for row in list(extractor.skipped)[warned:] if len(extractor.skipped) > warned else ():
+        for row in reversed(list(islice(reversed(extractor.skipped), len(extractor.skipped) - warned))):
             warn(f"skipped an image: {extractor.skipped[row]}")
         done, warned = done + len(found), len(extractor.skipped)
         progress(done + warned, len(rows))
@@ -93,29 +112,24 @@ def labelled(
     default_split: str,
     only_split: str | None = None,
 ) -> tuple[Dataset, BackboneRecord | None]:
-    """A table's rows, and their backbone if it is known. Images outside `only_split` are not read, and get zeros."""
+    """A data set, and its backbone if that is known. Images outside `only_split` are not read, and get zeros."""
     if features is not None:
-        notes, record = reading.checked_notes(features)
-        width = None if reading.model is None else reading.model.feature_dim
-        dataset = read_dataset(data, features, default_split=default_split, width=width, notes=notes)
-        if reading.model is None and (reading.backbone or reading.resize):
-            if record is None and reading.backbone:
-                return dataset, reading.load(dataset.features.shape[1]).record
-            if record is None or (reading.backbone or record.name, reading.resize or record.resize) != (
-                record.name,
-                record.resize,
-            ):
-                made_by = "an unknown backbone" if record is None else record
-                raise SymNetError(f"{features} came from {made_by}, which --backbone and --resize cannot change")
-        return dataset, record
+        opened, record = reading.opened(features)
+        return read_dataset(data, opened, default_split=default_split), record
 
-    table = read_table(data, required=("attribute", "object"), optional=("image", "split"))
+    labels = read_labels(data, ("image",))
+    if cached := reading.cached_features(labels):
+        table, matrix = matched(labels.table, reading.opened(cached)[0])
+        return dataset_of(table, matrix, read_splits(table, default_split), labels.listed), None
+    table = labels.table
     if "image" not in table.columns:
         raise SymNetError(f"{data} has no image column; add one with each image's path, or give --features")
     splits, extractor = read_splits(table, default_split), reading.extractor()
     rows = [row for row, split in enumerate(splits) if only_split in (None, split)]
-    matrix = np.zeros((len(splits), extractor.feature_dim), np.float32)
+    features_read = np.zeros((len(splits), extractor.feature_dim), np.float32)
     for found, block in extracted(extractor, in_table(table), progress, rows):
-        matrix[found] = block
-    kept = np.setdiff1d(np.arange(len(splits)), list(extractor.skipped))
-    return dataset_of(table.only(kept), matrix[kept] if extractor.skipped else matrix, splits[kept]), extractor.record
+        features_read[found] = block
+    if extractor.skipped:
+        kept = np.setdiff1d(np.arange(len(splits)), list(extractor.skipped))
+        table, features_read, splits = table.only(kept), features_read[kept], splits[kept]
+    return dataset_of(table, features_read, splits, labels.listed), extractor.record

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from symnet_fast.data.features import open_features, overflow_error, require_finite
+from symnet_fast.data.features import holds_features, overflow_error, require_finite
 from symnet_fast.data.labels import read_pairs
 from symnet_fast.data.listing import holds_images, list_images
 from symnet_fast.data.records import Block, write_records
@@ -47,7 +47,7 @@ def score(
 ) -> Scored:
     """Writes `id, rank, attribute, object, score` records to `out`, in the format that its suffix names.
 
-    `features` is a .npy file, or else images: a folder, a table or one file.
+    `features` is a feature file, or else images: a folder, a table or one file.
     """
     out = require_output(out, (features, pairs, None if isinstance(model, SymNet) else model))
     model = model if isinstance(model, SymNet) else load(model)
@@ -55,7 +55,9 @@ def score(
     candidates = None if pairs is None else _read_candidates(model, pairs)
     checked_top_k(top_k, model.candidates(world) if candidates is None else candidates)
     reading = Reading(model, backbone, device, cache, on_error)
-    ids, inputs = (_from_images if holds_images(features) else _from_matrix)(features, reading, progress)
+    ids, inputs = (_from_images if holds_images(features) and not holds_features(features) else _from_matrix)(
+        features, reading, progress
+    )
     scored = 0
 
     def blocks() -> Iterator[Block]:
@@ -84,15 +86,14 @@ def _from_images(source: StrPath, reading: Reading, progress: Progress) -> _Inpu
 
 
 def _from_matrix(path: StrPath, reading: Reading, progress: Progress) -> _Inputs:
-    matrix = open_features(path, None if reading.model is None else reading.model.feature_dim)
-    notes, _ = reading.checked_notes(path)
+    features, _ = reading.opened(path)
 
     def checked_pieces() -> Iterator[tuple[NDArray[np.int64], NDArray[np.floating]]]:
-        for start, piece in pieces(matrix, progress):
+        for start, piece in pieces(features.matrix, progress):
             require_finite(piece, path, start)
             yield np.arange(start, start + len(piece), dtype=np.int64), piece
 
-    return None if notes is None else notes.ids, checked_pieces()
+    return None if features.notes is None else features.notes.ids, checked_pieces()
 
 
 def _read_candidates(model: SymNet, path: StrPath) -> torch.Tensor:

@@ -2,9 +2,11 @@
 
 import csv
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from symnet_fast.data.splits import hold_out_validation
@@ -13,6 +15,7 @@ from symnet_fast.errors import SymNetError, warn
 from symnet_fast.files import StrPath, replacing, require_output
 from symnet_fast.model.presets import find_preset
 from symnet_fast.model.symnet import SymNet
+from symnet_fast.model.text_encoder import encode_names
 from symnet_fast.ops.backends import find_device
 from symnet_fast.training.recipes import find_recipe
 from symnet_fast.training.trainer import History, Trainer
@@ -35,6 +38,7 @@ def train(
     out: StrPath,
     preset: str | None = None,
     word_vectors: StrPath | None = None,
+    text_encoder: str | None = None,
     backbone: str | None = None,
     resize: str | None = None,
     cache: bool = True,
@@ -43,6 +47,7 @@ def train(
     settings: Mapping[str, Any] | None = None,
     seed: int = 0,
     device: str | torch.device = "cpu",
+    refit: bool = False,
     resume: bool = False,
     progress: Progress = silent,
     on_epoch: Callable[[dict[str, float]], None] = silent,
@@ -51,15 +56,20 @@ def train(
     recipe = find_recipe(preset).changed({**(settings or {}), **({} if epochs is None else {"epochs": epochs})})
     if seed < 0:
         raise SymNetError(f"seed must be at least 0, got {seed}")
+    if word_vectors is not None and text_encoder is not None:
+        raise SymNetError("give --word-vectors or --text-encoder, not both")
     target = find_device(device)
     out, checkpoint, log = (
         require_output(path, (data, features, word_vectors)) for path in (out, checkpoint_path(out), log_path(out))
     )
+    refit_checkpoint = checkpoint.with_suffix(".refit.checkpoint")
+    if not checkpoint.exists():
+        refit_checkpoint.unlink(missing_ok=True)  # it goes with the first checkpoint, which the user has deleted
     if checkpoint.exists() and not resume:
         raise SymNetError(f"{checkpoint} holds an unfinished run; continue it with --resume, or delete it")
     if resume and not checkpoint.exists():
         warn(f"there is no checkpoint {checkpoint}, so training starts from the beginning")
-    if preset is not None and find_preset(preset).uses_glove and word_vectors is None:
+    if preset is not None and find_preset(preset).uses_glove and word_vectors is None and text_encoder is None:
         warn(f"the {preset} preset was tuned with GloVe vectors; without --word-vectors, attributes are one-hot")
 
     reading = Reading(None, backbone, device, cache, on_error, resize)
@@ -72,6 +82,8 @@ def train(
             raise SymNetError(f"{data} has no val rows, and too few train rows to spare any; add images")
         warn(f"{data} has no val rows, so {(dataset.split == 'val').sum()} train rows are held out for validation")
     words = None if word_vectors is None else read_word_vectors(word_vectors, dataset.attributes)
+    if text_encoder is not None:
+        words = encode_names(text_encoder, dataset.attributes)
 
     def after_epoch(history: History) -> None:
         _write_log(log, history)
@@ -79,8 +91,15 @@ def train(
 
     model = Trainer(dataset, recipe, words, seed, target).fit(checkpoint, progress, after_epoch)
     _write_log(log, model.training_record["history"])  # a kill may have come between a checkpoint and its log
+    if refit:
+        everything = replace(dataset, split=np.where(dataset.split == "val", "train", dataset.split))
+        again = Trainer(
+            everything, recipe.changed({"epochs": model.training_record["best_epoch"]}), words, seed, target
+        )
+        model = again.refit(model, refit_checkpoint, progress, lambda history: on_epoch(history[-1]))
     model.backbone = record
     model.save(out)
+    refit_checkpoint.unlink(missing_ok=True)
     checkpoint.unlink()
     return model
 

@@ -1,0 +1,71 @@
+"""Reads a data set's labels from a table or from one of the field's folder layouts. Each gives the same Table."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from symnet_fast.data.dataset import Pairs
+from symnet_fast.data.listing import list_images
+from symnet_fast.data.pair_lists import read_lists, split_folder
+from symnet_fast.data.pickles import read_torch_file
+from symnet_fast.data.table import Table, read_table
+from symnet_fast.errors import SymNetError, some
+from symnet_fast.files import StrPath
+
+_METADATA_KEYS = {"image": "image", "attribute": "attr", "object": "obj", "split": "set"}
+
+
+@dataclass(frozen=True)
+class Labels:
+    table: Table  # has `attribute` and `object`, and perhaps `split`, `image` and `id`
+    listed: dict[str, Pairs] = field(default_factory=dict)  # a benchmark's pairs by split, with or without images
+    cached_features: list[Path] = field(default_factory=list)
+
+
+def read_labels(data: StrPath, optional: tuple[str, ...] = ()) -> Labels:
+    """`optional` names the columns of a table that will be used, since only those need be filled in."""
+    data = Path(data)
+    if not data.is_dir():
+        return Labels(read_table(data, required=("attribute", "object"), optional=("split", *optional)))
+    if (data / "train_pairs.txt").exists() or any(data.glob("*/train_pairs.txt")):
+        return _benchmark(split_folder(data).resolve())
+    return Labels(_pair_folders(data))
+
+
+def _benchmark(splits: Path) -> Labels:
+    root, listed = splits.parent, read_lists(splits)
+    names = (f"metadata_{splits.name}.t7", "metadata.t7")
+    path = next((root / name for name in names if (root / name).exists()), None)
+    if path is None:
+        raise SymNetError(f"{root} has pair lists, but neither {names[0]} nor {names[1]} to say what each image shows")
+    records, known = read_torch_file(path), set.union(*listed.values())
+    table = Table(path, [], {column: [] for column in _METADATA_KEYS}, unit="record")
+    for number, record in enumerate(records if isinstance(records, list) else [None], start=1):
+        if not (isinstance(record, dict) and record.keys() >= set(_METADATA_KEYS.values())):
+            raise SymNetError(f"{path}, record {number}: expected a list of dicts with image, attr, obj and set")
+        cells = {column: str(record[key]) for column, key in _METADATA_KEYS.items()}
+        if cells["split"] != "NA" and (cells["attribute"], cells["object"]) in known:  # as the benchmarks do
+            table.lines.append(number)
+            for column, cell in (cells | {"image": f"images/{cells['image']}"}).items():
+                table.columns[column].append(cell)
+    if not table.lines:
+        raise SymNetError(f"no record of {path} has a pair that is listed in {splits}")
+    return Labels(table, listed, sorted([*root.glob("features.t7"), *root.glob("*_featurers.t7")]))  # sic
+
+
+def _pair_folders(folder: Path) -> Table:
+    inner = "images/" if (folder / "images").is_dir() else ""
+    images = list_images(folder / inner).names
+    pairs = [name.partition("/")[0].split("_") if "/" in name else [] for name in images]
+    if odd := {
+        name.partition("/")[0] for name, pair in zip(images, pairs, strict=True) if len(pair) != 2 or not all(pair)
+    }:
+        raise SymNetError(
+            f"{folder / inner} must hold only folders named <attribute>_<object>, with one underscore, "
+            f"but it has {some(sorted(odd))}; rename them, or give a label table"
+        )
+    columns = {
+        "attribute": [a for a, _ in pairs],
+        "object": [o for _, o in pairs],
+        "image": [inner + name for name in images],
+    }
+    return Table(folder, list(range(1, len(images) + 1)), columns, unit="image")

@@ -1,0 +1,29 @@
+"""Attribute vectors from a text encoder, loaded by hub name or from a folder through transformers."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from symnet_fast.errors import import_extra, some, warn
+from symnet_fast.model.pretrained import load_transformers_model, loading
+from symnet_fast.names import words_of
+
+
+@torch.no_grad()
+def encode_names(name: str, attributes: Sequence[str]) -> NDArray[np.float32]:
+    """The mean of each name's token vectors, which is how sentence encoders are trained to be read."""
+    with loading("text encoder", name, example="sentence-transformers/all-MiniLM-L6-v2"):
+        tokenizer = import_extra("transformers", "images").AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+        network, _ = load_transformers_model(name)
+        tokens = [tokenizer(" ".join(words_of(each)) or each, return_tensors="pt") for each in attributes]
+        vectors = [network.float()(**own).last_hidden_state[0].mean(dim=0) for own in tokens]
+    unknown = [
+        each
+        for each, own in zip(attributes, tokens, strict=True)
+        if tokenizer.unk_token_id in own.input_ids[0].tolist()
+    ]
+    if unknown:
+        warn(f"the text encoder {name!r} does not know every word of the attributes {some(unknown, most=50)}")
+    return torch.stack(vectors).numpy()
