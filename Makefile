@@ -38,7 +38,7 @@ demo: $(VENV)/.built
 	$(BIN)/symnet demo
 
 test: $(VENV)/.dev $(VENV)/.built
-	$(BIN)/pytest
+	$(BIN)/pytest $(PYTEST_OPTIONS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

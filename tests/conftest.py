@@ -34,6 +34,11 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    """The two long trainings go first, so that parallel workers finish together."""
+    items.sort(key=lambda item: "accuracy_floor" not in item.name)
+
+
 @pytest.fixture(autouse=True)
 def feature_cache(tmp_path_factory, monkeypatch):
     """Each test has its own, and none touches the user's."""

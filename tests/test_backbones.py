@@ -1,6 +1,10 @@
 """Exports that take images. The backbones are tiny and random, in folders."""
 
 import json
+import os
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -39,6 +43,15 @@ def test_a_model_keeps_its_backbones_preprocessing(toy, tmp_path):
         )
         < 1e-4
     )
+
+
+def test_a_checkout_does_not_hide_another_package_named_kernels(tmp_path):
+    (tmp_path / "kernels").mkdir()
+    (tmp_path / "kernels" / "__init__.py").write_text("from kernels.part import NAME")
+    (tmp_path / "kernels" / "part.py").write_text("NAME = 'the other one'")
+    command = [sys.executable, "-c", "from kernels import NAME; print(NAME)"]
+    environment = os.environ | {"PYTHONPATH": str(tmp_path)}
+    assert subprocess.check_output(command, cwd=Path(__file__).parents[1], env=environment) == b"the other one\n"
 
 
 def test_the_wrong_backbone_is_an_error(tmp_path):

@@ -85,7 +85,7 @@ symnet_fast.extract(sys.argv[1], out=sys.argv[2], backbone=sys.argv[3], progress
     run = subprocess.run([sys.executable, "-P", "-c", program, photos.labels, out, photos.backbone], check=False)
     assert run.returncode == -signal.SIGKILL and out.read_text() == "earlier"
     resumed, _ = extract(photos, out)
-    assert len(decoded) == 48 - 32
+    assert "000.png" not in decoded and "047.png" in decoded
     np.testing.assert_allclose(resumed, extract(photos, out, cache=False)[0], atol=1e-5)
 
 

@@ -39,8 +39,8 @@ class Extractor:
         self._backbone, self._device = backbone.to(device), device
         self._cache, self._on_error = cache, on_error
         self._half = device.type == "cuda"
-        # On a CPU, decoding during the backbone's turn would only stall its threads.
-        self._batch, self._ahead = (32, 0) if device.type == "cpu" else (256, 2)
+        # A CPU is fastest on batches that fit its caches, and decoding ahead would only stall the backbone's threads.
+        self._batch, self._ahead = (max(8, 2 * torch.get_num_threads()), 0) if device.type == "cpu" else (256, 2)
 
     def blocks(self, listing: Listing, rows: Sequence[int]) -> Iterator[tuple[list[int], NDArray[np.float32]]]:
         """Yields the rows that could be read, a batch at a time and in order, with their features."""
