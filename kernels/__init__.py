@@ -5,7 +5,7 @@ import importlib.util
 import sys
 from pathlib import Path
 
-# Python started in a checkout finds this folder in place of the unrelated `kernels` package, which transformers imports.
+# Python started in a checkout finds this folder instead of the unrelated `kernels` package that transformers imports.
 if __name__ == "kernels":
     _elsewhere = [entry for entry in sys.path if Path(entry).resolve() != Path(__file__).resolve().parents[1]]
     _spec = importlib.machinery.PathFinder.find_spec(__name__, _elsewhere)
