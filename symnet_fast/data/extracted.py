@@ -72,9 +72,9 @@ def rows_for(table: Table, notes: Notes, features: StrPath) -> NDArray[np.int64]
     """The row of features for each row of the table, or -1 if its image was skipped. None if it names no images."""
     index = dict.fromkeys(notes.skipped, -1) | {id_: row for row, id_ in enumerate(notes.ids)}
     unmatched = None
-    for column, find in (("id", index.get), ("image", _by_path(index)), ("id", _by_stem(index))):
+    for column, finder in (("id", _by_id), ("image", _by_path), ("id", _by_stem)):
         if column in table.columns:
-            rows = [find(cell) for cell in table.columns[column]]
+            rows = list(map(finder(index), table.columns[column]))
             if None not in rows:
                 return np.array(rows, np.int64)
             attempt = rows.count(None), rows.index(None), column
@@ -86,6 +86,10 @@ def rows_for(table: Table, notes: Notes, features: StrPath) -> NDArray[np.int64]
         f"{table.where(row)}: {features} has no features for the {column} "
         f"{table.columns[column][row]!r} ({count} rows are like this); extract them from this table"
     )
+
+
+def _by_id(index: dict[str, int]) -> Callable[[str], int | None]:
+    return index.get
 
 
 def _by_path(index: dict[str, int]) -> Callable[[str], int | None]:

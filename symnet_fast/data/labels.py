@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from symnet_fast.data.dataset import SPLITS, Dataset, Pairs
 from symnet_fast.data.extracted import rows_for
 from symnet_fast.data.features import Features, require_finite
-from symnet_fast.data.layouts import read_labels
+from symnet_fast.data.layouts import Labels, read_labels
 from symnet_fast.data.pair_lists import read_lists, split_folder
 from symnet_fast.data.table import Table, read_table
 from symnet_fast.errors import SymNetError, some, warn
@@ -26,6 +26,10 @@ _SPLIT_NAMES = {name: name for name in SPLITS} | {
 def read_dataset(data: StrPath, features: Features, *, default_split: str) -> Dataset:
     """Data with no splits has every row in `default_split`."""
     labels = read_labels(data, () if features.notes is None else ("id", "image"))
+    return with_features(labels, features, default_split)
+
+
+def with_features(labels: Labels, features: Features, default_split: str) -> Dataset:
     table, matrix = matched(labels.table, features)
     return dataset_of(table, matrix, read_splits(table, default_split), labels.listed)
 

@@ -16,7 +16,8 @@ _BACKBONE_TOLERANCE = 1e-3  # a deep network's sums change order between runtime
 
 def check(loaded: Loaded, request: Request) -> float:
     """Returns the largest relative error, or refuses the export."""
-    error = float(torch.stack([_error(loaded, request, request.sample(rows)) for rows in _BATCHES]).max())
+    scorer = Scorer(request.model, precision="fp64")
+    error = float(torch.stack([_error(loaded, scorer, request, request.sample(rows)) for rows in _BATCHES]).max())
     if not error < (_TOLERANCE if request.backbone is None else _BACKBONE_TOLERANCE):
         raise SymNetError(
             f"the {request.format} export differs from the scorer by {error:.1e} under torch {torch.__version__}, "
@@ -25,8 +26,8 @@ def check(loaded: Loaded, request: Request) -> float:
     return error
 
 
-def _error(loaded: Loaded, request: Request, inputs: Tensor) -> Tensor:
-    model, scorer = request.model, Scorer(request.model, precision="fp64")
+def _error(loaded: Loaded, scorer: Scorer, request: Request, inputs: Tensor) -> Tensor:
+    model = request.model
     features = inputs if request.backbone is None else request.backbone(inputs)
     rmd, scores, attributes, objects = (output.cpu() for output in loaded(inputs))
     by_attribute, by_object = scorer.log_probabilities(features)

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import asdict, dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -19,6 +20,12 @@ from symnet_fast.errors import SymNetError, require_choice
 from symnet_fast.model.backbone import Backbone
 
 ON_ERROR = ("stop", "skip")
+
+
+class Block(NamedTuple):
+    rows: list[int]  # those that could be read
+    features: NDArray[np.float32]
+    faults: list[str]  # why the others were skipped
 
 
 @dataclass
@@ -35,15 +42,15 @@ class Extractor:
     def __init__(self, backbone: Backbone, device: torch.device, cache: bool, on_error: str) -> None:
         require_choice("--on-error", on_error, ON_ERROR)
         self.record, self.feature_dim = backbone.record, backbone.feature_dim
-        self.skipped: dict[int, str] = {}  # why, by row
+        self.skipped: list[int] = []
         self._backbone, self._device = backbone.to(device), device
         self._cache, self._on_error = cache, on_error
         self._half = device.type == "cuda"
         # A CPU is fastest on batches that fit its caches, and decoding ahead would only stall the backbone's threads.
         self._batch, self._ahead = (max(8, 2 * torch.get_num_threads()), 0) if device.type == "cpu" else (256, 2)
 
-    def blocks(self, listing: Listing, rows: Sequence[int]) -> Iterator[tuple[list[int], NDArray[np.float32]]]:
-        """Yields the rows that could be read, a batch at a time and in order, with their features."""
+    def blocks(self, listing: Listing, rows: Sequence[int]) -> Iterator[Block]:
+        """Yields the rows a batch at a time, in order."""
         with ExitStack() as stack:
             cache = stack.enter_context(closing(FeatureCache(self._cache_key()))) if self._cache else None
             pool = ThreadPoolExecutor(torch.get_num_threads())
@@ -74,17 +81,12 @@ class Extractor:
                 image.fault = str(error)
         return image
 
-    def _finish(
-        self, listing: Listing, futures: dict[int, Future[_Image]], cache: FeatureCache | None
-    ) -> tuple[list[int], NDArray[np.float32]]:
+    def _finish(self, listing: Listing, futures: dict[int, Future[_Image]], cache: FeatureCache | None) -> Block:
         batch = {row: future.result() for row, future in futures.items()}
-        for row, image in batch.items():
-            if image.fault and self._on_error == "stop":
-                raise SymNetError(
-                    f"{listing.where(row)}{image.fault}. To go on without such images, use --on-error skip"
-                )
-            if image.fault:
-                self.skipped[row] = listing.where(row) + image.fault
+        faults = {row: listing.where(row) + image.fault for row, image in batch.items() if image.fault}
+        if faults and self._on_error == "stop":
+            raise SymNetError(f"{faults[min(faults)]}. To go on without such images, use --on-error skip")
+        self.skipped += faults
         if new := [(image, image.pixels) for image in batch.values() if image.pixels is not None]:
             computed = self._run(np.stack([pixels for _, pixels in new]))
             for (image, _), features in zip(new, computed, strict=True):
@@ -92,7 +94,8 @@ class Extractor:
             if cache is not None:
                 cache.put(zip((image.digest for image, _ in new), computed, strict=True))
         found = {row: image.features for row, image in batch.items() if image.features is not None}
-        return list(found), np.array(list(found.values()), np.float32).reshape(-1, self.feature_dim)
+        matrix = np.array(list(found.values()), np.float32).reshape(-1, self.feature_dim)
+        return Block(list(found), matrix, list(faults.values()))
 
     @torch.no_grad()
     def _run(self, pixels: NDArray[np.uint8]) -> NDArray[np.float32]:

@@ -36,10 +36,14 @@ def extract(
     listing = list_images(source)
     extractor = Reading(None, backbone, device, cache, on_error, resize).extractor()
 
+    def skipped_ids() -> list[str]:
+        return [listing.ids[row] for row in extractor.skipped]
+
     def notes() -> Notes:
-        ids = [id_ for row, id_ in enumerate(listing.ids) if row not in extractor.skipped]
-        return Notes(ids, [listing.ids[row] for row in extractor.skipped], asdict(extractor.record))
+        skipped = set(extractor.skipped)
+        ids = [id_ for row, id_ in enumerate(listing.ids) if row not in skipped]
+        return Notes(ids, skipped_ids(), asdict(extractor.record))
 
     blocks = (features for _, features in extracted(extractor, listing, progress))
     write_extracted(out, extractor.feature_dim, blocks, notes)
-    return Extracted(len(listing) - len(extractor.skipped), notes().skipped)
+    return Extracted(len(listing) - len(extractor.skipped), skipped_ids())

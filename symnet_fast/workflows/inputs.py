@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +11,7 @@ from numpy.typing import NDArray
 from symnet_fast.data.dataset import Dataset
 from symnet_fast.data.extracted import notes_path
 from symnet_fast.data.features import Features, open_features
-from symnet_fast.data.labels import dataset_of, matched, read_dataset, read_splits
+from symnet_fast.data.labels import dataset_of, read_dataset, read_splits, with_features
 from symnet_fast.data.layouts import Labels, read_labels
 from symnet_fast.data.listing import Listing, in_table
 from symnet_fast.errors import SymNetError, some, warn
@@ -91,13 +90,13 @@ def extracted(
 ) -> Iterator[tuple[list[int], NDArray[np.float32]]]:
     """The extractor's blocks, with progress, and with a warning for each image that it skips."""
     rows = range(len(listing)) if rows is None else rows
-    done = warned = 0
+    done = 0
     progress(0, len(rows))
-    for found, features in extractor.blocks(listing, rows):
-        for row in reversed(list(islice(reversed(extractor.skipped), len(extractor.skipped) - warned))):
-            warn(f"skipped an image: {extractor.skipped[row]}")
-        done, warned = done + len(found), len(extractor.skipped)
-        progress(done + warned, len(rows))
+    for found, features, faults in extractor.blocks(listing, rows):
+        for fault in faults:
+            warn(f"skipped an image: {fault}")
+        done += len(found)
+        progress(done + len(extractor.skipped), len(rows))
         if found:
             yield found, features
     if rows and not done:
@@ -119,8 +118,7 @@ def labelled(
 
     labels = read_labels(data, ("image",))
     if cached := reading.cached_features(labels):
-        table, matrix = matched(labels.table, reading.opened(cached)[0])
-        return dataset_of(table, matrix, read_splits(table, default_split), labels.listed), None
+        return with_features(labels, reading.opened(cached)[0], default_split), None
     table = labels.table
     if "image" not in table.columns:
         raise SymNetError(f"{data} has no image column; add one with each image's path, or give --features")
@@ -130,6 +128,6 @@ def labelled(
     for found, block in extracted(extractor, in_table(table), progress, rows):
         features_read[found] = block
     if extractor.skipped:
-        kept = np.setdiff1d(np.arange(len(splits)), list(extractor.skipped))
+        kept = np.setdiff1d(np.arange(len(splits)), extractor.skipped)
         table, features_read, splits = table.only(kept), features_read[kept], splits[kept]
     return dataset_of(table, features_read, splits, labels.listed), extractor.record
