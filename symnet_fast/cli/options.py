@@ -1,0 +1,25 @@
+"""The arguments and options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+RESIZE_HELP = "stretch, the default, keeps the whole image; crop takes its middle."
+
+Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file from `symnet train`.")]
+Data = Annotated[Path, typer.Argument(metavar="DATA", help="A label table, or a folder in a known layout.")]
+Features = Annotated[
+    Path | None,
+    typer.Option(help="A feature file with a row for each row of DATA. Without it, DATA's images are read."),
+]
+ModelsBackbone = Annotated[
+    str | None, typer.Option(help="For images: the model's backbone, if it has moved or the model does not record it.")
+]
+Cache = Annotated[bool, typer.Option(help="Keep images' features on disk, for later and for interrupted runs.")]
+OnError = Annotated[str, typer.Option(help="At an image that cannot be read: stop, or skip it and say so.")]
+World = Annotated[str, typer.Option(help="closed: the data set's pairs. open: every attribute with every object.")]
+Device = Annotated[str, typer.Option(help="cpu, cuda, cuda:1 ...")]
+Precision = Annotated[str, typer.Option(help="auto, fp32, fp16, bf16 or fp64.")]
+Backend = Annotated[str, typer.Option(help="auto, or one that `symnet info` lists.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]

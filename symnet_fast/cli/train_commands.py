@@ -1,0 +1,124 @@
+"""The commands that train and measure models."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import symnet_fast
+from symnet_fast.cli import reports
+from symnet_fast.cli.options import (
+    RESIZE_HELP,
+    AsJson,
+    Backend,
+    Cache,
+    Data,
+    Device,
+    Features,
+    Model,
+    ModelsBackbone,
+    OnError,
+    Precision,
+    World,
+)
+from symnet_fast.cli.terminal import note, progress_bar
+from symnet_fast.errors import SymNetError
+from symnet_fast.model.presets import PRESETS
+from symnet_fast.workflows.inputs import DEFAULT_BACKBONE
+from symnet_fast.workflows.train import log_path
+
+app = typer.Typer()
+
+
+@app.command()
+def train(
+    data: Data,
+    out: Annotated[Path, typer.Option(help="The model file to write.")],
+    features: Features = None,
+    preset: Annotated[str | None, typer.Option(help=f"The paper's settings for {', '.join(PRESETS)}.")] = None,
+    word_vectors: Annotated[Path | None, typer.Option(help="A GloVe or word2vec text file; else one-hot.")] = None,
+    text_encoder: Annotated[str | None, typer.Option(help="A hub name or folder, in place of word vectors.")] = None,
+    backbone: Annotated[
+        str | None,
+        typer.Option(help=f"A hub name or folder: for images ({DEFAULT_BACKBONE}), or what made the features."),
+    ] = None,
+    resize: Annotated[str | None, typer.Option(help=RESIZE_HELP)] = None,
+    cache: Cache = True,
+    on_error: OnError = "stop",
+    epochs: Annotated[int | None, typer.Option(help="The most epochs to train.")] = None,
+    changes: Annotated[
+        list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Change a setting. May be repeated.")
+    ] = None,
+    seed: Annotated[int, typer.Option(help="The same seed gives the same model.")] = 0,
+    device: Device = "cpu",
+    refit: Annotated[bool, typer.Option("--refit", help="Then train again, on the val rows too.")] = False,
+    resume: Annotated[bool, typer.Option("--resume", help="Continue an interrupted run.")] = False,
+) -> None:
+    """Train a model, choosing its epoch and calibration on the val rows."""
+    if malformed := [change for change in changes or [] if "=" not in change]:
+        raise SymNetError(f"--set takes NAME=VALUE, got {malformed[0]!r}")
+    with progress_bar("training") as progress:
+        model = symnet_fast.train(
+            data,
+            features=features,
+            out=out,
+            preset=preset,
+            word_vectors=word_vectors,
+            text_encoder=text_encoder,
+            refit=refit,
+            backbone=backbone,
+            resize=resize,
+            cache=cache,
+            on_error=on_error,
+            epochs=epochs,
+            settings=dict(change.split("=", 1) for change in changes or []),
+            seed=seed,
+            device=device,
+            resume=resume,
+            progress=progress,
+            on_epoch=lambda row: note(reports.epoch_line(row)),
+        )
+    record = model.training_record
+    ((metric, value),) = record["validation"].items()
+    epoch = f"epoch {record['best_epoch']} of {len(record['history'])}"
+    saved = f"a model refitted on the val rows too to {out}. It follows {epoch}" if refit else f"{epoch} to {out}"
+    note(f"Saved {saved}, with val_{metric} {value:.3f} after calibration. The losses are in {log_path(out)}.")
+
+
+@app.command()
+def evaluate(
+    model: Model,
+    data: Data,
+    features: Features = None,
+    split: Annotated[str, typer.Option(help="train, val or test.")] = "test",
+    world: World = "closed",
+    protocol: Annotated[str, typer.Option(help="exact, or czsl for the literature's approximation.")] = "exact",
+    average: Annotated[str, typer.Option(help="Give equal weight to each image, or to each pair.")] = "image",
+    device: Device = "cpu",
+    precision: Precision = "auto",
+    backend: Backend = "auto",
+    backbone: ModelsBackbone = None,
+    cache: Cache = True,
+    on_error: OnError = "stop",
+    as_json: AsJson = False,
+) -> None:
+    """Measure accuracy on seen and unseen pairs."""
+    with progress_bar("evaluating") as progress:
+        result = symnet_fast.evaluate(
+            model,
+            data,
+            features=features,
+            split=split,
+            world=world,
+            protocol=protocol,
+            average=average,
+            device=device,
+            precision=precision,
+            backend=backend,
+            backbone=backbone,
+            cache=cache,
+            on_error=on_error,
+            progress=progress,
+        )
+    print(json.dumps(result, indent=2) if as_json else reports.evaluation_report(result))

@@ -1,0 +1,5 @@
+"""The commands for zero-shot classes."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,1 @@
+"""Zero-shot classes from attributes."""
