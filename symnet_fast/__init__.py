@@ -9,6 +9,7 @@ from symnet_fast import metrics
 from symnet_fast.errors import SymNetError, SymNetWarning
 from symnet_fast.model.symnet import SymNet, load
 from symnet_fast.runtime.scorer import Scorer
+from symnet_fast.workflows.batch_scorer import BatchScorer
 from symnet_fast.workflows.check_data import check_data
 from symnet_fast.workflows.evaluate import evaluate
 from symnet_fast.workflows.export import export
@@ -20,6 +21,7 @@ from symnet_fast.workflows.train import train
 
 __version__ = "0.1.0"
 __all__ = [
+    "BatchScorer",
     "Scorer",
     "SymNet",
     "SymNetError",

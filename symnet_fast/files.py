@@ -1,9 +1,11 @@
 """Writing files so that a kill or a full disk never damages what is already saved."""
 
+import glob
+import hashlib
 import json
 import os
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -55,6 +57,23 @@ def replacing(path: StrPath) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
+def remove_partials(path: Path) -> None:
+    """What killed writers of `path` left. The caller must know that none is still running."""
+    path = path.resolve()
+    for partial in path.parent.glob(f".{glob.escape(path.name)}.{'[0-9a-f]' * 8}.partial"):
+        partial.unlink(missing_ok=True)
+
+
+def fingerprint(tensors: Mapping[str, Tensor], facts: object) -> str:
+    digest = hashlib.sha256(json.dumps(facts).encode())
+    digest.update(safetensors.torch.save(_on_host(tensors)))
+    return digest.hexdigest()
+
+
+def _on_host(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+
+
 @dataclass(frozen=True)
 class TensorFormat:
     """A kind of safetensors file: named tensors, and one versioned JSON header in the metadata."""
@@ -65,9 +84,8 @@ class TensorFormat:
     def write(self, path: StrPath, tensors: dict[str, Tensor], header: dict[str, Any]) -> None:
         # One metadata key, because safetensors orders several at random and equal models should be equal files.
         metadata = {"symnet_fast": json.dumps({"kind": self.kind, "format_version": self.version, **header})}
-        on_host = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
         with replacing(path) as partial:
-            partial.write_bytes(safetensors.torch.save(on_host, metadata))
+            partial.write_bytes(safetensors.torch.save(_on_host(tensors), metadata))
 
     def read(self, path: StrPath) -> tuple[dict[str, Tensor], dict[str, Any]]:
         path = require_file(path)

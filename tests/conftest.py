@@ -1,5 +1,6 @@
 import importlib.util
 import os
+import sys
 import uuid
 from pathlib import Path
 from types import SimpleNamespace
@@ -12,6 +13,7 @@ from support import write_dataset, write_table
 from targets import EMULATED, GPU
 
 import symnet_fast
+from symnet_fast.cli import main
 from symnet_fast.ops import cuda_backend, native
 
 if EMULATED:
@@ -91,3 +93,17 @@ def photos(tmp_path_factory):
         features_of=save_backbone("dinov2", root / "backbone"),
         backbone=str(root / "backbone"),
     )
+
+
+@pytest.fixture
+def symnet(monkeypatch, capsys, tmp_path):
+    """Runs a command in a fresh folder, and returns its exit status, standard output and standard error."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["symnet", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code, *capsys.readouterr()
+
+    return run

@@ -1,11 +1,13 @@
 """Random models, generated data and comparisons that several test files share."""
 
 import csv
+import json
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
+import pyarrow.parquet
 import torch
 from hypothesis import strategies as st
 
@@ -98,3 +100,11 @@ def write_dataset(folder, noise=1.0):
     features = [directions[a] + directions[o] + noise * random.normal(size=24) for a, o, _ in rows]
     np.save(folder / "features.npy", np.array(features, np.float32))
     return Toy(write_table(folder / "labels.csv", rows), folder / "features.npy", rows)
+
+
+def read_records(path):
+    path = Path(path)
+    if path.suffix == ".parquet":
+        return pyarrow.parquet.read_table(path).to_pylist()
+    lines = path.read_text(encoding="utf-8").splitlines()
+    return list(map(json.loads, lines) if path.suffix == ".jsonl" else csv.DictReader(lines))

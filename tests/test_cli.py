@@ -1,4 +1,3 @@
-import csv
 import json
 import re
 import subprocess
@@ -6,35 +5,11 @@ import sys
 from pathlib import Path
 
 import numpy as np
-import pyarrow.parquet
 import pytest
 import torch
-from support import random_model, write_table
+from support import random_model, read_records, write_table
 
 import symnet_fast
-from symnet_fast.cli import main
-
-
-@pytest.fixture
-def symnet(monkeypatch, capsys, tmp_path):
-    """Runs a command in a fresh folder, and returns its exit status, standard output and standard error."""
-    monkeypatch.chdir(tmp_path)
-
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["symnet", *map(str, arguments)])
-        with pytest.raises(SystemExit) as stop:
-            main()
-        return stop.value.code, *capsys.readouterr()
-
-    return run
-
-
-def read_records(path):
-    path = Path(path)
-    if path.suffix == ".parquet":
-        return pyarrow.parquet.read_table(path).to_pylist()
-    lines = path.read_text(encoding="utf-8").splitlines()
-    return list(map(json.loads, lines) if path.suffix == ".jsonl" else csv.DictReader(lines))
 
 
 def test_info(symnet):
@@ -116,7 +91,7 @@ def test_a_failed_score_leaves_the_earlier_output(symnet, toy_model, value, mess
     Path("tags.csv").write_text("earlier")
     status, _, notes = symnet("score", toy_model, "f.npy", "--out", "tags.csv")
     assert status == 2 and "f.npy, row 4500" in notes and message in notes
-    assert Path("tags.csv").read_text() == "earlier" and len(list(Path().iterdir())) == 2
+    assert Path("tags.csv").read_text() == "earlier" and not list(Path().glob("*.partial"))
 
 
 @pytest.mark.parametrize(

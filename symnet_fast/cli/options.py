@@ -17,7 +17,7 @@ ModelsBackbone = Annotated[
     str | None, typer.Option(help="For images: the model's backbone, if it has moved or the model does not record it.")
 ]
 Cache = Annotated[bool, typer.Option(help="Keep images' features on disk, for later and for interrupted runs.")]
-OnError = Annotated[str, typer.Option(help="At an image that cannot be read: stop, or skip it and say so.")]
+OnError = Annotated[str, typer.Option(help="At a bad image or row of features: stop, or skip it and say so.")]
 World = Annotated[str, typer.Option(help="closed: the data set's pairs. open: every attribute with every object.")]
 Device = Annotated[str, typer.Option(help="cpu, cuda, cuda:1 ...")]
 Precision = Annotated[str, typer.Option(help="auto, fp32, fp16, bf16 or fp64.")]

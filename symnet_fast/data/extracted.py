@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from symnet_fast.data.listing import with_slashes
+from symnet_fast.data.boxes import ids_in
 from symnet_fast.data.table import Table
+from symnet_fast.data.text import with_slashes
 from symnet_fast.errors import SymNetError
 from symnet_fast.files import StrPath, replacing
 
@@ -33,7 +34,7 @@ def notes_path(features: StrPath) -> Path:
 def write_extracted(path: Path, width: int, blocks: Iterable[NDArray[np.float32]], notes: Callable[[], Notes]) -> None:
     """`notes` is called after the last block. The two files appear only when both are complete."""
     beside = notes_path(path)
-    if beside.exists() and _parse(beside) is None:
+    if beside.exists() and not _is_ours(beside):
         raise SymNetError(
             f"{beside} would be overwritten, and is not from symnet extract; choose another name for --out"
         )
@@ -52,29 +53,53 @@ def write_extracted(path: Path, width: int, blocks: Iterable[NDArray[np.float32]
         text.write_text(json.dumps(content) + "\n", encoding="utf-8")
 
 
-def read_notes(features: StrPath) -> Notes | None:
-    """None unless `symnet extract` wrote the file beside these features."""
-    path = notes_path(features)
-    content = _parse(path) if path.is_file() else None
-    if content is None:
-        return None
-    try:
-        if content["format_version"] > _VERSION:
-            raise SymNetError(f"{path} has format version {content['format_version']}; upgrade symnet_fast")
-        if content["checksum"] != _checksum(Path(features)):
-            raise SymNetError(f"{path} describes other features than {features}; extract them again, or delete it")
-        return Notes(content["ids"], content["skipped"], content["backbone"])
-    except (KeyError, TypeError) as error:
-        raise SymNetError(f"{path} is damaged; extract the features again, or delete it") from error
+class NotesFile:
+    """Streams its lists, which may hold millions of ids."""
+
+    def __init__(self, features: StrPath) -> None:
+        self.path = notes_path(features)
+        if not isinstance(version := self._value("format_version"), int) or version > _VERSION:
+            raise SymNetError(f"{self.path} has format version {version}; upgrade symnet_fast")
+        if self._value("checksum") != _checksum(Path(features)):
+            raise SymNetError(f"{self.path} describes other features than {features}; extract them again, or delete it")
+        self.backbone: dict[str, Any] | None = self._value("backbone")
+
+    @classmethod
+    def beside(cls, features: StrPath) -> "NotesFile | None":
+        """None unless `symnet extract` wrote the file beside these features."""
+        return cls(features) if _is_ours(notes_path(features)) else None
+
+    def ids(self) -> Iterator[str]:
+        return self._values("ids.item")
+
+    def whole(self) -> Notes:
+        return Notes(list(self.ids()), list(self._values("skipped.item")), self.backbone)
+
+    def _value(self, key: str) -> Any:
+        for value in self._values(key):
+            return value
+        raise self._damaged()
+
+    def _values(self, key: str) -> Iterator[Any]:
+        import ijson
+
+        with self.path.open("rb") as file:
+            try:
+                yield from ijson.items(file, key, use_float=True)
+            except (ijson.JSONError, UnicodeError) as error:
+                raise self._damaged() from error
+
+    def _damaged(self) -> SymNetError:
+        return SymNetError(f"{self.path} is damaged; extract the features again, or delete it")
 
 
 def rows_for(table: Table, notes: Notes, features: StrPath) -> NDArray[np.int64] | None:
     """The row of features for each row of the table, or -1 if its image was skipped. None if it names no images."""
     index = dict.fromkeys(notes.skipped, -1) | {id_: row for row, id_ in enumerate(notes.ids)}
-    unmatched = None
+    unmatched, columns = None, table.columns | ({"id": ids} if (ids := ids_in(table)) else {})
     for column, finder in (("id", _by_id), ("image", _by_path), ("id", _by_stem)):
-        if column in table.columns:
-            rows = list(map(finder(index), table.columns[column]))
+        if column in columns:
+            rows = list(map(finder(index), columns[column]))
             if None not in rows:
                 return np.array(rows, np.int64)
             attempt = rows.count(None), rows.index(None), column
@@ -84,7 +109,7 @@ def rows_for(table: Table, notes: Notes, features: StrPath) -> NDArray[np.int64]
     count, row, column = unmatched
     raise SymNetError(
         f"{table.where(row)}: {features} has no features for the {column} "
-        f"{table.columns[column][row]!r} ({count} rows are like this); extract them from this table"
+        f"{columns[column][row]!r} ({count} rows are like this); extract them from this table"
     )
 
 
@@ -113,14 +138,11 @@ def _by_stem(index: dict[str, int]) -> Callable[[str], int | None]:
     return stems.get
 
 
-def _parse(path: Path) -> dict[str, Any] | None:
+def _is_ours(path: Path) -> bool:
+    if not path.is_file():
+        return False
     with path.open("rb") as file:
-        if _KIND.encode() not in file.read(100):
-            return None  # somebody else's file, which may be large
-    try:
-        return dict(json.loads(path.read_bytes()))
-    except ValueError:
-        return {}
+        return _KIND.encode() in file.read(100)
 
 
 def _checksum(path: Path) -> str:

@@ -1,23 +1,19 @@
 """Opens a matrix of backbone features, with whatever the file or its notes say about the rows."""
 
-import zipfile
-from collections.abc import Callable, Mapping
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from tokenize import TokenError
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute
 import pyarrow.parquet
-import safetensors
-import safetensors.torch
-import torch
 from numpy.typing import NDArray
 
-from symnet_fast.data.extracted import Notes, read_notes
-from symnet_fast.data.pickles import read_torch_file
+from symnet_fast.data.arrays import ARRAY_SUFFIXES, Array, naming_damage, open_arrays
+from symnet_fast.data.extracted import Notes, NotesFile
 from symnet_fast.errors import SymNetError, some
 from symnet_fast.files import StrPath, require_file
 
@@ -35,117 +31,112 @@ class Features:
 def open_features(path: StrPath, width: int | None = None) -> Features:
     """A .npy file is mapped. The other formats are read whole."""
     path = require_file(path)
-    suffix = path.suffix.lower()
-    if suffix in _READERS:
-        try:
-            matrix, notes = _matrix_and_ids(path, _READERS[suffix](path))
-        except SymNetError:
-            raise
-        except (EOFError, ValueError, pa.ArrowException, safetensors.SafetensorError, zipfile.BadZipFile) as error:
-            raise SymNetError(f"{path} is not a whole {suffix} file of numbers ({error})") from error
-    else:
-        try:
-            matrix = np.lib.format.open_memmap(path, mode="r")
-        except (SyntaxError, TokenError, TypeError, ValueError) as error:  # NumPy parses the header as Python
-            raise SymNetError(
-                f"{path} is not a whole .npy file of numbers ({error}); write it with numpy.save"
-            ) from error
-        notes = read_notes(path)
-    if matrix.ndim != 2 or matrix.shape[1] == 0 or matrix.dtype.kind != "f":
-        raise SymNetError(
-            f"{path} must hold floating point features of shape [images, width], "
-            f"but holds {matrix.dtype} of shape {list(matrix.shape)}"
-        )
-    if width is not None and matrix.shape[1] != width:
-        raise SymNetError(
-            f"{path} has {matrix.shape[1]} features an image but the model takes {width}; "
-            "use features from the backbone that the model was trained on"
-        )
-    if notes is not None and len(notes.ids) != len(matrix):
-        raise SymNetError(f"{path} has {len(matrix)} rows of features but {len(notes.ids)} ids")
-    return Features(path, matrix, notes)
+    if path.suffix.lower() == ".parquet":
+        with naming_damage(path):
+            column, id_column = feature_columns(pyarrow.parquet.read_schema(path), path)
+            table = pyarrow.parquet.read_table(path, columns=[column, *filter(None, [id_column])])
+            matrix = matrix_of(table[column], path, width)
+        return Features(path, matrix, Notes(as_ids(table[id_column]).to_pylist(), [], None) if id_column else None)
+    with matrix_and_ids(path, width) as (rows, ids):
+        if not is_npy(path):
+            return Features(path, rows[:], None if ids is None else Notes(as_ids(ids[:]).to_pylist(), [], None))
+    notes = (beside := NotesFile.beside(path)) and beside.whole()
+    if notes:
+        require_an_id_each(path, rows.shape[0], len(notes.ids))
+    return Features(path, np.lib.format.open_memmap(path, mode="r"), notes)
 
 
-def holds_features(path: StrPath) -> bool:
-    """Only Parquet needs a look inside: it may also be a table of images."""
-    if Path(path).suffix.lower() != ".parquet":
-        return Path(path).suffix.lower() in (".npy", *_READERS)
-    try:
-        return any(_is_list(field.type) for field in pyarrow.parquet.read_schema(require_file(path)))
-    except pa.ArrowException:
-        return True  # open_features explains
+def is_npy(path: Path) -> bool:
+    return path.suffix.lower() not in (".parquet", *ARRAY_SUFFIXES[1:])
 
 
-def _matrix_and_ids(path: Path, arrays: Mapping[str, Any]) -> tuple[NDArray[Any], Notes | None]:
-    others = [name for name in arrays if name not in _ID_NAMES]
-    if "features" not in others and len(others) != 1:
-        raise SymNetError(f"{path} must hold one array, or one named 'features'; it has {some(others) or 'none'}")
-    ids = next((arrays[name] for name in _ID_NAMES if name in arrays), None)
-    notes = None if ids is None else Notes([str(id_) for id_ in _as_numpy(ids).ravel().tolist()], [], None)
-    return _as_numpy(arrays["features" if "features" in others else others[0]]), notes
+@contextmanager
+def matrix_and_ids(path: Path, width: int | None) -> Iterator[tuple[Array, Array | None]]:
+    """Of a file in any format but Parquet."""
+    with open_arrays(path) as arrays:
+        others = [name for name in arrays if name not in _ID_NAMES]
+        if "features" not in others and len(others) != 1:
+            raise SymNetError(f"{path} must hold one array, or one named 'features'; it has {some(others) or 'none'}")
+        matrix = arrays["features" if "features" in others else others[0]]()
+        _require_matrix(path, matrix.shape, matrix[:0].dtype if matrix.shape else "a single value", width)
+        ids = next((arrays[name]() for name in _ID_NAMES if name in arrays), None)
+        if ids is not None:
+            require_an_id_each(path, matrix.shape[0], int(np.prod(ids.shape)))
+        yield matrix, ids[:].ravel() if ids is not None and ids.shape[0] != matrix.shape[0] else ids
 
 
-def _as_numpy(values: Any) -> NDArray[Any]:
-    if isinstance(values, torch.Tensor):
-        return (values.float() if values.dtype == torch.bfloat16 else values).detach().numpy()
-    return np.asarray(values)
-
-
-def _from_npz(path: Path) -> Mapping[str, Any]:
-    with path.open("rb") as file:
-        return dict(np.lib.npyio.NpzFile(file, allow_pickle=False))
-
-
-def _from_torch(path: Path) -> Mapping[str, Any]:
-    saved = read_torch_file(path)
-    return saved if isinstance(saved, dict) else {"features": saved}
-
-
-def _is_list(kind: pa.DataType) -> bool:
-    return pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
-
-
-def _from_parquet(path: Path) -> Mapping[str, Any]:
-    schema = pyarrow.parquet.read_schema(path)
-    lists = [field.name for field in schema if _is_list(field.type)]
-    lists = ["features"] if "features" in lists else lists
-    if len(lists) != 1:
+def feature_columns(schema: pa.Schema, path: StrPath) -> tuple[str, str | None]:
+    """The names of the features' column, and of the ids' if there is one."""
+    lists = [field.name for field in schema if is_list(field.type)]
+    if "features" not in lists and len(lists) != 1:
         raise SymNetError(
             f"{path} must have one column of lists, or one named 'features'; it has {some(lists) or 'none'}"
         )
-    table = pyarrow.parquet.read_table(path, columns=[*lists, *(name for name in _ID_NAMES if name in schema.names)])
-    column = table[lists[0]].combine_chunks()
-    lengths = pyarrow.compute.list_value_length(column).fill_null(0).to_numpy()
-    if len(uneven := np.flatnonzero(lengths != lengths[:1])):
+    return "features" if "features" in lists else lists[0], next((n for n in _ID_NAMES if n in schema.names), None)
+
+
+def is_list(kind: pa.DataType) -> bool:
+    kind = getattr(kind, "storage_type", kind)  # tensor columns are extension types
+    return pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
+
+
+def matrix_of(column: pa.ChunkedArray, path: StrPath, width: int | None, first_row: int = 0) -> NDArray[np.floating]:
+    lists = getattr(whole := column.combine_chunks(), "storage", whole)
+    lengths = pyarrow.compute.list_value_length(lists).fill_null(0).to_numpy()
+    usual = width if width in lengths or not len(lengths) else lengths[0]
+    if len(uneven := np.flatnonzero(lengths != usual)):
         raise SymNetError(
-            f"{path}, row {uneven[0]} (counting from 0) has {lengths[uneven[0]]} features, but row 0 has {lengths[0]}"
+            f"{path}, row {first_row + uneven[0]} (counting from 0) has {lengths[uneven[0]]} features, "
+            f"but other rows have {usual}"
         )
-    matrix = column.flatten().to_numpy(zero_copy_only=False).reshape(len(lengths), lengths[0] if len(lengths) else 0)
-    return {"features": matrix} | {name: table[name].to_pylist() for name in table.column_names[1:]}
+    matrix = lists.flatten().to_numpy(zero_copy_only=False).reshape(len(lengths), usual or 0)
+    _require_matrix(path, matrix.shape, matrix.dtype, width)
+    return matrix
 
 
-_READERS: dict[str, Callable[[Path], Mapping[str, Any]]] = {
-    ".npz": _from_npz,
-    ".parquet": _from_parquet,
-    ".safetensors": safetensors.torch.load_file,
-    ".t7": _from_torch,
-}
+def as_ids(values: NDArray[Any] | pa.ChunkedArray) -> pa.Array:
+    """Ids are text, whatever the file's type."""
+    if isinstance(values, np.ndarray):
+        return pa.array(map(str, values.ravel().tolist()), pa.string())
+    if pa.types.is_integer(values.type) or pa.types.is_string(values.type):
+        return values.combine_chunks().cast(pa.string()).fill_null("None")
+    return pa.array(map(str, values.to_pylist()), pa.string())
 
 
-def require_finite(matrix: NDArray[np.floating], path: StrPath, first_row: int = 0) -> None:
-    for start in range(0, len(matrix), _CHECKED_AT_ONCE):
-        with np.errstate(over="ignore"):  # beyond float32 counts as infinite
-            block = matrix[start : start + _CHECKED_AT_ONCE].astype(np.float32, copy=False)
-        if len(bad := np.flatnonzero(~np.isfinite(block).all(axis=1))):
-            raise SymNetError(
-                f"{path}, row {first_row + start + bad[0]} (counting from 0): a feature is NaN or infinite; "
-                "extract that image again or remove it"
-            )
+def require_an_id_each(path: Path, rows: int, ids: int) -> None:
+    if ids != rows:
+        raise SymNetError(f"{path} has {rows} rows of features but {ids} ids")
 
 
-def overflow_error(path: StrPath, row: int) -> SymNetError:
-    """For finite features whose scores are not."""
-    return SymNetError(
-        f"{path}, row {row} (counting from 0): the scores overflow; "
-        "check that these features are on the scale of the training features"
-    )
+def _require_matrix(path: StrPath, shape: tuple[int, ...], dtype: Any, width: int | None) -> None:
+    if len(shape) != 2 or shape[1] == 0 or dtype.kind != "f":
+        raise SymNetError(
+            f"{path} must hold floating point features of shape [images, width], "
+            f"but holds {dtype} of shape {list(shape)}"
+        )
+    if width is not None and shape[1] != width:
+        raise SymNetError(
+            f"{path} has {shape[1]} features an image but the model takes {width}; "
+            "use features from the backbone that the model was trained on"
+        )
+
+
+def finite_rows(matrix: NDArray[np.floating]) -> NDArray[np.bool_]:
+    """Beyond float32 counts as infinite."""
+    finite = np.empty(len(matrix), bool)
+    with np.errstate(over="ignore"):
+        for start in range(0, len(matrix), _CHECKED_AT_ONCE):
+            rows = slice(start, start + _CHECKED_AT_ONCE)
+            finite[rows] = np.isfinite(matrix[rows].astype(np.float32, copy=False)).all(axis=1)
+    return finite
+
+
+def feature_row(path: StrPath, row: int) -> str:
+    return f"{path}, row {row} (counting from 0)"
+
+
+def why_unscored(features: NDArray[np.floating]) -> str:
+    """For one row whose scores are not finite."""
+    if finite_rows(features[None])[0]:
+        return "the scores overflow; check that these features are on the scale of the training features"
+    return "a feature is NaN or infinite; extract that image again or remove it"

@@ -1,12 +1,15 @@
 """Decodes image files into the square RGB pixels that a backbone takes."""
 
 import io
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
+from symnet_fast.data.boxes import Box
 from symnet_fast.errors import SymNetError
 
 MOST_BYTES = 200 << 20
@@ -32,13 +35,32 @@ def read_bytes(path: Path) -> bytes:
 
 def decode(content: bytes, path: Path, size: int, resize: str) -> NDArray[np.uint8]:
     """[size, size, 3], upright, with white behind any transparency. Saved models depend on these exact steps."""
+    with _opened(content, path) as image:
+        image.draft(None, (2 * size, 2 * size))  # a large JPEG decodes at a half, a quarter or an eighth
+        ImageOps.exif_transpose(image, in_place=True)
+        return np.asarray(_square(_in_rgb(image), size, resize))
+
+
+def relative_box(content: bytes, path: Path, box: Box) -> Box:
+    """A box in the upright image's pixels, cut to the image and at least a pixel wide, as shares of its sides."""
+    with _opened(content, path) as image:
+        on_its_side = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+        sides = np.array(image.size[::-1] if on_its_side else image.size)
+    start, end = np.array(box[:2]), np.array(box[2:])
+    if (start > sides).any() or (end < 0).any():
+        raise SymNetError(f"the box lies outside {path}, which is {sides[0]} by {sides[1]} pixels")
+    start = start.clip(0, sides - 1)
+    (left, top), (right, bottom) = start / sides, end.clip(start + 1, sides) / sides
+    return left, top, right, bottom
+
+
+@contextmanager
+def _opened(content: bytes, path: Path) -> Iterator[Image.Image]:
     try:
         with Image.open(io.BytesIO(content), formats=_FORMATS) as image:
             if image.width * image.height > MOST_PIXELS:
                 raise Image.DecompressionBombError
-            image.draft(None, (2 * size, 2 * size))  # a large JPEG decodes at a half, a quarter or an eighth
-            ImageOps.exif_transpose(image, in_place=True)
-            return np.asarray(_square(_in_rgb(image), size, resize))
+            yield image
     except Image.DecompressionBombError:
         raise SymNetError(f"{path} is over the limit of {MOST_PIXELS // 10**6} megapixels; shrink it") from None
     except UnidentifiedImageError:

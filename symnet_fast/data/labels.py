@@ -6,9 +6,10 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from symnet_fast.data.boxes import BOX_COLUMNS
 from symnet_fast.data.dataset import SPLITS, Dataset, Pairs
 from symnet_fast.data.extracted import rows_for
-from symnet_fast.data.features import Features, require_finite
+from symnet_fast.data.features import Features, feature_row, finite_rows, why_unscored
 from symnet_fast.data.layouts import Labels, read_labels
 from symnet_fast.data.pair_lists import read_lists, split_folder
 from symnet_fast.data.table import Table, read_table
@@ -23,18 +24,18 @@ _SPLIT_NAMES = {name: name for name in SPLITS} | {
 }
 
 
-def read_dataset(data: StrPath, features: Features, *, default_split: str) -> Dataset:
+def read_dataset(data: StrPath, features: Features, *, default_split: str, on_error: str = "stop") -> Dataset:
     """Data with no splits has every row in `default_split`."""
-    labels = read_labels(data, () if features.notes is None else ("id", "image"))
-    return with_features(labels, features, default_split)
+    labels = read_labels(data, () if features.notes is None else ("id", "image", *BOX_COLUMNS))
+    return with_features(labels, features, default_split, on_error)
 
 
-def with_features(labels: Labels, features: Features, default_split: str) -> Dataset:
-    table, matrix = matched(labels.table, features)
+def with_features(labels: Labels, features: Features, default_split: str, on_error: str) -> Dataset:
+    table, matrix = matched(labels.table, features, on_error)
     return dataset_of(table, matrix, read_splits(table, default_split), labels.listed)
 
 
-def matched(table: Table, features: Features) -> tuple[Table, NDArray[np.floating]]:
+def matched(table: Table, features: Features, on_error: str = "stop") -> tuple[Table, NDArray[np.floating]]:
     """The rows that have features, and those features. They are matched by id if they can be, and else by position."""
     path, matrix = features.path, features.matrix
     rows = None if features.notes is None else rows_for(table, features.notes, path)
@@ -43,11 +44,17 @@ def matched(table: Table, features: Features) -> tuple[Table, NDArray[np.floatin
             f"{table.path} has {len(table.lines)} rows but {path} has {len(matrix)}; "
             "the features must follow the table, row for row"
         )
-    require_finite(matrix, path)
-    if rows is None or np.array_equal(rows, np.arange(len(matrix))):
-        return table, matrix
+    rows = np.arange(len(matrix)) if rows is None else rows
     if skipped := np.count_nonzero(rows < 0):
         warn(f"{skipped} rows of {table.path} are left out, because their images were skipped when {path} was made")
+    for row in np.intersect1d(np.flatnonzero(~finite_rows(matrix)), rows):
+        fault = f"{feature_row(path, row)}: {why_unscored(matrix[row])}"
+        if on_error == "stop":
+            raise SymNetError(f"{fault}. To go on without such rows, use --on-error skip")
+        warn(f"skipped a row: {fault}")
+        rows[rows == row] = -1
+    if np.array_equal(rows, np.arange(len(matrix))):
+        return table, matrix
     return table.only(np.flatnonzero(rows >= 0)), matrix[rows[rows >= 0]]
 
 

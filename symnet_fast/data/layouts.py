@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from symnet_fast.data.boxes import BOX_COLUMNS
 from symnet_fast.data.dataset import Pairs
 from symnet_fast.data.listing import list_images
 from symnet_fast.data.pair_lists import read_lists, split_folder
@@ -25,7 +26,9 @@ def read_labels(data: StrPath, optional: tuple[str, ...] = ()) -> Labels:
     """`optional` names the columns of a table that will be used, since only those need be filled in."""
     data = Path(data)
     if not data.is_dir():
-        return Labels(read_table(data, required=("attribute", "object"), optional=("split", *optional)))
+        return Labels(
+            read_table(data, required=("attribute", "object"), optional=("split", *optional), may_be_empty=BOX_COLUMNS)
+        )
     if (data / "train_pairs.txt").exists() or any(data.glob("*/train_pairs.txt")):
         return _benchmark(split_folder(data).resolve())
     return Labels(_pair_folders(data))

@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from symnet_fast.data.boxes import BOX_COLUMNS, Box, boxes_in, ids_in
 from symnet_fast.data.images import SUFFIXES
-from symnet_fast.data.table import TABLE_SUFFIXES, Table, read_table
+from symnet_fast.data.table import Table, read_table
+from symnet_fast.data.text import with_slashes
 from symnet_fast.errors import SymNetError
 from symnet_fast.files import StrPath, require_file
 
@@ -17,6 +19,7 @@ class Listing:
     root: Path
     names: list[str]  # paths, relative to the root or absolute
     table: Table | None = None  # whose rows these are
+    boxes: list[Box | None] | None = None
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -24,13 +27,14 @@ class Listing:
     def path(self, row: int) -> Path:
         return self.root / self.names[row]
 
+    def part(self, start: int, stop: int) -> "Listing":
+        rows = slice(start, stop)
+        table = self.table and self.table.only(range(len(self))[rows])
+        return Listing(self.ids[rows], self.root, self.names[rows], table, self.boxes and self.boxes[rows])
+
     def where(self, row: int) -> str:
         """The start of a message about this image."""
         return "" if self.table is None else f"{self.table.where(row)}: "
-
-
-def holds_images(source: StrPath) -> bool:
-    return Path(source).is_dir() or Path(source).suffix.lower() in SUFFIXES + TABLE_SUFFIXES
 
 
 def list_images(source: StrPath) -> Listing:
@@ -40,7 +44,7 @@ def list_images(source: StrPath) -> Listing:
         return _in_folder(source)
     if source.suffix.lower() in SUFFIXES:
         return as_given([require_file(source)])
-    return in_table(read_table(source, required=("image",), optional=("id",)))
+    return in_table(read_table(source, ("image",), ("id", *BOX_COLUMNS), may_be_empty=BOX_COLUMNS))
 
 
 def as_given(paths: Sequence[StrPath]) -> Listing:
@@ -50,9 +54,8 @@ def as_given(paths: Sequence[StrPath]) -> Listing:
 
 def in_table(table: Table) -> Listing:
     names = [with_slashes(cell) for cell in table.columns["image"]]
-    listing = Listing(
-        table.columns.get("id", names), table.path if table.path.is_dir() else table.path.parent, names, table
-    )
+    root = table.path if table.path.is_dir() else table.path.parent
+    listing = Listing(ids_in(table) or names, root, names, table, boxes_in(table))
     first: dict[str, int] = {}
     for row, id_ in enumerate(listing.ids):
         if names[earlier := first.setdefault(id_, row)] != names[row]:
@@ -60,10 +63,6 @@ def in_table(table: Table) -> Listing:
                 f"{listing.where(row)}the id {id_!r} is that of another image, on {table.unit} {table.lines[earlier]}"
             )
     return listing
-
-
-def with_slashes(path: str) -> str:
-    return path.replace("\\", "/")
 
 
 def _in_folder(folder: Path) -> Listing:

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from symnet_fast.data.dataset import SPLITS, Pairs
-from symnet_fast.data.table import read_text
+from symnet_fast.data.text import text_lines
 from symnet_fast.errors import SymNetError, some, warn
 
 _USUAL_SPLIT = "compositional-split-natural"
@@ -34,7 +34,7 @@ def read_lists(folder: Path) -> dict[str, Pairs]:
 
 def _read_list(path: Path) -> Pairs:
     pairs = set()
-    for number, line in enumerate(read_text(path).splitlines(), start=1):
+    for number, line in enumerate(text_lines(path), start=1):
         match line.split():
             case []:
                 continue

@@ -1,70 +1,103 @@
-"""Writes scored pairs as CSV, JSON Lines or Parquet: one record for each input and rank."""
+"""Writes scores as CSV, JSON Lines or Parquet: one record for each input and rank."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute
 import pyarrow.csv
 import pyarrow.parquet
-from numpy.typing import NDArray
 
 from symnet_fast.errors import SymNetError
 from symnet_fast.files import replacing
 
 SUFFIXES = (".csv", ".jsonl", ".parquet")
 
-_FIELDS = {"rank": pa.int32(), "attribute": pa.string(), "object": pa.string(), "score": pa.float32()}
-_FORMULA_STARTS = ("=", "+", "-", "@")
-
-# The inputs' rows; then their scores, attribute indices and object indices, each [rows, k].
-Block = tuple[NDArray[np.int64], NDArray[np.floating], NDArray[np.int64], NDArray[np.int64]]
+_RECORDS_AT_ONCE = 1 << 16  # at least, so that Parquet's row groups are not tiny
 
 
-def write_records(
-    path: Path, blocks: Iterable[Block], attributes: Sequence[str], objects: Sequence[str], ids: Sequence[str] | None
-) -> None:
-    """Without `ids`, a row's id is its number. The file appears only when it is complete."""
-    suffix = path.suffix.lower()
-    if suffix not in SUFFIXES:
+@dataclass(frozen=True)
+class Layout:
+    """Records travel with indices in place of names, until they are written."""
+
+    names: Mapping[str, Sequence[str]]  # for each column of names, in order
+    has_ids: bool  # or else a row's id is its number
+
+    def schema(self, of_names: pa.DataType) -> pa.Schema:
+        columns = {"rank": pa.int32(), **dict.fromkeys(self.names, of_names), "score": pa.float32()}
+        return pa.schema({"id": pa.string() if self.has_ids else pa.int64(), **columns})
+
+    @property
+    def indexed(self) -> pa.Schema:
+        return self.schema(pa.int32())
+
+    def named(self, records: pa.Table, as_dictionaries: bool = False) -> pa.Table:
+        for column, names in self.names.items():
+            indices, words = records[column].combine_chunks(), pa.array(names, pa.string())
+            values = pa.DictionaryArray.from_arrays(indices, words) if as_dictionaries else words.take(indices)
+            records = records.set_column(records.column_names.index(column), column, values)
+        return records
+
+
+def require_record_format(path: Path) -> None:
+    if path.suffix.lower() not in SUFFIXES:
         raise SymNetError(f"cannot tell the format of {path}; end its name with {', '.join(SUFFIXES)}")
-    if suffix == ".csv":
-        attributes, objects = _inert(attributes), _inert(objects)
-        ids = None if ids is None else _inert(ids)
-    schema = pa.schema({"id": pa.int64() if ids is None else pa.string(), **_FIELDS})
-    batches = _batches(blocks, schema, pa.array(attributes), pa.array(objects), None if ids is None else pa.array(ids))
+
+
+def write_records(path: Path, batches: Iterable[pa.RecordBatch], layout: Layout) -> None:
+    """The file appears only when it is complete."""
+    # Parquet stores names as dictionaries anyway, so it is spared spelling them out.
+    compact = path.suffix.lower() == ".parquet"
+    schema = layout.schema(pa.dictionary(pa.int32(), pa.string()) if compact else pa.string())
+    write_tables(path, (layout.named(table, compact) for table in _gathered(batches)), schema)
+
+
+def write_tables(path: Path, tables: Iterable[pa.Table], schema: pa.Schema) -> None:
+    require_record_format(path)
+    suffix = path.suffix.lower()
     with replacing(path) as partial, partial.open("wb") as file:
         if suffix == ".jsonl":
-            for batch in batches:
+            for batch in (batch for table in tables for batch in table.to_batches(4096)):
                 file.write("".join(map(_json_line, batch.to_pylist())).encode())
             return
         if suffix == ".csv":
             file.write(",".join(schema.names).encode() + b"\n")  # pyarrow would quote the names
             writer = pyarrow.csv.CSVWriter(file, schema, write_options=pyarrow.csv.WriteOptions(include_header=False))
+            tables = map(_inert, tables)
         else:
-            writer = pyarrow.parquet.ParquetWriter(file, schema)
+            repeating = [name for name in schema.names if name not in ("id", "score")]
+            writer = pyarrow.parquet.ParquetWriter(
+                file, schema, use_dictionary=repeating, write_statistics=["id", "score"], store_schema=False
+            )
         with writer:
-            for batch in batches:
-                writer.write_batch(batch)
+            for table in tables:
+                writer.write_table(table)
 
 
-def _batches(
-    blocks: Iterable[Block], schema: pa.Schema, attributes: pa.Array, objects: pa.Array, ids: pa.Array | None
-) -> Iterable[pa.RecordBatch]:
-    for rows, scores, attribute, object_ in blocks:
-        k = scores.shape[1]
-        ranks = np.tile(np.arange(1, k + 1, dtype=np.int32), len(rows))
-        names = attributes.take(attribute.ravel()), objects.take(object_.ravel())
-        own_ids = rows.repeat(k) if ids is None else ids.take(rows.repeat(k))
-        yield pa.record_batch([own_ids, ranks, *names, scores.ravel().astype(np.float32)], schema=schema)
+def _gathered(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
+    waiting, count = [], 0
+    for batch in batches:
+        waiting.append(batch)
+        if (count := count + len(batch)) >= _RECORDS_AT_ONCE:
+            yield pa.Table.from_batches(waiting)
+            waiting, count = [], 0
+    if count:
+        yield pa.Table.from_batches(waiting)
 
 
-def _inert(names: Sequence[str]) -> list[str]:
+def _inert(table: pa.Table) -> pa.Table:
     """A leading apostrophe keeps a spreadsheet from running a label as a formula."""
-    return [f"'{name}" if name.startswith(_FORMULA_STARTS) else name for name in names]
+    columns = [
+        pyarrow.compute.replace_substring_regex(column, "^([-=+@])", r"'\1") if column.type == pa.string() else column
+        for column in table.columns
+    ]
+    return pa.table(columns, schema=table.schema)
 
 
 def _json_line(record: dict[str, float]) -> str:
-    shortest = float(str(np.float32(record["score"])))  # the digits that identify the float32, and no more
-    return json.dumps(record | {"score": shortest}, ensure_ascii=False) + "\n"
+    if "score" in record:
+        record["score"] = float(str(np.float32(record["score"])))  # the digits that identify the float32, and no more
+    return json.dumps(record, ensure_ascii=False) + "\n"

@@ -1,29 +1,35 @@
 """Reads tables as people save them: delimited text, JSON Lines and Parquet. Every cell stays text."""
 
-import codecs
 import csv
-import io
 import json
-import re
-import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet
 
+from symnet_fast.data.text import clean, text_lines
 from symnet_fast.errors import SymNetError, some
 from symnet_fast.files import StrPath, require_file
+
+MOST_BYTES = 2 << 30  # of a table that is read whole
 
 _DELIMITERS = ",;\t|"
 _END = "\x03"  # added as a last row, which only an unclosed quote can swallow
 _RECORD_SUFFIXES = (".jsonl", ".ndjson", ".parquet")
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", *_RECORD_SUFFIXES)
 _HEADER_WITHIN = 20  # rows, to allow for a title above it
+
+# A row's place in its file, and its cells by column.
+_Row = tuple[int, dict[str, str]]
+
+
+class MissingColumns(SymNetError):
+    """Lets a reader try another kind of table."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +38,9 @@ class Table:
     lines: list[int]  # where each row ends in the file, for messages
     columns: dict[str, list[str]]
     unit: str = "line"  # what `lines` counts
+
+    def __len__(self) -> int:
+        return len(self.lines)
 
     def where(self, row: int) -> str:
         return f"{self.path}, {self.unit} {self.lines[row]}"
@@ -42,67 +51,152 @@ class Table:
         return Table(self.path, [self.lines[row] for row in kept], columns, self.unit)
 
 
-def read_table(path: StrPath, required: Sequence[str], optional: Sequence[str] = ()) -> Table:
+@dataclass(frozen=True)
+class Columns:
+    """Which to read. Their names are in lower case, and match a header in any case."""
+
+    required: Sequence[str]
+    optional: Sequence[str] = ()
+    may_be_empty: Collection[str] = ()
+    with_others: bool = False  # under their names as written; these may be empty too
+
+    def name_for(self, heading: str) -> str | None:
+        name = (heading := clean(heading)).casefold()
+        if name in self.required or name in self.optional:
+            return name
+        return heading if self.with_others and heading else None
+
+
+def read_table(
+    path: StrPath,
+    required: Sequence[str],
+    optional: Sequence[str] = (),
+    *,
+    may_be_empty: Collection[str] = (),
+    with_others: bool = False,
+) -> Table:
     """Returns the named columns, which must be filled in on every row that is not blank."""
+    if (size := require_file(path).stat().st_size) > MOST_BYTES:
+        raise SymNetError(
+            f"{path} has {size / 2**30:.1f} GiB, and the limit for a table that is read whole is "
+            f"{MOST_BYTES >> 30} GiB; remove its unused columns or some rows"
+        )
+    (table,) = table_pieces(path, Columns(required, optional, may_be_empty, with_others), rows=None)
+    return table
+
+
+def table_pieces(path: StrPath, columns: Columns, rows: int | None) -> Iterator[Table]:
+    """Streams a table, that many rows at a time."""
     path = require_file(path)
-    if path.suffix.lower() in _RECORD_SUFFIXES:
-        return _read_records(path, required, optional)
-    header, rows = _find_header(path, read_text(path), required)
-    if repeated := [name for name in (*required, *optional) if header.count(name) > 1]:
+    suffix = path.suffix.lower()
+    if suffix == ".parquet":
+        source, unit = _record_rows(path, "row", _parquet_records(path, columns), columns), "row"
+    elif suffix in _RECORD_SUFFIXES:
+        source, unit = _record_rows(path, "line", _json_records(path), columns), "line"
+    else:
+        source, unit = _delimited_rows(path, columns), "line"
+    names = None
+    while len(table := _gathered(Table(path, [], {name: [] for name in names or ()}, unit), islice(source, rows))):
+        names = list(table.columns)
+        yield _checked(table, columns)
+    if names is None:
+        raise SymNetError(f"{path} has no rows")
+
+
+def table_of(batch: pa.Table, path: Path, first_row: int, columns: Columns) -> Table:
+    """Some rows of a Parquet file, already in memory. `first_row` counts from 0."""
+    records = batch.select([name for name in batch.column_names if columns.name_for(name)]).to_pylist()
+    rows = _record_rows(path, "row", enumerate(records, start=first_row + 1), columns)
+    return _checked(_gathered(Table(path, [], {}, "row"), rows), columns)
+
+
+def _checked(table: Table, columns: Columns) -> Table:
+    if not set(columns.required) <= set(table.columns):
+        raise MissingColumns(f"{table.path} needs the columns {some(columns.required)}")
+    for name in (*columns.required, *columns.optional):
+        if name not in columns.may_be_empty and "" in table.columns.get(name, ()):
+            where = table.where(table.columns[name].index(""))
+            raise SymNetError(f"{where}: the {name} is empty; fill it in or remove the row")
+    return table
+
+
+def _gathered(table: Table, rows: Iterable[_Row]) -> Table:
+    for line, cells in rows:
+        if cells.keys() != table.columns.keys():  # records need not all have the same keys
+            table.columns.update({name: [""] * len(table) for name in cells if name not in table.columns})
+        for name, column in table.columns.items():
+            column.append(cells.get(name, ""))
+        table.lines.append(line)
+    return table
+
+
+def _delimited_rows(path: Path, columns: Columns) -> Iterator[_Row]:
+    header, rows = _find_header(path, columns.required)
+    folded = [heading.casefold() for heading in header]
+    places = {name: place for place, heading in enumerate(header) if (name := columns.name_for(heading))}
+    if repeated := [name for name in places if folded.count(name.casefold()) > 1]:
         raise SymNetError(f"{path} has more than one column named {some(repeated)}; remove or rename the others")
-    places = {name: header.index(name) for name in (*required, *optional) if name in header}
-    table = Table(path, [], {name: [] for name in places})
+    after = "the header"
     for line, cells in rows:
         if cells == [_END]:
             break
         if cells[-1].endswith(_END):
-            after = f"line {table.lines[-1]}" if table.lines else "the header"
             raise SymNetError(f"{path}: an unclosed quote in the row after {after} swallows the rest of the file")
-        if [cell.casefold() for cell in cells] == header:
+        if [cell.casefold() for cell in cells] == folded:
             continue  # files joined end to end repeat their header
         if any(cells[len(header) :]):
             raise SymNetError(
                 f"{path}, line {line}: {len(cells)} cells under {len(header)} column names; "
                 "put quotes around a cell that contains the separator"
             )
-        for name, place in places.items():
-            if place >= len(cells) or not cells[place]:
-                raise SymNetError(f"{path}, line {line}: the {name} is empty; fill it in or remove the row")
-            if "\n" in cells[place]:
-                raise SymNetError(f"{path}, line {line}: the {name} spans lines; look for an unclosed quote above")
-            table.columns[name].append(cells[place])
-        table.lines.append(line)
-    if not table.lines:
+        row = {name: cells[place] if place < len(cells) else "" for name, place in places.items()}
+        if name := next((name for name, cell in row.items() if "\n" in cell), None):
+            raise SymNetError(f"{path}, line {line}: the {name} spans lines; look for an unclosed quote above")
+        after = f"line {line}"
+        yield line, row
+    if after == "the header":
         raise SymNetError(f"{path} has a header but no rows")
-    return table
 
 
-def _read_records(path: Path, required: Sequence[str], optional: Sequence[str]) -> Table:
-    wanted, in_parquet = (*required, *optional), path.suffix.lower() == ".parquet"
-    records = dict(_parquet_records(path, wanted) if in_parquet else _json_records(path))
-    if not records:
-        raise SymNetError(f"{path} has no rows")
-    present = {_clean(key).casefold() for record in records.values() for key in record}
-    if not set(required) <= present:
-        raise SymNetError(f"{path} needs the columns {some(required)}")
-    table = Table(
-        path, list(records), {name: [] for name in wanted if name in present}, "row" if in_parquet else "line"
-    )
-    for row, record in enumerate(records.values()):
-        cells = {_clean(key).casefold(): value for key, value in record.items()}
-        for name, column in table.columns.items():
-            if isinstance(value := cells.get(name), bytes | dict | list):
-                raise SymNetError(
-                    f"{table.where(row)}: the {name} must be text or a number, not {type(value).__name__}"
-                )
-            if value is None or not (cell := _clean(str(value))):
-                raise SymNetError(f"{table.where(row)}: the {name} is empty; fill it in or remove the row")
-            column.append(cell)
-    return table
+def _find_header(path: Path, required: Sequence[str]) -> tuple[list[str], Iterator[tuple[int, list[str]]]]:
+    for delimiter in _DELIMITERS:
+        rows = _split_lines(path, delimiter)
+        for _, cells in islice(rows, _HEADER_WITHIN):
+            if set(required) <= {cell.casefold() for cell in cells}:
+                return cells, rows
+    first = next(filter(None, map(str.strip, text_lines(path))), "")[:80]
+    raise MissingColumns(f"{path} needs a header with the columns {some(required)}; its first line is {first!r}")
+
+
+def _split_lines(path: Path, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    reader = csv.reader(chain(text_lines(path), [_END]), delimiter=delimiter, skipinitialspace=True)
+    try:
+        for cells in reader:
+            cleaned = [clean(cell) for cell in cells]
+            if any(cleaned):
+                yield reader.line_num, cleaned
+    except csv.Error as error:
+        raise SymNetError(f"{path}, line {reader.line_num}: {error}; look for an unclosed quote above") from error
+
+
+def _record_rows(
+    path: Path, unit: str, records: Iterable[tuple[int, dict[str, Any]]], columns: Columns
+) -> Iterator[_Row]:
+    for number, record in records:
+        row = {}
+        for key, value in record.items():
+            if name := columns.name_for(key):
+                if name == "attributes" and isinstance(value, list):
+                    value = "|".join(str(item) for item in value if item is not None)
+                if isinstance(value, bytes | dict | list):
+                    kind = type(value).__name__
+                    raise SymNetError(f"{path}, {unit} {number}: the {name} must be text or a number, not {kind}")
+                row[name] = "" if value is None else clean(str(value))
+        yield number, row
 
 
 def _json_records(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
-    for number, line in enumerate(io.StringIO(read_text(path), newline=None), start=1):
+    for number, line in enumerate(text_lines(path), start=1):
         if line.strip():
             record = None
             with suppress(ValueError):
@@ -112,47 +206,11 @@ def _json_records(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
             yield number, record
 
 
-def _parquet_records(path: Path, wanted: Sequence[str]) -> Iterator[tuple[int, dict[str, Any]]]:
+def _parquet_records(path: Path, columns: Columns) -> Iterator[tuple[int, dict[str, Any]]]:
     try:
-        names = [name for name in pyarrow.parquet.read_schema(path).names if _clean(name).casefold() in wanted]
-        return enumerate(pyarrow.parquet.read_table(path, columns=names).to_pylist(), start=1)
+        with pyarrow.parquet.ParquetFile(path) as file:
+            names = [name for name in file.schema_arrow.names if columns.name_for(name)]
+            batches = file.iter_batches(4096, columns=names)
+            yield from enumerate((record for batch in batches for record in batch.to_pylist()), start=1)
     except pa.ArrowException as error:
         raise SymNetError(f"{path} is not a whole Parquet file ({error})") from error
-
-
-def read_text(path: Path) -> str:
-    """The encodings that spreadsheets write, in a fixed order. Statistical detection misreads short UTF-8 labels."""
-    content = path.read_bytes()
-    marked_utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    for encoding in ("utf-16",) if marked_utf16 else ("utf-8", "cp1252"):
-        with suppress(UnicodeDecodeError):
-            return content.decode(encoding).removeprefix("\ufeff")
-    raise SymNetError(f"{path} is not a text table; save it as CSV in UTF-8")
-
-
-def _find_header(path: Path, text: str, required: Sequence[str]) -> tuple[list[str], Iterator[tuple[int, list[str]]]]:
-    for delimiter in _DELIMITERS:
-        rows = _rows(path, text, delimiter)
-        for _, cells in islice(rows, _HEADER_WITHIN):
-            header = [cell.casefold() for cell in cells]
-            if set(required) <= set(header):
-                return header, rows
-    first = text.strip().partition("\n")[0].strip()[:80]
-    raise SymNetError(f"{path} needs a header with the columns {some(required)}; its first line is {first!r}")
-
-
-def _rows(path: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(io.StringIO(f"{text}\n{_END}", newline=None), delimiter=delimiter, skipinitialspace=True)
-    try:
-        for cells in reader:
-            cleaned = [_clean(cell) for cell in cells]
-            if any(cleaned):
-                yield reader.line_num, cleaned
-    except csv.Error as error:
-        raise SymNetError(f"{path}, line {reader.line_num}: {error}; look for an unclosed quote above") from error
-
-
-def _clean(cell: str) -> str:
-    """Removes differences that nobody can see: stray and unusual spaces, and the two spellings of an accent."""
-    visible = re.sub("[\0\u200b\ufeff]", "", unicodedata.normalize("NFC", cell))
-    return re.sub(r"[^\S\n]+", " ", visible).strip()

@@ -1,6 +1,7 @@
 """Frozen image backbones, loaded by hub name or from a folder through timm or transformers."""
 
 import json
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -30,17 +31,60 @@ class Backbone(nn.Module):
         self.register_buffer("std", torch.tensor(record.std).view(3, 1, 1))
 
     def forward(self, images: Tensor) -> Tensor:
+        if self.record.pooling == "box":
+            return self._feature_map(images).mean(dim=(2, 3))
         return self.pool(self.network, (images - self.mean) / self.std).flatten(1)
+
+    def in_boxes(self, images: Tensor, image: Tensor, boxes: Tensor) -> Tensor:
+        """RoI pooling: the mean of the feature map over each box, with a cell counting by the area that it covers.
+
+        `boxes [N, 4]` holds left, top, right and bottom, from 0 to 1, and `image [N]` says whose they are.
+        """
+        maps = self._feature_map(images)[image].float()
+        down, across = _coverage(boxes[:, 1::2], maps.shape[2]), _coverage(boxes[:, ::2], maps.shape[3])
+        return (maps * (down[:, :, None] * across[:, None, :])[:, None]).sum(dim=(2, 3))
+
+    def _feature_map(self, images: Tensor) -> Tensor:
+        """[B, F, height, width]."""
+        network: Any = self.network
+        images = (images - self.mean) / self.std
+        if hasattr(network, "forward_features"):  # timm
+            found = network.forward_features(images)
+            if getattr(network, "output_fmt", None) == "NHWC":
+                found = found.permute(0, 3, 1, 2)
+        else:
+            found = getattr(network, "vision_model", network)(pixel_values=images).last_hidden_state
+        if found.ndim == 4:
+            return found
+        side = math.isqrt(int(found.shape[1]))  # a transformer's patches follow its class and register tokens
+        return found[:, -side * side :].mT.unflatten(2, (side, side))
+
+
+def _coverage(ends: Tensor, cells: int) -> Tensor:
+    """Each cell's share of the intervals `ends [N, 2]`."""
+    edges = torch.arange(cells + 1, device=ends.device).clamp(cells * ends[:, :1], cells * ends[:, 1:])
+    return edges.diff(dim=1) / (edges[:, -1:] - edges[:, :1])
 
 
 def load_backbone(
-    name: str, feature_dim: int | None = None, *, like: BackboneRecord | None = None, resize: str = "stretch"
+    name: str,
+    feature_dim: int | None = None,
+    *,
+    like: BackboneRecord | None = None,
+    resize: str = "stretch",
+    pooling: str = "image",
 ) -> Backbone:
     """With `like`, it takes that record's preprocessing, and must give its features."""
     require_choice("resize", resize, RESIZES)
+    if (resize, pooling) == ("crop", "box"):
+        raise SymNetError("--resize crop would cut boxes off; leave it out, or remove the table's box columns")
     with loading("backbone", name, example="timm/resnet18.a1_in1k"):
         found = (_from_timm if _is_for_timm(name) else _from_transformers)(name)
-        record = replace(found.record, resize=resize) if like is None else replace(like, name=found.record.name)
+        record = (
+            replace(found.record, resize=resize, pooling=pooling)
+            if like is None
+            else replace(like, name=found.record.name)
+        )
         backbone = Backbone(record, found.network, found.pool).float().eval().requires_grad_(False)
         size = record.image_size
         (features,) = backbone((torch.arange(3 * size * size) * 37 % 251 / 250).view(1, 3, size, size))

@@ -7,6 +7,7 @@ from symnet_fast.errors import SymNetError, require_choice
 
 ATTRIBUTE_SCORINGS = ("softmax", "sigmoid")
 RESIZES = ("stretch", "crop")
+POOLINGS = ("image", "box")
 WORLDS = ("closed", "open")
 
 
@@ -38,16 +39,22 @@ class BackboneRecord:
     resize: str = "stretch"
     # Some features of a fixed picture. Unlike a hash of the weights, they survive a library's renaming of its layers.
     probe: list[float] = field(default_factory=list)
+    pooling: str = "image"  # "box" averages the last feature map over a region
 
     def __post_init__(self) -> None:
         require_choice("resize", self.resize, RESIZES)
+        require_choice("pooling", self.pooling, POOLINGS)
 
     def __str__(self) -> str:
-        return f"{self.name} ({self.resize} to {self.image_size})"
+        return (
+            f"{self.name} ({self.resize} to {self.image_size}{', pooled over boxes' if self.pooling == 'box' else ''})"
+        )
 
     def matches(self, other: "BackboneRecord") -> bool:
         """Whether the two give the same features, under whatever names."""
-        if any(getattr(self, name) != getattr(other, name) for name in ("image_size", "mean", "std", "resize")):
+        if any(
+            getattr(self, name) != getattr(other, name) for name in ("image_size", "mean", "std", "resize", "pooling")
+        ):
             return False
         if not self.probe or len(self.probe) != len(other.probe):
             return self.name == other.name

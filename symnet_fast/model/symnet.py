@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from symnet_fast.errors import SymNetError, require_choice, some
-from symnet_fast.files import StrPath, TensorFormat
+from symnet_fast.files import StrPath, TensorFormat, fingerprint
 from symnet_fast.model.config import WORLDS, Architecture, BackboneRecord
 from symnet_fast.model.layers import MLP, Standardize, Transform
 from symnet_fast.model.presets import GLOVE_DIM, find_preset
@@ -130,7 +130,13 @@ class SymNet(nn.Module):
 
     def save(self, path: StrPath) -> None:
         """Writes one safetensors file, atomically."""
-        header = {
+        MODEL_FILE.write(path, self.state_dict(), self._header())
+
+    def fingerprint(self) -> str:
+        return fingerprint(self.state_dict(), self._header())
+
+    def _header(self) -> dict[str, Any]:
+        return {
             "attributes": self.attributes,
             "objects": self.objects,
             "feature_dim": self.feature_dim,
@@ -138,7 +144,6 @@ class SymNet(nn.Module):
             "training": self.training_record,
             "backbone": None if self.backbone is None else asdict(self.backbone),
         }
-        MODEL_FILE.write(path, self.state_dict(), header)
 
     def _standardized(self, features: Tensor) -> Tensor:
         require_features(features, self.feature_dim)

@@ -7,19 +7,24 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import asdict, dataclass
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from symnet_fast.data import images
+from symnet_fast.data.boxes import Box
 from symnet_fast.data.feature_cache import FeatureCache
 from symnet_fast.data.listing import Listing
-from symnet_fast.errors import SymNetError, require_choice
+from symnet_fast.errors import SymNetError
 from symnet_fast.model.backbone import Backbone
 
 ON_ERROR = ("stop", "skip")
+
+_WHOLE_IMAGE = (0.0, 0.0, 1.0, 1.0)
 
 
 class Block(NamedTuple):
@@ -32,7 +37,8 @@ class Block(NamedTuple):
 class _Image:
     """Either its pixels, or its features, or why it has neither."""
 
-    digest: bytes = b""
+    digest: bytes = b""  # of the file and the box
+    box: Box = _WHOLE_IMAGE
     pixels: NDArray[np.uint8] | None = None
     features: NDArray[np.float32] | None = None
     fault: str | None = None
@@ -40,7 +46,6 @@ class _Image:
 
 class Extractor:
     def __init__(self, backbone: Backbone, device: torch.device, cache: bool, on_error: str) -> None:
-        require_choice("--on-error", on_error, ON_ERROR)
         self.record, self.feature_dim = backbone.record, backbone.feature_dim
         self.skipped: list[int] = []
         self._backbone, self._device = backbone.to(device), device
@@ -64,6 +69,8 @@ class Extractor:
 
     def _cache_key(self) -> str:
         facts = asdict(self.record) | {"probe": [f"{value:.2e}" for value in self.record.probe], "half": self._half}
+        if self.record.pooling == "image":
+            del facts["pooling"]  # caches from before there was a choice keep their key
         return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:20]
 
     def _read(self, listing: Listing, row: int, cache: FeatureCache | None) -> _Image:
@@ -72,10 +79,12 @@ class Extractor:
             content = images.read_bytes(path)
         except SymNetError as error:
             return _Image(fault=str(error))
-        image = _Image(hashlib.sha256(content).digest())
+        box = listing.boxes[row] if listing.boxes and self.record.pooling == "box" else None
+        image = _Image(hashlib.sha256(content).digest() + (b"" if box is None else np.array(box, "<f8").tobytes()))
         image.features = None if cache is None else cache.get(image.digest)  # its errors are never skipped
         if image.features is None:
             try:
+                image.box = _WHOLE_IMAGE if box is None else images.relative_box(content, path, box)
                 image.pixels = images.decode(content, path, self.record.image_size, self.record.resize)
             except SymNetError as error:
                 image.fault = str(error)
@@ -87,21 +96,32 @@ class Extractor:
         if faults and self._on_error == "stop":
             raise SymNetError(f"{faults[min(faults)]}. To go on without such images, use --on-error skip")
         self.skipped += faults
-        if new := [(image, image.pixels) for image in batch.values() if image.pixels is not None]:
-            computed = self._run(np.stack([pixels for _, pixels in new]))
-            for (image, _), features in zip(new, computed, strict=True):
+        if new := [image for image in batch.values() if image.pixels is not None]:
+            computed = self._run(new)
+            for image, features in zip(new, computed, strict=True):
                 image.features = features
             if cache is not None:
-                cache.put(zip((image.digest for image, _ in new), computed, strict=True))
+                cache.put(zip((image.digest for image in new), computed, strict=True))
         found = {row: image.features for row, image in batch.items() if image.features is not None}
         matrix = np.array(list(found.values()), np.float32).reshape(-1, self.feature_dim)
         return Block(list(found), matrix, list(faults.values()))
 
     @torch.no_grad()
-    def _run(self, pixels: NDArray[np.uint8]) -> NDArray[np.float32]:
-        batch = torch.from_numpy(pixels).to(self._device).permute(0, 3, 1, 2) / 255  # channels last, the faster layout
+    def _run(self, new: list[_Image]) -> NDArray[np.float32]:
         with torch.autocast(self._device.type, torch.float16, enabled=self._half):
-            features = self._backbone(batch).float()
+            features = self._features(new).float()
         if self._half and not (finite := features.isfinite().all(dim=1)).all():
-            features[~finite] = self._backbone(batch[~finite])
+            features[~finite] = self._features(list(compress(new, (~finite).tolist())))
         return features.cpu().numpy()
+
+    def _features(self, new: list[_Image]) -> Tensor:
+        """Boxes of one file share a pass through the backbone."""
+        files = [image.digest[: hashlib.sha256().digest_size] for image in new]
+        distinct = {file: image.pixels for file, image in zip(files, new, strict=True) if image.pixels is not None}
+        pixels = torch.from_numpy(np.stack(list(distinct.values()))).to(self._device)
+        batch = pixels.permute(0, 3, 1, 2) / 255  # channels last, the faster layout
+        owner = torch.tensor(list(map(list(distinct).index, files)), device=self._device)
+        if self.record.pooling == "image":
+            return self._backbone(batch)[owner]
+        boxes = torch.tensor([image.box for image in new], dtype=torch.float64, device=self._device)
+        return self._backbone.in_boxes(batch, owner, boxes).float()

@@ -13,13 +13,15 @@ from torch.nn import functional as F
 from symnet_fast.errors import SymNetError, require_choice
 from symnet_fast.model.config import WORLDS
 from symnet_fast.model.folding import Affine, fold
-from symnet_fast.model.scores import attribute_log_probabilities, pair_bias
+from symnet_fast.model.scores import attribute_log_probabilities, given, pair_bias
 from symnet_fast.model.symnet import Rows, SymNet, require_features
 from symnet_fast.ops import backends
 from symnet_fast.ops.weights import PRECISIONS, accumulator_dtype
 
 CPU_CHUNK_ROWS = 1024
 _GPU_WORKING_BYTES = 56 << 20
+
+Indices = Tensor | NDArray[np.integer]
 
 
 class TopPairs(NamedTuple):
@@ -86,29 +88,49 @@ class Scorer:
         return attributes, objects
 
     def top_pairs(
-        self, features: Rows, k: int = 5, world: str = "closed", *, candidates: Tensor | None = None
+        self,
+        features: Rows,
+        k: int = 5,
+        world: str = "closed",
+        *,
+        candidates: Tensor | None = None,
+        objects: Indices | None = None,
     ) -> TopPairs:
         """The k likeliest pairs, with probabilities over the candidates.
 
         `candidates`, a mask from `SymNet.pair_mask`, replaces the world's pairs; the world still chooses the bias.
+        `objects` has an index for each row whose object is known, which limits its candidates, and -1 for the others.
         """
+        known = None if objects is None else self._indices(objects)
+        if known is not None:
+            if known.dtype != torch.int64 or known.shape != (len(features),):
+                raise SymNetError(f"objects must be {len(features)} integers, got {known.dtype} {list(known.shape)}")
+            if ((known < -1) | (known >= len(self.objects))).any():
+                raise SymNetError(f"objects must hold indices from 0 to {len(self.objects) - 1}, or -1")
+        return self.ranking(k, world, candidates)(features, known)
+
+    def ranking(self, k: int, world: str, candidates: Tensor | None) -> Callable[[Rows, Tensor | None], TopPairs]:
+        """`top_pairs` with its checks made beforehand, so that a call never waits for the device."""
         require_choice("world", world, WORLDS)
         bias, count = self._worlds[world] if candidates is None else self._pair_table(world, candidates)
         if not 1 <= k <= count:
             raise SymNetError(f"k must be from 1 to {count}, the number of candidate pairs, got {k}")
-        return TopPairs(
-            *self._by_chunk(features, lambda x: self._backend.top_pairs(*self._log_probabilities(x), bias, k))
-        )
+
+        def compute(centred: Tensor, known: Tensor | None = None) -> tuple[Tensor, ...]:
+            attributes, objects = self._log_probabilities(centred)
+            return self._backend.top_pairs(attributes, objects if known is None else given(objects, known), bias, k)
+
+        return lambda features, known: TopPairs(*self._by_chunk(features, compute, *([] if known is None else [known])))
 
     def embed(self, features: Rows) -> Tensor:
         """The embeddings f, [B, D]."""
         return self._by_chunk(features, lambda centred: (F.linear(centred, *self._embedder),))[0]
 
-    def couple(self, f: Rows, attribute: Tensor | NDArray[np.integer]) -> Tensor:
+    def couple(self, f: Rows, attribute: Indices) -> Tensor:
         """CoN: adds one attribute, given by index, to each embedding."""
         return self._transform(f, attribute, decouple=False)
 
-    def decouple(self, f: Rows, attribute: Tensor | NDArray[np.integer]) -> Tensor:
+    def decouple(self, f: Rows, attribute: Indices) -> Tensor:
         """DecoN: removes one attribute, given by index, from each embedding."""
         return self._transform(f, attribute, decouple=True)
 
@@ -118,6 +140,10 @@ class Scorer:
         if values.requires_grad or values.dtype != self._dtype or values.device != self.device:
             return values.detach().to(self.device, self._dtype)
         return values
+
+    def _indices(self, values: Indices) -> Tensor:
+        index = (values if isinstance(values, Tensor) else torch.from_numpy(np.array(values))).to(self.device)
+        return index.long() if index.dtype in (torch.int8, torch.uint8, torch.int16, torch.int32) else index
 
     def _pair_table(self, world: str, candidates: Tensor) -> tuple[Tensor, int]:
         candidates = torch.as_tensor(candidates, device=self.device)
@@ -140,17 +166,19 @@ class Scorer:
         kind = self._device_type
         return torch.autocast(kind, enabled=False) if torch.is_autocast_enabled(kind) else nullcontext()
 
-    def _by_chunk(self, features: Rows, compute: Callable[[Tensor], tuple[Tensor, ...]]) -> tuple[Tensor, ...]:
+    def _by_chunk(
+        self, features: Rows, compute: Callable[..., tuple[Tensor, ...]], *beside: Tensor
+    ) -> tuple[Tensor, ...]:
         """Converts a chunk at a time, so that a mapped file is never loaded whole."""
         self._check(features, self.feature_dim, "features")
         images = features.shape[0]
         with self._without_autocast():
             if images <= self._chunk_rows:
-                return compute(self._place(features) - self._feature_mean)
+                return compute(self._place(features) - self._feature_mean, *beside)
             results: tuple[Tensor, ...] = ()
             for start in range(0, images, self._chunk_rows):
                 chunk = slice(start, start + self._chunk_rows)
-                parts = compute(self._place(features[chunk]) - self._feature_mean)
+                parts = compute(self._place(features[chunk]) - self._feature_mean, *(rows[chunk] for rows in beside))
                 results = results or tuple(part.new_empty(images, part.shape[1]) for part in parts)
                 for result, part in zip(results, parts, strict=True):
                     result[chunk] = part
@@ -165,11 +193,9 @@ class Scorer:
         attributes = attribute_log_probabilities(plus, minus, self._gamma, self._architecture.attribute_scoring)
         return attributes, logits.log_softmax(dim=1)
 
-    def _transform(self, f: Rows, attribute: Tensor | NDArray[np.integer], decouple: bool) -> Tensor:
+    def _transform(self, f: Rows, attribute: Indices, decouple: bool) -> Tensor:
         self._check(f, self._architecture.embedding_dim, "f")
-        index = (attribute if isinstance(attribute, Tensor) else torch.from_numpy(np.array(attribute))).to(self.device)
-        if index.dtype in (torch.int8, torch.uint8, torch.int16, torch.int32):
-            index = index.long()
+        index = self._indices(attribute)
         with self._without_autocast():
             try:
                 return self._backend.transform(self._place(f), index, self._packed, decouple)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from symnet_fast.data import images
+from symnet_fast.data.boxes import BOX_COLUMNS
 from symnet_fast.data.dataset import SPLITS, Dataset
 from symnet_fast.data.features import open_features
 from symnet_fast.data.labels import dataset_of, matched, read_splits
@@ -20,7 +21,7 @@ from symnet_fast.workflows.progress import Progress, silent
 def check_data(data: StrPath, *, features: StrPath | None = None, progress: Progress = silent) -> dict[str, Any]:
     """Returns what `symnet data check --json` prints. Images are compared by their bytes, or else by their features."""
     opened = None if features is None else open_features(features)
-    labels = read_labels(data, ("id", "image") if opened is None or opened.notes else ())
+    labels = read_labels(data, ("id", "image", *BOX_COLUMNS) if opened is None or opened.notes else ())
     if opened is None and len(labels.cached_features) == 1:
         opened = open_features(labels.cached_features[0])
     table, unreadable = labels.table, []

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from symnet_fast.data.dataset import SPLITS
-from symnet_fast.data.features import overflow_error
+from symnet_fast.data.features import feature_row, why_unscored
 from symnet_fast.errors import SymNetError, require_choice, warn
 from symnet_fast.files import StrPath
 from symnet_fast.metrics.curve import AVERAGES, PROTOCOLS
@@ -53,7 +53,8 @@ def evaluate(
     scored = [scorer.log_probabilities(piece) for _, piece in pieces(rows.features, progress)]
     attributes, objects = (torch.cat(parts).cpu() for parts in zip(*scored, strict=True))
     if len(failed := (~(attributes.amax(dim=1) + objects.amax(dim=1)).isfinite()).nonzero()):
-        raise overflow_error(features or data, np.flatnonzero(dataset.split == split)[int(failed[0])])
+        row = np.flatnonzero(dataset.split == split)[int(failed[0])]
+        raise SymNetError(f"{feature_row(features or data, row)}: {why_unscored(dataset.features[row])}")
     seen = model.seen_pairs.cpu().numpy()
     in_train_rows = np.isin(dataset.pair[dataset.split == split], dataset.pair[dataset.split == "train"])
     if regrouped := np.count_nonzero(in_train_rows & ~seen.ravel()[rows.pair]):

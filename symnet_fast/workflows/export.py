@@ -12,8 +12,8 @@ from symnet_fast.exporting.request import Request
 from symnet_fast.files import StrPath, replacing, require_output
 from symnet_fast.model.symnet import SymNet, load
 from symnet_fast.ops import backends
+from symnet_fast.runtime.rankers import checked_top_k
 from symnet_fast.workflows.inputs import Reading
-from symnet_fast.workflows.score import checked_top_k
 
 _WRITERS = {"torchscript": "torchscript", "torchscript-portable": "torchscript", "aoti": "aoti", "onnx": "onnx"}
 _FORMAT_OF_SUFFIX = {".pt2": "aoti", ".onnx": "onnx"}
@@ -43,8 +43,8 @@ def export(
     _check_options(format, out, top_k is not None or world is not None, device is not None)
     model = model if isinstance(model, SymNet) else load(model)
     world = world or "closed"
-    candidates = model.candidates(world)
-    top_k = min(5, int(candidates.sum())) if top_k is None else checked_top_k(top_k, candidates)
+    candidates = int(model.candidates(world).sum())
+    top_k = min(5, candidates) if top_k is None else checked_top_k(top_k, candidates)
 
     with without_library_noise(), torch.no_grad(), torch.autocast("cpu", enabled=False):
         included = Reading(model, backbone).load() if with_backbone or backbone else None

@@ -34,7 +34,7 @@ def extract(
     if out.suffix != ".npy":
         raise SymNetError(f"features are written as a .npy file, so {out} must end in .npy")
     listing = list_images(source)
-    extractor = Reading(None, backbone, device, cache, on_error, resize).extractor()
+    extractor = Reading(None, backbone, device, cache, on_error, resize).extractor(listing)
 
     def skipped_ids() -> list[str]:
         return [listing.ids[row] for row in extractor.skipped]

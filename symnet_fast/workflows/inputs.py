@@ -3,24 +3,26 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from symnet_fast.data.boxes import BOX_COLUMNS
 from symnet_fast.data.dataset import Dataset
 from symnet_fast.data.extracted import notes_path
 from symnet_fast.data.features import Features, open_features
 from symnet_fast.data.labels import dataset_of, read_dataset, read_splits, with_features
 from symnet_fast.data.layouts import Labels, read_labels
 from symnet_fast.data.listing import Listing, in_table
-from symnet_fast.errors import SymNetError, some, warn
+from symnet_fast.errors import SymNetError, require_choice, some, warn
 from symnet_fast.files import StrPath
 from symnet_fast.model.backbone import Backbone, load_backbone, recorded_name
 from symnet_fast.model.config import BackboneRecord
 from symnet_fast.model.symnet import SymNet
 from symnet_fast.ops.backends import find_device
-from symnet_fast.runtime.extractor import Extractor
+from symnet_fast.runtime.extractor import ON_ERROR, Extractor
 from symnet_fast.workflows.progress import Progress
 
 DEFAULT_BACKBONE = "facebook/dinov2-small"
@@ -37,20 +39,28 @@ class Reading:
     on_error: str = "stop"
     resize: str | None = None
 
-    def load(self, feature_dim: int | None = None) -> Backbone:
+    def __post_init__(self) -> None:
+        require_choice("--on-error", self.on_error, ON_ERROR)
+
+    def load(self, feature_dim: int | None = None, pooling: str = "image") -> Backbone:
         if self.model is None:
-            return load_backbone(self.backbone or DEFAULT_BACKBONE, feature_dim, resize=self.resize or "stretch")
+            name, resize = self.backbone or DEFAULT_BACKBONE, self.resize or "stretch"
+            return load_backbone(name, feature_dim, resize=resize, pooling=pooling)
         record = self.model.backbone
-        name = self.backbone or (record and record.name)
+        name = self.backbone or (record.name if record else "")
         if not name:
             raise SymNetError(
                 "the model does not record its backbone; name the one that made its features with --backbone"
             )
         return load_backbone(name, self.model.feature_dim, like=record)
 
-    def extractor(self) -> Extractor:
-        device = find_device(self.device)
-        return Extractor(self.load(), device, self.cache, self.on_error)
+    def extractor(self, listing: Listing) -> Extractor:
+        """Where there is no model to follow, a listing with boxes chooses RoI pooling."""
+        device, has_boxes = find_device(self.device), listing.boxes is not None
+        backbone = self.load(pooling="box" if has_boxes else "image")
+        if has_boxes and backbone.record.pooling != "box":
+            warn("the table's boxes are not used, because the model was trained on whole images")
+        return Extractor(backbone, device, self.cache, self.on_error)
 
     def opened(self, path: StrPath) -> tuple[Features, BackboneRecord | None]:
         """A feature file, and the backbone that made it if that is known."""
@@ -60,8 +70,12 @@ class Reading:
             if named and not self.backbone:
                 raise SymNetError(f"--resize says how a backbone made {path}, so it needs --backbone")
             return features, self.load(features.matrix.shape[1]).record if named else None
+        return features, self.checked_record(features.notes.backbone, path)
+
+    def checked_record(self, noted: dict[str, Any], path: StrPath) -> BackboneRecord:
+        """The backbone that a feature file's notes name, which must agree with the model and the options."""
         try:
-            record = BackboneRecord(**features.notes.backbone)
+            record = BackboneRecord(**noted)
         except TypeError as error:
             raise SymNetError(f"{notes_path(path)} is damaged; extract the features again, or delete it") from error
         if self.model is None:
@@ -71,7 +85,7 @@ class Reading:
             raise SymNetError(
                 f"{path} came from {record}, but the model was trained on {self.model.backbone}; extract again"
             )
-        return features, record
+        return record
 
     def cached_features(self, labels: Labels) -> Path | None:
         """A benchmark's own features serve unless a backbone is known or asked for."""
@@ -114,18 +128,19 @@ def labelled(
     """A data set, and its backbone if that is known. Images outside `only_split` are not read, and get zeros."""
     if features is not None:
         opened, record = reading.opened(features)
-        return read_dataset(data, opened, default_split=default_split), record
+        return read_dataset(data, opened, default_split=default_split, on_error=reading.on_error), record
 
-    labels = read_labels(data, ("image",))
+    labels = read_labels(data, ("image", *BOX_COLUMNS))
     if cached := reading.cached_features(labels):
-        return with_features(labels, reading.opened(cached)[0], default_split), None
+        return with_features(labels, reading.opened(cached)[0], default_split, reading.on_error), None
     table = labels.table
     if "image" not in table.columns:
         raise SymNetError(f"{data} has no image column; add one with each image's path, or give --features")
-    splits, extractor = read_splits(table, default_split), reading.extractor()
+    splits, listing = read_splits(table, default_split), in_table(table)
+    extractor = reading.extractor(listing)
     rows = [row for row, split in enumerate(splits) if only_split in (None, split)]
     features_read = np.zeros((len(splits), extractor.feature_dim), np.float32)
-    for found, block in extracted(extractor, in_table(table), progress, rows):
+    for found, block in extracted(extractor, listing, progress, rows):
         features_read[found] = block
     if extractor.skipped:
         kept = np.setdiff1d(np.arange(len(splits)), extractor.skipped)

@@ -9,10 +9,10 @@ import torch
 from symnet_fast.data.listing import as_given
 from symnet_fast.files import StrPath, require_file
 from symnet_fast.model.symnet import SymNet, load
+from symnet_fast.runtime.rankers import checked_top_k
 from symnet_fast.runtime.scorer import Scorer
 from symnet_fast.workflows.inputs import Reading, extracted
 from symnet_fast.workflows.progress import silent
-from symnet_fast.workflows.score import checked_top_k
 
 
 def predict(
@@ -27,9 +27,9 @@ def predict(
     """One entry for each image, as `symnet predict --json` prints them."""
     listing = as_given([require_file(path) for path in ([images] if isinstance(images, str | os.PathLike) else images)])
     model = model if isinstance(model, SymNet) else load(model)
-    checked_top_k(top_k, model.candidates(world))
+    checked_top_k(top_k, int(model.candidates(world).sum()))
     scorer, results = Scorer(model, device), []
-    for rows, features in extracted(Reading(model, backbone, device, cache=False).extractor(), listing, silent):
+    for rows, features in extracted(Reading(model, backbone, device, cache=False).extractor(listing), listing, silent):
         top = scorer.top_pairs(features, top_k, world)
         likeliest = scorer.log_probabilities(features)[0].exp().topk(min(top_k, len(model.attributes)))
         for place, row in enumerate(rows):

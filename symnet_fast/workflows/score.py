@@ -1,25 +1,27 @@
-"""From a model and features or images to a file of the likeliest pairs."""
+"""From a model and features or images to a file of scores, as a stream that can be resumed."""
 
+import hashlib
 from collections.abc import Iterator
-from dataclasses import dataclass
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
+from itertools import takewhile
+from pathlib import Path
+from typing import Any
 
-import numpy as np
+import pyarrow as pa
 import torch
-from numpy.typing import NDArray
 
-from symnet_fast.data.features import holds_features, overflow_error, require_finite
-from symnet_fast.data.labels import read_pairs
-from symnet_fast.data.listing import holds_images, list_images
-from symnet_fast.data.records import Block, write_records
-from symnet_fast.errors import SymNetError
+from symnet_fast.data.journal import Done, Journal, open_journal
+from symnet_fast.data.known_objects import WithObjects
+from symnet_fast.data.records import Layout, require_record_format, write_records
+from symnet_fast.data.sources import Source, Wanted, open_source
+from symnet_fast.errors import SymNetError, warn
 from symnet_fast.files import StrPath, require_output
 from symnet_fast.model.symnet import SymNet, load
-from symnet_fast.runtime.scorer import Scorer
-from symnet_fast.workflows.inputs import Reading, extracted
-from symnet_fast.workflows.progress import Progress, pieces, silent
-
-# The rows' ids, if they have any; and pieces of features, each with the numbers of its rows.
-_Inputs = tuple[list[str] | None, Iterator[tuple[NDArray[np.int64], NDArray[np.floating]]]]
+from symnet_fast.workflows.cluster import Cluster
+from symnet_fast.workflows.inputs import Reading
+from symnet_fast.workflows.progress import Progress, silent
+from symnet_fast.workflows.tagging import Job, Tagger, read_candidates, stamp_of
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,7 @@ class Scored:
     images: int
     backend: str
     precision: str
+    skipped: int = 0
 
 
 def score(
@@ -34,71 +37,110 @@ def score(
     features: StrPath,
     *,
     out: StrPath,
-    top_k: int = 5,
+    top_k: int | None = None,
     world: str = "closed",
     pairs: StrPath | None = None,
+    min_score: float = 0.0,
+    object_column: str | None = None,
+    objects: StrPath | None = None,
     device: str | torch.device = "cpu",
     precision: str = "auto",
     backend: str = "auto",
     backbone: str | None = None,
     cache: bool = True,
     on_error: str = "stop",
+    resume: bool = False,
+    ray: str | None = None,
+    ray_cores: int | None = None,
     progress: Progress = silent,
 ) -> Scored:
-    """Writes `id, rank, attribute, object, score` records to `out`, in the format that its suffix names.
+    """Writes a record for each input and rank to `out`, in the format that its suffix names.
 
-    `features` is a feature file, or else images: a folder, a table or one file.
+    `features` is a feature file, a folder of Parquet shards, or images: a folder, a table or one file.
     """
-    out = require_output(out, (features, pairs, None if isinstance(model, SymNet) else model))
+    out = require_output(out, (features, pairs, objects, None if isinstance(model, SymNet) else model))
+    require_record_format(out)
+    if ray is None and ray_cores is not None:
+        raise SymNetError("--ray-cores needs --ray")
     model = model if isinstance(model, SymNet) else load(model)
-    scorer = Scorer(model, device, precision, backend)
-    candidates = None if pairs is None else _read_candidates(model, pairs)
-    checked_top_k(top_k, model.candidates(world) if candidates is None else candidates)
     reading = Reading(model, backbone, device, cache, on_error)
-    ids, inputs = (_from_images if holds_images(features) and not holds_features(features) else _from_matrix)(
-        features, reading, progress
+    job = Job(reading, model, top_k, world, read_candidates(model, pairs), min_score, precision, backend)
+    # With Ray this machine may have no GPU. It only checks the options then, and learns the output's columns.
+    here = (
+        job if ray is None else replace(job, reading=replace(reading, device="cpu"), precision="auto", backend="auto")
     )
-    scored = 0
+    tagger = Tagger(here)
+    source = _open(Path(features) if ray is None else Path(features).resolve(), reading, model, object_column, objects)
+    if source.files and Path(features).is_dir() and out.resolve().is_relative_to(Path(features).resolve()):
+        raise SymNetError(f"{out} would be read as one of the shards in {features}; write it outside that folder")
+    layout, tally = Layout(tagger.ranker.names, source.has_ids), _Tally(source, progress)
 
-    def blocks() -> Iterator[Block]:
-        nonlocal scored
-        for rows, piece in inputs:
-            top = scorer.top_pairs(piece, top_k, world, candidates=candidates)
-            if len(failed := (top.attributes < 0).nonzero()):
-                raise overflow_error(features, int(rows[int(failed[0, 0])]))
-            scored += len(rows)
-            yield rows, top.scores.cpu().numpy(), top.attributes.cpu().numpy(), top.objects.cpu().numpy()
+    with ExitStack() as stack:
+        cluster = None if ray is None else stack.enter_context(Cluster(ray, ray_cores, job, source))
+        journal = stack.enter_context(open_journal(out, _describe(job, source, object_column), resume))
+        start = _resume_point(journal, layout, source)
+        if cluster is None:
+            stream = tagger.stream(source.pieces(start, tagger.rows_at_once(source.of_images)))
+        else:
+            stream = cluster.stream(start, layout)
+        stack.enter_context(closing(stream))
 
-    write_records(out, blocks(), model.attributes, model.objects, ids)
-    return Scored(scored, scorer.backend, scorer.precision)
+        def records() -> Iterator[pa.RecordBatch]:
+            yield from map(tally.add, journal.replay(layout.indexed))
+            for done in stream:
+                journal.add(done)
+                yield tally.add(done)
+            if source.rows and not tally.scored:
+                raise SymNetError(f"none of the {source.rows:,} rows of {features} could be scored")
 
-
-def checked_top_k(top_k: int, candidates: torch.Tensor) -> int:
-    if not 1 <= top_k <= (count := int(candidates.sum())):
-        raise SymNetError(f"--top-k must be from 1 to {count}, the number of candidate pairs, got {top_k}")
-    return top_k
-
-
-def _from_images(source: StrPath, reading: Reading, progress: Progress) -> _Inputs:
-    listing = list_images(source)
-    blocks = extracted(reading.extractor(), listing, progress)
-    return listing.ids, ((np.array(rows, np.int64), features) for rows, features in blocks)
-
-
-def _from_matrix(path: StrPath, reading: Reading, progress: Progress) -> _Inputs:
-    features, _ = reading.opened(path)
-
-    def checked_pieces() -> Iterator[tuple[NDArray[np.int64], NDArray[np.floating]]]:
-        for start, piece in pieces(features.matrix, progress):
-            require_finite(piece, path, start)
-            yield np.arange(start, start + len(piece), dtype=np.int64), piece
-
-    return None if features.notes is None else features.notes.ids, checked_pieces()
+        write_records(out, records(), layout)
+    ran = cluster or tagger.ranker
+    return Scored(tally.scored, ran.backend, ran.precision, source.rows - tally.scored)
 
 
-def _read_candidates(model: SymNet, path: StrPath) -> torch.Tensor:
-    names = read_pairs(path)
-    try:
-        return model.pair_mask(names)
-    except SymNetError as error:
-        raise SymNetError(f"{path}: {error}") from error
+class _Tally:
+    def __init__(self, source: Source, progress: Progress) -> None:
+        self.scored, self._source, self._progress = 0, source, progress
+        progress(0, source.rows)
+
+    def add(self, done: Done) -> pa.RecordBatch:
+        for fault in done.faults:
+            warn(f"skipped {'an image' if self._source.of_images else 'a row'}: {fault}")
+        self.scored += done.scored
+        self._progress(done.end, self._source.rows)
+        return done.records
+
+
+def _open(path: Path, reading: Reading, model: SymNet, object_column: str | None, objects: StrPath | None) -> Source:
+    source = open_source(path, Wanted(model.feature_dim, object_column if objects is None else None))
+    if source.backbone is not None:
+        reading.checked_record(source.backbone, path)
+    return source if objects is None else WithObjects(source, path, Path(objects), object_column or "object")
+
+
+def _describe(job: Job, source: Source, object_column: str | None) -> dict[str, Any]:
+    """All that decides the records. The device, the backend and --on-error may change between a job's runs."""
+    files = [(path.name, (status := path.stat()).st_size, status.st_mtime_ns) for path in source.files]
+    return {
+        "model": job.model.fingerprint(),
+        "input": _digest([source.rows, files]),
+        "options": _digest([job.top_k, job.world, float(job.min_score), object_column]),
+        "candidate pairs": _digest(None if job.candidates is None else job.candidates.nonzero().tolist()),
+    }
+
+
+def _digest(facts: object) -> str:
+    return hashlib.sha256(ascii(facts).encode()).hexdigest()
+
+
+def _resume_point(journal: Journal, layout: Layout, source: Source) -> int:
+    end = stamp = 0
+    for done in journal.replay(layout.indexed):
+        end, stamp = done.end, stamp + done.stamp
+    if end and source.of_images:
+        finished = takewhile(lambda piece: piece.first < end, source.pieces(0, 4096))
+        if sum(stamp_of(piece, end - piece.first) for piece in finished) != stamp:
+            raise SymNetError(
+                "cannot resume, because images that were already scored have changed; leave out --resume to start again"
+            )
+    return end

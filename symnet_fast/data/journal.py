@@ -1,0 +1,118 @@
+"""A scoring job's finished work, kept beside its output until that is complete, so that the job can be resumed.
+
+The file is a series of frames: two 8-byte lengths, a CRC-32, some JSON, and an Arrow record batch. The first frame
+describes the job. A frame that a kill or a full disk cut short fails its CRC, and is dropped with all that follow.
+"""
+
+import fcntl
+import json
+import struct
+import zlib
+from collections.abc import Generator, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from symnet_fast.errors import SymNetError, warn
+from symnet_fast.files import remove_partials
+
+_KIND, _VERSION = "symnet_fast scoring journal", 1
+_FRAME = struct.Struct("<QQI")
+
+
+@dataclass(frozen=True)
+class Done:
+    """The results of consecutive rows of the input."""
+
+    end: int  # the rows before this one are finished
+    scored: int
+    faults: list[str]  # why the other rows were skipped
+    records: pa.RecordBatch
+    stamp: int  # of the image files that were read
+
+    def facts(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "records"}
+
+
+def journal_path(out: Path) -> Path:
+    return out.with_name(f".{out.name}.journal")
+
+
+@contextmanager
+def open_journal(out: Path, job: dict[str, Any], resume: bool) -> Iterator["Journal"]:
+    """`job` describes all that decides the results. The file goes if the block succeeds, or if it holds no work."""
+    path = journal_path(out)
+    with path.open("a+b", buffering=0) as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise SymNetError(f"another job is writing {out}; wait for it, or write to another file") from None
+        except OSError:
+            pass  # some network file systems have no locks
+        remove_partials(out)
+        journal = Journal(path, file, job, resume)
+        try:
+            yield journal
+        except BaseException:
+            if journal.is_empty:
+                path.unlink()
+            raise
+        path.unlink()
+
+
+class Journal:
+    def __init__(self, path: Path, file: Any, job: dict[str, Any], resume: bool) -> None:
+        self._file = file
+        with closing(self._frames(0)) as frames:
+            header, self._start = next(frames, (None, b""))[0], file.tell()
+            self.is_empty = next(frames, None) is None
+        if resume and header and not self.is_empty:
+            if header.get("kind") != _KIND or header["format_version"] > _VERSION:
+                raise SymNetError(f"{path} is from a later release; upgrade symnet_fast, or leave out --resume")
+            if changed := [name for name, value in header["job"].items() if job.get(name) != value]:
+                raise SymNetError(
+                    f"cannot resume, because the {' and the '.join(changed)} changed since {path} was begun; "
+                    "restore that, or leave out --resume to start again"
+                )
+            return
+        if resume:
+            warn(f"there is no unfinished job in {path}, so scoring starts from the beginning")
+        elif not self.is_empty:
+            warn(f"scoring starts again, in place of the unfinished job in {path}; --resume would have continued it")
+        file.truncate(0)
+        self._write({"kind": _KIND, "format_version": _VERSION, "job": job}, b"")
+        self._start, self.is_empty = file.tell(), True
+
+    def replay(self, schema: pa.Schema) -> Iterator[Done]:
+        """The work so far. It must be read to its end before more is added."""
+        end = self._start
+        for facts, body in self._frames(end):
+            end = self._file.tell()
+            yield Done(records=pa.ipc.read_record_batch(pa.py_buffer(body), schema), **facts)
+        self._file.truncate(end)
+
+    def add(self, done: Done) -> None:
+        self._write(done.facts(), done.records.serialize())
+        self.is_empty = False
+
+    def _write(self, facts: dict[str, Any], body: Any) -> None:
+        text = json.dumps(facts).encode()
+        for part in (_FRAME.pack(len(text), len(body), zlib.crc32(body, zlib.crc32(text))) + text, body):
+            left = memoryview(part)
+            while left:
+                left = left[self._file.write(left) :]
+
+    def _frames(self, offset: int) -> Generator[tuple[dict[str, Any], bytes], None, None]:
+        size = self._file.seek(0, 2)
+        self._file.seek(offset)
+        while len(head := self._file.read(_FRAME.size)) == _FRAME.size:
+            text_bytes, body_bytes, crc = _FRAME.unpack(head)
+            if not text_bytes or text_bytes + body_bytes > size:
+                return
+            text, body = self._file.read(text_bytes), self._file.read(body_bytes)
+            if zlib.crc32(body, zlib.crc32(text)) != crc:
+                return
+            yield json.loads(text), body

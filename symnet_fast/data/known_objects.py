@@ -1,0 +1,52 @@
+"""Joins a table of objects that are already known to an input that has no column for them."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import chain, islice
+from pathlib import Path
+
+from symnet_fast.data.boxes import BOX_COLUMNS
+from symnet_fast.data.extracted import Notes, NotesFile, rows_for
+from symnet_fast.data.features import is_npy
+from symnet_fast.data.sources import Piece, Source
+from symnet_fast.data.table import Columns, read_table, table_pieces
+from symnet_fast.errors import SymNetError
+
+_STEP = 1 << 14
+
+
+class WithObjects(Source):
+    """Rows are matched as a label table's are: by id if both sides have ids, and else by position."""
+
+    def __init__(self, source: Source, source_path: Path, table: Path, column: str) -> None:
+        self.rows, self.files, self.has_ids = source.rows, [*source.files, table], source.has_ids
+        self.of_images, self.backbone = source.of_images, source.backbone
+        self._source, self._table, self._column = source, table, column.casefold()
+        self._by_id = self._matched_by_id(source_path) if source.has_ids else None
+        if self._by_id is None and (rows := sum(1 for _ in self._names())) != self.rows:
+            raise SymNetError(
+                f"{table} has {rows} rows but {source_path} has {self.rows}; the two must match row for row, "
+                "and a blank row does not count, so give the table a second column if some objects are unknown"
+            )
+
+    def pieces(self, start: int, step: int) -> Iterator[Piece]:
+        names = islice(self._by_id or self._names(), start, None)
+        for piece in self._source.pieces(start, step):
+            yield replace(piece, objects=list(islice(names, len(piece))))
+
+    def _names(self) -> Iterator[str]:
+        tables = table_pieces(self._table, Columns([self._column], may_be_empty=[self._column]), _STEP)
+        return chain.from_iterable(table.columns[self._column] for table in tables)
+
+    def _matched_by_id(self, source_path: Path) -> list[str] | None:
+        own, keys = [self._column], ("id", "image", *BOX_COLUMNS)
+        table = read_table(self._table, own, keys, may_be_empty=(*own, *BOX_COLUMNS))
+        if not self.of_images and is_npy(source_path) and (beside := NotesFile.beside(source_path)):
+            notes = beside.whole()
+        else:
+            pieces = self._source.pieces(0, _STEP)
+            notes = Notes([id_ for piece in pieces if piece.ids for id_ in piece.ids.to_pylist()], [], None)
+        if (rows := rows_for(table, notes, source_path)) is None:
+            return None
+        found = {notes.ids[row]: name for row, name in zip(rows, table.columns[self._column], strict=True) if row >= 0}
+        return [found.get(id_, "") for id_ in notes.ids]

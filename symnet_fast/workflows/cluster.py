@@ -1,0 +1,168 @@
+"""Spreads a scoring job over Ray Data actors. Each reads its own row groups, so only records cross the network."""
+
+import json
+import logging
+import os
+import site
+import tempfile
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any, Self
+
+import pyarrow as pa
+import torch
+
+from symnet_fast.data.journal import Done
+from symnet_fast.data.records import Layout
+from symnet_fast.data.sources import RowGroup, Shards, Source, Wanted
+from symnet_fast.errors import SymNetError, import_extra
+from symnet_fast.workflows.tagging import Job, Tagger
+
+LOCAL = "local"
+
+_USUAL_CORES = 8  # of an actor on the CPU
+
+
+class Cluster:
+    backend = precision = "unused"  # until a worker says what it ran
+
+    def __init__(self, address: str, cores: int | None, job: Job, source: Source) -> None:
+        if not isinstance(source, Shards):
+            raise SymNetError(
+                "--ray takes a Parquet file or a folder of them, and known objects only as a column of those"
+            )
+        if cores is not None and cores < 1:
+            raise SymNetError(f"--ray-cores must be at least 1, got {cores}")
+        if (device := str(job.reading.device)) not in ("cpu", "cuda"):
+            raise SymNetError(f"with --ray, --device is cpu or cuda, not {device}; each actor gets a GPU of its own")
+        self._address, self._cores, self._job, self._source = address, cores, job, source
+        self._stack = ExitStack()
+
+    def __enter__(self) -> Self:
+        self._ray = self._stack.enter_context(_connected(self._address))
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+
+    def stream(self, start: int, layout: Layout) -> Generator[Done, None, None]:
+        """In the input's order. Ray gives a lost worker's row group to another."""
+        if not (groups := self._source.row_groups(start)):
+            return
+        actors, needs = self._pool()
+        data = self._ray.data
+        # Not data.range, whose tasks would wait for ever behind actors that hold every core.
+        work = data.from_items([{"id": number} for number in range(len(groups))], override_num_blocks=len(groups))
+        work.context.execution_options.preserve_order = True
+        work.context.enable_progress_bars = False
+        results = work.map_batches(
+            _Worker,
+            fn_constructor_args=(self._job, self._source.wanted, groups, start, needs["num_cpus"]),
+            batch_size=1,
+            batch_format="pyarrow",
+            compute=data.ActorPoolStrategy(size=min(actors, len(groups))),
+            **needs,
+        )
+        for result in results.iter_rows():
+            facts = json.loads(result["facts"])
+            if "error" in facts:
+                raise SymNetError(facts["error"])
+            self.backend, self.precision = facts.pop("backend"), facts.pop("precision")
+            yield Done(records=pa.ipc.read_record_batch(pa.py_buffer(result["records"]), layout.indexed), **facts)
+
+    def _pool(self) -> tuple[int, dict[str, int]]:
+        """The number of actors, and what each one takes."""
+        nodes = [node["Resources"] for node in self._ray.nodes() if node["Alive"]]
+        cpus, gpus = ([int(node.get(kind, 0)) for node in nodes] for kind in ("CPU", "GPU"))
+        if str(self._job.reading.device) == "cuda":
+            if not sum(gpus):
+                raise SymNetError("the Ray cluster has no GPU; use --device cpu")
+            cores = self._cores or min(max(c // g, 1) for c, g in zip(cpus, gpus, strict=True) if g)
+            actors = sum(min(g, c // cores) for c, g in zip(cpus, gpus, strict=True))
+        else:
+            cores = self._cores or max(min(_USUAL_CORES, max(cpus)), 1)
+            actors = sum(count // cores for count in cpus)
+        if not actors:
+            raise SymNetError(f"no suitable machine of the Ray cluster has {cores} cores; lower --ray-cores")
+        return actors, {"num_cpus": cores, "num_gpus": int(str(self._job.reading.device) == "cuda")}
+
+
+class _Worker:
+    def __init__(self, job: Job, wanted: Wanted, groups: list[RowGroup], start: int, cores: int) -> None:
+        torch.set_num_threads(cores)
+        self._job, self._wanted, self._groups, self._start = job, wanted, groups, start
+        self._tagger: Tagger | None = None
+
+    def __call__(self, batch: pa.Table) -> Iterator[pa.Table]:
+        """A user's mistake travels as a result, which keeps its message whole and stops Ray from trying again."""
+        try:
+            self._tagger = tagger = self._tagger or Tagger(self._job)
+            ran = {"backend": tagger.ranker.backend, "precision": tagger.ranker.precision}
+            for number in batch["id"].to_pylist():
+                group = self._groups[number]
+                for done in tagger.stream(
+                    group.pieces(self._wanted, self._start, tagger.rows_at_once(group.of_images))
+                ):
+                    yield _result(done.facts() | ran, done.records.serialize().to_pybytes())
+        except (SymNetError, OSError) as error:
+            yield _result({"error": str(error)}, b"")
+
+
+def _result(facts: dict[str, Any], records: bytes) -> pa.Table:
+    return pa.table({"facts": [json.dumps(facts)], "records": pa.array([records], pa.large_binary())})
+
+
+@contextmanager
+def _connected(address: str) -> Iterator[Any]:
+    """A program that has already called ray.init keeps its connection."""
+    # Ray reads these when it is imported.
+    settings = {
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_BACKEND_LOG_LEVEL": os.environ.get("RAY_BACKEND_LOG_LEVEL", "fatal"),
+    }
+    if address == LOCAL:
+        settings["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # despite its name, this binds to loopback on any system
+    with _environment(settings):
+        import_extra("ray.data", "ray")
+        ray = import_extra("ray", "ray")
+        if ray.is_initialized():
+            yield ray
+            return
+        with tempfile.TemporaryDirectory() as home:
+            try:
+                _start(ray, address, home)
+                yield ray
+            finally:
+                ray.shutdown()
+
+
+def _start(ray: Any, address: str, home: str) -> None:
+    quiet = {"logging_level": logging.ERROR, "log_to_driver": False}
+    logging.getLogger("ray.data").setLevel(logging.ERROR)
+    if address != LOCAL:
+        try:
+            ray.init(address, **quiet)
+        except (ConnectionError, ValueError) as error:
+            raise SymNetError(f"cannot reach Ray at {address!r} ({str(error).splitlines()[0]})") from error
+        return
+    # Even with usage reports off, a new instance asks the clouds' metadata servers where it runs, unless it finds this
+    # file in its home. So it gets a home of its own, with the user's caches and packages.
+    Path(home, "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+    caches = os.environ.get("XDG_CACHE_HOME") or str(Path.home() / ".cache")
+    with _environment({"HOME": home, "XDG_CACHE_HOME": caches, "PYTHONUSERBASE": site.getuserbase()}):
+        ray.init(LOCAL, include_dashboard=False, **quiet)
+
+
+@contextmanager
+def _environment(values: dict[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in values}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                del os.environ[name]
+            else:
+                os.environ[name] = value

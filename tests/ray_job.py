@@ -1,0 +1,37 @@
+"""Run by test_ray.py in a process of its own, so that Ray starts as it does for a user."""
+
+import json
+import os
+import signal
+import sys
+from pathlib import Path
+
+import symnet_fast
+from symnet_fast.workflows import cluster
+
+
+class DiesOnce(cluster._Worker):
+    """Whichever worker first gets the third row group is killed after part of it."""
+
+    def __call__(self, batch):
+        for result in super().__call__(batch):
+            yield result
+            if batch["id"][0].as_py() == 2 and not (folder / "killed").exists():
+                (folder / "killed").touch()
+                os.kill(os.getpid(), signal.SIGKILL)
+
+
+folder = Path(sys.argv[1])
+with cluster._connected(cluster.LOCAL) as ray:
+    facts = {"addresses": [node["NodeManagerAddress"] for node in ray.nodes()]}
+    usual, cluster._Worker = cluster._Worker, DiesOnce
+    done = symnet_fast.score(folder / "m", folder / "shards", out=folder / "ray.parquet", ray="local", ray_cores=1)
+    cluster._Worker = usual
+    try:
+        symnet_fast.score(folder / "m", folder / "bad.parquet", out=folder / "never.csv", ray="local")
+    except symnet_fast.SymNetError as error:
+        facts["error"] = str(error)
+    data = ray.data.read_parquet(str(folder / "shards/0.parquet")).materialize()
+    scored = data.map_batches(symnet_fast.BatchScorer, fn_constructor_args=[folder / "m"], batch_size=1000, compute=ray.data.ActorPoolStrategy(size=1))
+    facts |= {"backend": done.backend, "batches": scored.take_all()}
+(folder / "facts.json").write_text(json.dumps(facts))

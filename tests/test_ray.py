@@ -1,0 +1,55 @@
+import importlib.util
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet
+import pytest
+from support import random_model, read_records
+
+import symnet_fast
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("ray"), reason="Ray is not installed")
+def test_ray_loses_a_worker_and_still_matches_one_process(tmp_path):
+    random_model().save(tmp_path / "m")
+    features = np.random.default_rng(0).normal(size=(20_000, 12)).astype(np.float32)
+    whole = pa.table({"id": [f"row {row}" for row in range(len(features))], "features": list(features)})
+    (tmp_path / "shards").mkdir()
+    for number, (start, stop) in enumerate([(0, 500), (500, 20_000)]):
+        pyarrow.parquet.write_table(whole[start:stop], tmp_path / f"shards/{number}.parquet", row_group_size=5000)
+    pyarrow.parquet.write_table(pa.table({"features": [[1.0] * 12, [np.nan] * 12]}), tmp_path / "bad.parquet")
+    symnet_fast.score(tmp_path / "m", tmp_path / "shards", out=tmp_path / "one.parquet")
+
+    subprocess.run([sys.executable, Path(__file__).with_name("ray_job.py"), tmp_path], check=True, timeout=240)
+    facts, wanted = json.loads((tmp_path / "facts.json").read_text()), read_records(tmp_path / "one.parquet")
+    assert (tmp_path / "killed").exists() and (facts["addresses"], facts["backend"]) == (["127.0.0.1"], "cpu")
+    for got in (read_records(tmp_path / "ray.parquet"), facts["batches"] + wanted[2500:]):
+        assert [record | {"score": 0} for record in got] == [record | {"score": 0} for record in wanted]
+        assert np.allclose([record["score"] for record in got], [record["score"] for record in wanted], atol=1e-6)
+    assert "bad.parquet, row 1 (counting from 0): a feature is NaN" in facts["error"]
+
+
+@pytest.mark.parametrize(
+    ("words", "address"),
+    [
+        ("m in --ray", "local"),
+        ("--ray m in", "local"),
+        ("m in --ray auto", "auto"),
+        ("--ray head:6379 m in", "head:6379"),
+    ],
+)
+def test_the_address_may_be_left_out(symnet, monkeypatch, words, address):
+    def show(model, features, ray, **_):
+        raise symnet_fast.SymNetError(f"{model} {features} {ray}")
+
+    monkeypatch.setattr(symnet_fast, "score", show)
+    assert symnet("score", *words.split(), "--out", "t.csv")[2] == f"error: m in {address}\n"
+
+
+def test_ray_takes_only_parquet(symnet, toy, toy_model):
+    status, _, notes = symnet("score", toy_model, toy.features, "--out", "t.csv", "--ray")
+    assert status == 2 and "--ray takes a Parquet file" in notes
