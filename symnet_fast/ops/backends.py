@@ -88,11 +88,11 @@ def select(backend: str, device: torch.device, precision: str, width: int = 1) -
 
     if backend == "auto":
         choices = automatic_on_gpu() if device.type == "cuda" else ["cpu", "torch"]
-        backend = next(name for name in choices if not _why_unsuitable(name, device, precision_on(name), width))
+        backend = next(name for name in choices if not why_unsuitable(name, device, precision_on(name), width))
         if backend == "cpu" and (reason := native.load_operators()):
             warn(f"scoring on the slower 'torch' backend, because {reason}")
             backend = "torch"
-    if reason := why_missing(backend) or _why_unsuitable(backend, device, precision_on(backend), width):
+    if reason := why_missing(backend) or why_unsuitable(backend, device, precision_on(backend), width):
         raise SymNetError(f"the {backend!r} backend is unavailable: {reason}")
     return _operators_of(backend, precision_on(backend))
 
@@ -118,7 +118,7 @@ def _pack_in_bf16(*plain: Tensor) -> list[Tensor]:
     return list(TransformWeights(*torch_backend.pack(*plain)).to(plain[0].device, torch.bfloat16))
 
 
-def _why_unsuitable(backend: str, device: torch.device, precision: str, width: int) -> str | None:
+def why_unsuitable(backend: str, device: torch.device, precision: str, width: int) -> str | None:
     if backend == "cpu" and (device.type, precision) != ("cpu", "fp32"):
         return f"it runs fp32 on the CPU, not {precision} on {device}"
     if backend == "cuda":

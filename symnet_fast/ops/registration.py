@@ -1,4 +1,4 @@
-"""The Python half of `torch.ops.symnet_fast`: fake kernels, gradients, and plain torch where C++ does not run."""
+"""The Python half of `torch.ops.symnet_fast`: fake kernels, and plain torch where C++ does not run."""
 
 import warnings
 from functools import partial
@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from symnet_fast.ops import cuda_backend, fakes, gpu_routing, torch_backend
+from symnet_fast.ops import autograd, cuda_backend, fakes, gpu_routing, torch_backend
 from symnet_fast.ops.checks import check_weights
-from symnet_fast.ops.weights import TransformWeights, round_up
+from symnet_fast.ops.weights import round_up
 
 _PANEL = 16  # as in csrc/cpu/layout.h
 
@@ -43,8 +43,7 @@ def register() -> None:
         # Without this, torch marks the results as needing a gradient and then leaves their share out.
         for key in ("AutogradCPU", "AutogradCUDA"):
             _library.impl(name, torch.library.fallthrough_kernel, key)
-    torch.library.register_autograd("symnet_fast::moving_distances", _distances_backward, setup_context=_save_inputs)
-    torch.library.register_autograd("symnet_fast::transform", _transform_backward, setup_context=_save_inputs)
+    autograd.register()
 
 
 def _select_by_dtype(name: str, plain_torch: Any, keys: Any, f: Tensor, *rest: Any) -> Any:
@@ -65,30 +64,3 @@ def _fake_pack(*plain: Tensor) -> list[Tensor]:
     dp, hp = round_up(d, _PANEL), round_up(h, _PANEL)
     shapes = [(2, a, d), (2, a, hp), (2, hp // _PANEL, d, _PANEL), (2, dp // _PANEL, hp, _PANEL), (2, dp)]
     return [weights.gate.new_empty(shape) for shape in shapes]
-
-
-def _save_inputs(ctx: Any, inputs: tuple[Any, ...], output: object) -> None:
-    ctx.save_for_backward(*(value for value in inputs if isinstance(value, Tensor)))
-    ctx.flags = [value for value in inputs if not isinstance(value, Tensor)]
-
-
-def _distances_backward(ctx: Any, grad_plus: Tensor, grad_minus: Tensor) -> tuple[Tensor, ...]:
-    """Recomputes the grid in plain torch, a block of images at a time."""
-    f, weights = ctx.saved_tensors[0], TransformWeights(*ctx.saved_tensors[1:])
-    grad_f, grad_weights = [], [torch.zeros_like(tensor) for tensor in weights]
-    for block in torch_backend.grid_blocks(f, weights):
-        pull_back = torch.func.vjp(torch_backend.grid, f[block], weights)[1]
-        of_rows, of_weights = pull_back((grad_plus[block], grad_minus[block]))
-        grad_f.append(of_rows)
-        grad_weights = [total + part for total, part in zip(grad_weights, of_weights, strict=True)]
-    return torch.cat(grad_f), *grad_weights
-
-
-def _transform_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-    (f, attribute, *plain), (decouple,) = ctx.saved_tensors, ctx.flags
-
-    def move(rows: Tensor, weights: TransformWeights) -> Tensor:
-        return torch_backend.move(rows, attribute, weights, int(decouple))
-
-    grad_f, grad_weights = torch.func.vjp(move, f, TransformWeights(*plain))[1](grad)
-    return grad_f, None, *grad_weights, None

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from symnet_fast.errors import SymNetError
-from symnet_fast.kernels import launch, tiling
+from symnet_fast.kernels import launch, launch_backward, tiling
 from symnet_fast.ops import fakes
 from symnet_fast.ops.checks import check_indices, check_rows, check_weights, require
 from symnet_fast.ops.weights import round_up
@@ -67,5 +67,6 @@ for _name, _kernel in (("moving_distances", _moving_distances), ("transform", _t
     _library.impl(_name, torch.library.fallthrough_kernel, "Autograd")
     torch.library.register_fake(f"_symnet_fast_triton::{_name}", getattr(fakes, _name))
 
+pull_back_rows = launch_backward.pull_back_rows
 moving_distances = torch.ops._symnet_fast_triton.moving_distances.default
 transform = torch.ops._symnet_fast_triton.transform.default
