@@ -9,8 +9,8 @@ from support import random_model
 
 from symnet_fast.data.dataset import Dataset
 from symnet_fast.training.batches import Batch, Batches
-from symnet_fast.training.losses import Objective
 from symnet_fast.training.recipes import Recipe
+from symnet_fast.training.single_attribute import SingleAttribute
 
 COUNTS = torch.arange(1.0, 21).view(5, 4)
 
@@ -32,7 +32,7 @@ def test_each_term_follows_its_equation(distance_loss):
         def then(*steps):
             result = f
             for sign, attribute in steps:
-                result = (model.con if sign == "+" else model.decon)(result, model.words[attribute][None])
+                result = (model.couple if sign == "+" else model.decouple)(result, torch.tensor([attribute]))
             return result
 
         def gap(first, second):
@@ -60,10 +60,10 @@ def test_each_term_follows_its_equation(distance_loss):
 
     rows = [terms_of(*row) for row in zip(*batch, strict=True)]
     expected = {name: float(sum(row[name] for row in rows)) / 4 for name in rows[0]}
-    objective = Objective(recipe, COUNTS)
+    objective = SingleAttribute(recipe, COUNTS)
     terms = objective.terms(model, batch)
     assert {name: float(term) for name, term in terms.items()} == pytest.approx(expected)
-    total = expected["object_head"] + sum(weight * expected[name] for name, weight in asdict(recipe.weights).items())
+    total = expected["object_head"] + sum(asdict(recipe.weights)[name] * expected[name] for name in objective.TERMS)
     assert float(objective.total(terms)) == pytest.approx(total)
 
 
@@ -71,7 +71,7 @@ def test_gradients_are_finite_when_every_distance_is_zero():
     model = random_model().double().train()
     for layer in (model.embedder, model.con.mlp.output, model.decon.mlp.output):
         layer.weight.zero_(), layer.bias.zero_()
-    objective = Objective(Recipe(), COUNTS)
+    objective = SingleAttribute(Recipe(), COUNTS)
     terms = objective.terms(model.requires_grad_(), example_batch())
     objective.total(terms).backward()
     assert terms["symmetry"] == 0
@@ -82,14 +82,15 @@ def test_running_statistics_describe_the_grid_alone():
     model, batch = random_model().double().train(), example_batch()
     grid_only = copy.deepcopy(model)
     grid_only.rmd(batch.features)
-    Objective(Recipe(feature_dropout=0), COUNTS).terms(model, batch)
+    SingleAttribute(Recipe(feature_dropout=0), COUNTS).terms(model, batch)
     torch.testing.assert_close(model.con.state_dict(), grid_only.con.state_dict())
 
 
 def batches_of(pairs, batch_size):
     attribute, object_ = np.array(pairs).T.copy()
     features, split = np.arange(len(pairs), dtype=float)[:, None], np.full(len(pairs), "train")
-    return Batches(Dataset(list("abcd"), list("xy"), features, attribute, object_, split), batch_size, "cpu")
+    batches = Batches(Dataset(list("abcd"), list("xy"), features, attribute, object_, split), batch_size, "cpu")
+    return [batches.of(rows) for rows in batches.shuffled_rows()]
 
 
 def test_negatives_come_from_the_same_object_where_it_has_another_attribute():
@@ -102,6 +103,6 @@ def test_negatives_come_from_the_same_object_where_it_has_another_attribute():
 
 @pytest.mark.parametrize(("images", "batch_size"), [(2, 128), (3, 2), (129, 128)])
 def test_every_image_comes_once_and_never_alone(images, batch_size):
-    batches = list(batches_of([(i % 4, 0) for i in range(images)], batch_size))
+    batches = batches_of([(i % 4, 0) for i in range(images)], batch_size)
     assert min(len(batch.features) for batch in batches) >= 2
     assert sorted(torch.cat([batch.features[:, 0] for batch in batches]).tolist()) == list(range(images))

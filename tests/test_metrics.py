@@ -97,7 +97,10 @@ def test_evaluate_matches_the_full_score_matrix(toy_model, tmp_path, world, prot
     in_test = np.array([split == "test" for _, _, split in noisy.rows])
     a, o = np.array([(model.attributes.index(a), model.objects.index(o)) for a, o, _ in noisy.rows])[in_test].T
     attributes, objects = (t.double().numpy() for t in model(torch.from_numpy(np.load(noisy.features)[in_test])))
-    scores, truth = (attributes[:, :, None] + objects[:, None]).reshape(len(a), 20), a * 5 + o
+    scores, truth = (
+        (attributes[:, :, None] + objects[:, None] + model.pair_prior.numpy()).reshape(len(a), 20),
+        a * 5 + o,
+    )
     seen = model.seen_pairs.flatten().numpy()
     candidates = seen | np.isin(np.arange(20), truth) | (world == "open")
 

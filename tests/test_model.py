@@ -121,7 +121,7 @@ def without_embedder(path):
         (lambda path: path.write_bytes(b""), "truncated"),
         (lambda path: torch.save({}, path), "not a symnet_fast model"),
         (lambda path: safetensors.torch.save_file({"x": torch.ones(1)}, path), "not a symnet_fast model"),
-        (lambda path: TensorFormat("model", 2).write(path, {}, {}), "format version 2.*upgrade"),
+        (lambda path: TensorFormat("model", 99).write(path, {}, {}), "format version 99.*upgrade"),
         (lambda path: TensorFormat("checkpoint", 1).write(path, {}, {}), "checkpoint, not a model"),
         (without_embedder, "damaged"),
         (with_a_nan, "'gamma' hold NaN"),

@@ -14,7 +14,9 @@ from symnet_fast.data.labels import read_dataset
 from symnet_fast.data.splits import hold_out_validation
 from symnet_fast.metrics import generalized
 from symnet_fast.model.presets import PRESETS
-from symnet_fast.training.recipes import LossWeights, find_recipe
+from symnet_fast.training.cooccurrence import PRIOR_WEIGHTS, pair_prior
+from symnet_fast.training.recipes import find_recipe
+from symnet_fast.training.single_attribute import SingleAttribute
 
 DEVICES = ["cpu", *["cuda"] * torch.cuda.is_available()]
 
@@ -39,7 +41,7 @@ def test_training_recognises_unseen_pairs(toy, toy_model):
 def test_the_log_has_every_term_of_every_epoch(toy_model):
     with Path(f"{toy_model}.log.csv").open() as file:
         rows = list(csv.DictReader(file))
-    assert list(rows[0]) == ["epoch", "total", *vars(LossWeights()), "object_head", "val_auc"]
+    assert list(rows[0]) == ["epoch", "total", *SingleAttribute.TERMS, "object_head", "attribute_head", "val_auc"]
     assert [int(row["epoch"]) for row in rows] == list(range(1, 13))
     assert float(rows[-1]["total"]) < float(rows[0]["total"])
 
@@ -148,6 +150,8 @@ def test_early_stopping_keeps_the_best_epoch(tmp_path):
     assert validation_auc() == pytest.approx(model.training_record["validation"]["auc"])
     assert validation_auc() >= max(curve)
     model.gamma.fill_(1)
+    counts = read_dataset(noisy.labels, open_features(noisy.features), default_split="val").only("train").pair_counts()
+    model.pair_prior.copy_(pair_prior(torch.from_numpy(counts).float(), PRIOR_WEIGHTS[0]))
     assert validation_auc() == pytest.approx(max(curve))
 
 
@@ -157,7 +161,10 @@ def test_scoring_runs_at_the_best_harmonic_mean_of_the_validation_rows(tmp_path,
     model = train(noisy, tmp_path / "m").requires_grad_(False)
     val = read_dataset(noisy.labels, open_features(noisy.features), default_split="val").only("val")
     attributes, objects = model(torch.from_numpy(val.features))
-    seen, scores = model.seen_pairs.flatten().numpy(), (attributes[:, :, None] + objects[:, None]).flatten(1)
+    seen, scores = (
+        model.seen_pairs.flatten().numpy(),
+        (attributes[:, :, None] + objects[:, None] + model.pair_prior).flatten(1),
+    )
     top = symnet_fast.Scorer(model).top_pairs(val.features, 1, world)
     right = (top.attributes * 5 + top.objects)[:, 0].numpy() == val.pair
     s, u = right[seen[val.pair]].mean(), right[~seen[val.pair]].mean()

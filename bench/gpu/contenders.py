@@ -10,7 +10,7 @@ from torch.nn import functional as F
 
 from symnet_fast import Scorer, SymNet
 from symnet_fast.model.folding import fold
-from symnet_fast.model.scores import attribute_log_probabilities, pair_bias
+from symnet_fast.model.scores import attribute_log_probabilities, pair_bias, scaled_rmd
 from symnet_fast.ops import backends
 from symnet_fast.ops.weights import round_up
 
@@ -92,15 +92,15 @@ class Contenders:
         mean, gamma = (tensor.to(self._device, torch.float32) for tensor in (folded.feature_mean, folded.gamma))
         embedder, hidden, output = (
             [tensor.to(self._device, torch.float16) for tensor in layer]
-            for layer in (folded.embedder, folded.object_hidden, folded.object_output)
+            for layer in (folded.embedder, folded.object_head[:2], folded.object_head[2:])
         )
-        bias = pair_bias(model.candidates("open"), model.seen_pairs, model.unseen_bias[1])
+        bias = pair_bias(model.candidates("open"), model.seen_pairs, model.unseen_bias[1], model.pair_prior)
         scoring = model.architecture.attribute_scoring
 
         def run(features: Tensor) -> Tensor:
             centred = (features - mean).half()
             plus, minus = distances(F.linear(centred, *embedder))
-            attributes = attribute_log_probabilities(plus, minus, gamma, scoring)
+            attributes = attribute_log_probabilities(scaled_rmd(plus, minus, gamma), scoring)
             objects = F.linear(F.linear(centred, *hidden).relu(), *output).float().log_softmax(1)
             scores = (attributes[:, :, None] + objects[:, None] + bias).flatten(1)
             return (scores.topk(TOP_K).values - scores.logsumexp(1, keepdim=True)).exp()

@@ -12,6 +12,7 @@ from symnet_fast.cli.options import (
     RESIZE_HELP,
     AsJson,
     Cache,
+    Classes,
     Data,
     Device,
     Features,
@@ -56,8 +57,8 @@ def extract(
 
 
 @data_app.command()
-def check(data: Data, features: Features = None, as_json: AsJson = False) -> None:
+def check(data: Data, features: Features = None, classes: Classes = None, as_json: AsJson = False) -> None:
     """Summarise a data set, and report images shared between splits and names that are never trained."""
     with progress_bar("checking") as progress:
-        result = symnet_fast.check_data(data, features=features, progress=progress)
+        result = symnet_fast.check_data(data, features=features, classes=classes, progress=progress)
     print(json.dumps(result, indent=2) if as_json else reports.data_report(result))

@@ -5,6 +5,9 @@ from typing import Annotated
 
 import typer
 
+from symnet_fast.errors import SymNetError
+from symnet_fast.model.presets import PRESETS
+
 RESIZE_HELP = "stretch, the default, keeps the whole image; crop takes its middle."
 
 Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file from `symnet train`.")]
@@ -12,6 +15,15 @@ Data = Annotated[Path, typer.Argument(metavar="DATA", help="A label table, or a 
 Features = Annotated[
     Path | None,
     typer.Option(help="A feature file with a row for each row of DATA. Without it, DATA's images are read."),
+]
+Classes = Annotated[
+    Path | None, typer.Option(help="A class x attribute table, which gives each image the attributes of its object.")
+]
+Seed = Annotated[int, typer.Option(help="The same seed gives the same result.")]
+Preset = Annotated[str | None, typer.Option(help=f"The paper's settings for {', '.join(PRESETS)}.")]
+Epochs = Annotated[int | None, typer.Option(help="The most epochs to train.")]
+Changes = Annotated[
+    list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Change a setting. May be repeated.")
 ]
 ModelsBackbone = Annotated[
     str | None, typer.Option(help="For images: the model's backbone, if it has moved or the model does not record it.")
@@ -23,3 +35,9 @@ Device = Annotated[str, typer.Option(help="cpu, cuda, cuda:1 ...")]
 Precision = Annotated[str, typer.Option(help="auto, fp32, fp16, bf16 or fp64.")]
 Backend = Annotated[str, typer.Option(help="auto, or one that `symnet info` lists.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+
+
+def settings_in(changes: list[str] | None) -> dict[str, str]:
+    if malformed := [change for change in changes or [] if "=" not in change]:
+        raise SymNetError(f"--set takes NAME=VALUE, got {malformed[0]!r}")
+    return dict(change.split("=", 1) for change in changes or [])

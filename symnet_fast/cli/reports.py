@@ -8,20 +8,41 @@ from symnet_fast.workflows.demo import TIMED_PRESET, Demo
 _CURVE_ROWS = {"auc": "AUC", "best_hm": "best harmonic mean", "best_seen": "best seen", "best_unseen": "best unseen"}
 
 
-def epoch_line(row: dict[str, float]) -> str:
-    values = "  ".join(f"{name} {value:.3f}" for name, value in row.items() if name != "epoch")
-    return f"epoch {row['epoch']:>3}  {values}"
+def epoch_line(losses: dict[str, float]) -> str:
+    values = "  ".join(f"{name} {value:.3f}" for name, value in losses.items() if name != "epoch")
+    return f"epoch {losses['epoch']:>3}  {values}"
+
+
+def row(label: str, *values: float) -> str:
+    return f"{label:<32}" + "".join(f"{100 * value:8.1f}" for value in values)
 
 
 def evaluation_report(result: dict[str, Any]) -> str:
-    def row(label: str, *values: float) -> str:
-        return f"{label:<32}" + "".join(f"{100 * value:8.1f}" for value in values)
+    return _attributes_report(result) if "mauc" in result else _pairs_report(result)
 
+
+def _attributes_report(result: dict[str, Any]) -> str:
+    lines = [
+        f"{result['split']} split: {result['images']:,} images and {len(result['attributes']):,} attributes; "
+        f"{result['backend']} backend, {result['precision']}",
+        "",
+        "In percent",
+        row("mAUC", result["mauc"]),
+        row("mAP", result["map"]),
+    ]
+    if "object_accuracy" in result:
+        lines.append(row("Accuracy on trained objects", result["object_accuracy"]))
+    if result["left_out"]:
+        lines.append(f"\nLeft out, because they never vary in this split: {some(result['left_out'])}")
+    return "\n".join(lines)
+
+
+def _pairs_report(result: dict[str, Any]) -> str:
     lines = [
         f"{result['split']} split: {result['seen_images']:,} images of seen pairs and {result['unseen_images']:,} of "
         f"unseen pairs; {result['world']} world, {result['candidate_pairs']:,} candidate pairs",
         f"{result['protocol']} protocol, bias on {result['bias_on']}, averaged per {result['average']}; "
-        f"{result['backend']} backend, {result['precision']}",
+        f"{result['backend']} backend, {result['precision']}" + "; synonyms count as equal" * result["synonyms"],
         "",
         f"{'In percent':<32}{'top-1':>8}{'top-2':>8}{'top-3':>8}",
         row("Attribute accuracy", result["attribute_accuracy"]),
@@ -65,7 +86,7 @@ def prediction_report(results: list[dict[str, Any]]) -> str:
     lines = []
     for result in results:
         lines.append(result["image"])
-        lines += [f"  {pair['score']:.3f}  {pair['attribute']} {pair['object']}" for pair in result["pairs"]]
+        lines += [f"  {pair['score']:.3f}  {pair['attribute']} {pair['object']}".rstrip() for pair in result["pairs"]]
         attributes = (f"{entry['attribute']} {entry['score']:.3f}" for entry in result["attributes"])
         lines.append(f"  attributes: {', '.join(attributes)}")
     return "\n".join(lines)

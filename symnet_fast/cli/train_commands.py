@@ -13,18 +13,22 @@ from symnet_fast.cli.options import (
     AsJson,
     Backend,
     Cache,
+    Changes,
+    Classes,
     Data,
     Device,
+    Epochs,
     Features,
     Model,
     ModelsBackbone,
     OnError,
     Precision,
+    Preset,
+    Seed,
     World,
+    settings_in,
 )
 from symnet_fast.cli.terminal import note, progress_bar
-from symnet_fast.errors import SymNetError
-from symnet_fast.model.presets import PRESETS
 from symnet_fast.workflows.inputs import DEFAULT_BACKBONE
 from symnet_fast.workflows.train import log_path
 
@@ -36,7 +40,9 @@ def train(
     data: Data,
     out: Annotated[Path, typer.Option(help="The model file to write.")],
     features: Features = None,
-    preset: Annotated[str | None, typer.Option(help=f"The paper's settings for {', '.join(PRESETS)}.")] = None,
+    classes: Classes = None,
+    preset: Preset = None,
+    ablation: Annotated[str | None, typer.Option(help="One of the paper's; `symnet ablate --help` lists them.")] = None,
     word_vectors: Annotated[Path | None, typer.Option(help="A GloVe or word2vec text file; else one-hot.")] = None,
     text_encoder: Annotated[str | None, typer.Option(help="A hub name or folder, in place of word vectors.")] = None,
     backbone: Annotated[
@@ -46,24 +52,24 @@ def train(
     resize: Annotated[str | None, typer.Option(help=RESIZE_HELP)] = None,
     cache: Cache = True,
     on_error: OnError = "stop",
-    epochs: Annotated[int | None, typer.Option(help="The most epochs to train.")] = None,
-    changes: Annotated[
-        list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Change a setting. May be repeated.")
-    ] = None,
-    seed: Annotated[int, typer.Option(help="The same seed gives the same model.")] = 0,
+    epochs: Epochs = None,
+    changes: Changes = None,
+    seed: Seed = 0,
     device: Device = "cpu",
+    step: Annotated[str, typer.Option(help="auto, fused, or reference for the model as the paper writes it.")] = "auto",
     refit: Annotated[bool, typer.Option("--refit", help="Then train again, on the val rows too.")] = False,
     resume: Annotated[bool, typer.Option("--resume", help="Continue an interrupted run.")] = False,
 ) -> None:
     """Train a model, choosing its epoch and calibration on the val rows."""
-    if malformed := [change for change in changes or [] if "=" not in change]:
-        raise SymNetError(f"--set takes NAME=VALUE, got {malformed[0]!r}")
     with progress_bar("training") as progress:
         model = symnet_fast.train(
             data,
             features=features,
             out=out,
+            classes=classes,
             preset=preset,
+            ablation=ablation,
+            step=step,
             word_vectors=word_vectors,
             text_encoder=text_encoder,
             refit=refit,
@@ -72,7 +78,7 @@ def train(
             cache=cache,
             on_error=on_error,
             epochs=epochs,
-            settings=dict(change.split("=", 1) for change in changes or []),
+            settings=settings_in(changes),
             seed=seed,
             device=device,
             resume=resume,
@@ -83,6 +89,7 @@ def train(
     ((metric, value),) = record["validation"].items()
     epoch = f"epoch {record['best_epoch']} of {len(record['history'])}"
     saved = f"a model refitted on the val rows too to {out}. It follows {epoch}" if refit else f"{epoch} to {out}"
+    note(f"Trained on the {record['backend']} backend.")
     note(f"Saved {saved}, with val_{metric} {value:.3f} after calibration. The losses are in {log_path(out)}.")
 
 
@@ -91,7 +98,11 @@ def evaluate(
     model: Model,
     data: Data,
     features: Features = None,
+    classes: Classes = None,
     split: Annotated[str, typer.Option(help="train, val or test.")] = "test",
+    synonyms: Annotated[
+        Path | None, typer.Option(help="A table with the columns attribute and synonym, which count as equal.")
+    ] = None,
     world: World = "closed",
     protocol: Annotated[str, typer.Option(help="exact, or czsl for the literature's approximation.")] = "exact",
     average: Annotated[str, typer.Option(help="Give equal weight to each image, or to each pair.")] = "image",
@@ -103,13 +114,15 @@ def evaluate(
     on_error: OnError = "stop",
     as_json: AsJson = False,
 ) -> None:
-    """Measure accuracy on seen and unseen pairs."""
+    """Measure accuracy on seen and unseen pairs, or a multi-attribute model's mAUC and mAP."""
     with progress_bar("evaluating") as progress:
         result = symnet_fast.evaluate(
             model,
             data,
             features=features,
+            classes=classes,
             split=split,
+            synonyms=synonyms,
             world=world,
             protocol=protocol,
             average=average,

@@ -14,10 +14,11 @@ import safetensors
 import torch
 from numpy.typing import NDArray
 
+from symnet_fast.data.matlab import read_variables
 from symnet_fast.data.pickles import read_torch_file
 from symnet_fast.errors import SymNetError
 
-ARRAY_SUFFIXES = (".npy", ".npz", ".safetensors", ".t7")
+ARRAY_SUFFIXES = (".npy", ".npz", ".safetensors", ".t7", ".mat")
 
 # NumPy parses a header as Python, hence the first three.
 _DAMAGE = (SyntaxError, TokenError, TypeError, EOFError, ValueError, zipfile.BadZipFile, zipfile.zlib.error)  # type: ignore[attr-defined]
@@ -50,6 +51,8 @@ def open_arrays(path: Path) -> Iterator[Mapping[str, Callable[[], Array]]]:
             saved = read_torch_file(path)
             named = saved if isinstance(saved, dict) else {"features": saved}
             yield {name: partial(_as_numpy, values) for name, values in named.items()}
+        elif suffix == ".mat":  # as in xlsa17, with a column for each image
+            yield {"features": lambda: read_variables(path, ("features",))["features"].T}
         else:
             mapped = np.lib.format.open_memmap(path, mode="r")  # also checks the file's length
             plain = stack.enter_context(path.open("rb"))

@@ -1,47 +1,78 @@
-"""The one data set type that readers return."""
+"""The one data set type that readers return, and its labels before they meet their features."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from symnet_fast.data.classes import ClassTable
+from symnet_fast.data.table import Table
 from symnet_fast.names import indices_of
 
 SPLITS = ("train", "val", "test")
+SEPARATOR = "|"  # between the names in a cell of the `attributes` column
 
 Pairs = set[tuple[str, str]]
 
 
 @dataclass(frozen=True)
+class Labels:
+    """The table has `object`, and unless there are `classes`, `attribute` or `attributes`."""
+
+    table: Table
+    listed: dict[str, Pairs] = field(default_factory=dict)  # a benchmark's pairs by split, with or without images
+    cached_features: list[Path] = field(default_factory=list)
+    classes: ClassTable | None = None
+    attributes: list[str] | None = None  # a benchmark's, in its order, with or without images
+
+
+@dataclass(frozen=True)
 class Dataset:
-    """Images with one attribute and one object each."""
+    """Images with one object each, and with either one attribute or any number."""
 
     attributes: list[str]
     objects: list[str]
     features: NDArray[np.floating]  # [N, F]
-    attribute: NDArray[np.int64]  # [N] indices into `attributes`
+    attribute: NDArray[Any]  # [N] indices into `attributes`, or for multi-attribute data booleans [N, A]
     object: NDArray[np.int64]  # [N] indices into `objects`
     split: NDArray[np.str_]  # [N], each one of SPLITS
     listed: dict[str, Pairs] = field(default_factory=dict)  # a benchmark's pairs by split, with or without images
+    classes: ClassTable | None = None  # where the attributes come from, if they describe objects rather than images
 
     def __len__(self) -> int:
         return len(self.split)
 
     @property
+    def is_multi_attribute(self) -> bool:
+        return self.attribute.ndim == 2
+
+    @property
+    def present(self) -> NDArray[np.bool_]:
+        """[N, A], for either kind of data."""
+        return self.attribute if self.is_multi_attribute else self.attribute[:, None] == np.arange(len(self.attributes))
+
+    @property
     def pair(self) -> NDArray[np.int64]:
-        """Each image's index into the flattened attributes x objects grid."""
+        """Each single-attribute image's index into the flattened attributes x objects grid."""
         return self.attribute * len(self.objects) + self.object
 
     def pair_counts(self) -> NDArray[np.int64]:
         """Images of each pair, [A, O]."""
-        shape = (len(self.attributes), len(self.objects))
-        return np.bincount(self.pair, minlength=shape[0] * shape[1]).reshape(shape)
+        return self._counts(slice(None))
+
+    def _counts(self, rows: slice | NDArray[np.bool_]) -> NDArray[np.int64]:
+        shape, attribute, object_ = (len(self.attributes), len(self.objects)), self.attribute[rows], self.object[rows]
+        if self.is_multi_attribute:
+            image, attribute = attribute.nonzero()
+            object_ = object_[image]
+        return np.bincount(attribute * shape[1] + object_, minlength=shape[0] * shape[1]).reshape(shape)
 
     def pairs_in(self, *splits: str) -> NDArray[np.bool_]:
         """[A, O]: the pairs that have an image in these splits, or are listed for them."""
-        mask = np.zeros((len(self.attributes), len(self.objects)), bool)
-        mask.ravel()[self.pair[np.isin(self.split, splits)]] = True
+        mask = self._counts(np.isin(self.split, splits)) > 0
         attribute, object_ = (
             {name.casefold(): i for i, name in enumerate(names)} for names in (self.attributes, self.objects)
         )
@@ -51,7 +82,9 @@ class Dataset:
         return mask
 
     def only(self, split: str) -> "Dataset":
-        rows = self.split == split
+        return self.rows(self.split == split)
+
+    def rows(self, rows: NDArray[np.bool_] | NDArray[np.int64]) -> "Dataset":
         return replace(
             self,
             features=self.features[rows],
@@ -61,14 +94,17 @@ class Dataset:
         )
 
     def in_vocabulary(self, attributes: Sequence[str], objects: Sequence[str]) -> "Dataset":
-        """The same images, indexed by a model's names."""
-        return replace(
-            self,
-            attributes=list(attributes),
-            objects=list(objects),
-            attribute=_reindex("attribute", self.attribute, self.attributes, attributes),
-            object=_reindex("object", self.object, self.objects, objects),
-        )
+        """The same images, indexed by a model's names. Multi-attribute images may show new objects, which go last."""
+        if self.is_multi_attribute:
+            image, own = self.attribute.nonzero()
+            attribute = np.zeros((len(self), len(attributes)), bool)
+            attribute[image, _reindex("attribute", own, self.attributes, attributes)] = True
+            known = {name.casefold() for name in objects}
+            objects = [*objects, *(name for name in self.objects if name.casefold() not in known)]
+        else:
+            attribute = _reindex("attribute", self.attribute, self.attributes, attributes)
+        object_ = _reindex("object", self.object, self.objects, objects)
+        return replace(self, attributes=list(attributes), objects=list(objects), attribute=attribute, object=object_)
 
 
 def _reindex(kind: str, labels: NDArray[np.int64], old: Sequence[str], new: Sequence[str]) -> NDArray[np.int64]:

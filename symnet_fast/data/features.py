@@ -40,7 +40,7 @@ def open_features(path: StrPath, width: int | None = None) -> Features:
     with matrix_and_ids(path, width) as (rows, ids):
         if not is_npy(path):
             return Features(path, rows[:], None if ids is None else Notes(as_ids(ids[:]).to_pylist(), [], None))
-    notes = (beside := NotesFile.beside(path)) and beside.whole()
+    notes = beside.whole() if (beside := NotesFile.beside(path)) else None
     if notes:
         require_an_id_each(path, rows.shape[0], len(notes.ids))
     return Features(path, np.lib.format.open_memmap(path, mode="r"), notes)

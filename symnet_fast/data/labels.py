@@ -7,14 +7,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from symnet_fast.data.boxes import BOX_COLUMNS
-from symnet_fast.data.dataset import SPLITS, Dataset, Pairs
+from symnet_fast.data.dataset import SEPARATOR, SPLITS, Dataset, Labels, Pairs
 from symnet_fast.data.extracted import rows_for
 from symnet_fast.data.features import Features, feature_row, finite_rows, why_unscored
-from symnet_fast.data.layouts import Labels, read_labels
+from symnet_fast.data.layouts import read_labels
 from symnet_fast.data.pair_lists import read_lists, split_folder
 from symnet_fast.data.table import Table, read_table
+from symnet_fast.data.text import clean
 from symnet_fast.errors import SymNetError, some, warn
 from symnet_fast.files import StrPath
+
+MOST_ATTRIBUTES, MOST_PAIRS = 10_000, 50_000_000
 
 _SPLIT_NAMES = {name: name for name in SPLITS} | {
     "training": "train",
@@ -24,15 +27,17 @@ _SPLIT_NAMES = {name: name for name in SPLITS} | {
 }
 
 
-def read_dataset(data: StrPath, features: Features, *, default_split: str, on_error: str = "stop") -> Dataset:
+def read_dataset(
+    data: StrPath, features: Features, *, default_split: str, on_error: str = "stop", classes: StrPath | None = None
+) -> Dataset:
     """Data with no splits has every row in `default_split`."""
-    labels = read_labels(data, () if features.notes is None else ("id", "image", *BOX_COLUMNS))
+    labels = read_labels(data, () if features.notes is None else ("id", "image", *BOX_COLUMNS), classes)
     return with_features(labels, features, default_split, on_error)
 
 
 def with_features(labels: Labels, features: Features, default_split: str, on_error: str) -> Dataset:
     table, matrix = matched(labels.table, features, on_error)
-    return dataset_of(table, matrix, read_splits(table, default_split), labels.listed)
+    return dataset_of(labels, table, matrix, read_splits(table, default_split))
 
 
 def matched(table: Table, features: Features, on_error: str = "stop") -> tuple[Table, NDArray[np.floating]]:
@@ -58,19 +63,43 @@ def matched(table: Table, features: Features, on_error: str = "stop") -> tuple[T
     return table.only(np.flatnonzero(rows >= 0)), matrix[rows[rows >= 0]]
 
 
-def dataset_of(
-    table: Table, matrix: NDArray[np.floating], splits: NDArray[np.str_], listed: dict[str, Pairs]
-) -> Dataset:
-    attributes, attribute = _encode(table, "attribute")
-    objects, object_ = _encode(table, "object")
-    return Dataset(attributes, objects, matrix, attribute, object_, splits, listed)
+def dataset_of(labels: Labels, table: Table, matrix: NDArray[np.floating], splits: NDArray[np.str_]) -> Dataset:
+    """`table` has those of the labels' rows that are kept."""
+    objects, object_ = _encode(table.columns["object"], "object", table)
+    attribute: NDArray[np.int64] | NDArray[np.bool_]
+    if (classes := labels.classes) is not None:
+        rows, trained = classes.rows_of(objects)[object_], splits != "test"
+        _require_size(table, attributes := classes.attributes, objects)
+        attribute = classes.present(np.unique(rows[trained] if trained.any() else rows))[rows]
+    elif "attributes" in table.columns:
+        lists = [list(filter(None, map(clean, cell.split(SEPARATOR)))) for cell in table.columns["attributes"]]
+        attributes, index = _encode([name for names in lists for name in names], "attribute", table, labels.attributes)
+        _require_size(table, attributes, objects)
+        attribute = np.zeros((len(table), len(attributes)), bool)
+        attribute[np.repeat(np.arange(len(table)), list(map(len, lists))), index] = True
+    else:
+        attributes, attribute = _encode(table.columns["attribute"], "attribute", table)
+        _require_size(table, attributes, objects)
+        if joined := [name for name in attributes if SEPARATOR in name]:
+            warn(
+                f"{table.path}: each of {some(joined, 3)} is one attribute; to split them, name the column 'attributes'"
+            )
+    return Dataset(attributes, objects, matrix, attribute, object_, splits, labels.listed, classes)
+
+
+def _require_size(table: Table, attributes: list[str], objects: list[str]) -> None:
+    if len(attributes) > MOST_ATTRIBUTES or len(attributes) * len(objects) > MOST_PAIRS:
+        raise SymNetError(
+            f"{table.path} has {len(attributes):,} attributes and {len(objects):,} objects, and the limits are "
+            f"{MOST_ATTRIBUTES:,} attributes and {MOST_PAIRS:,} combinations; check that these columns hold labels"
+        )
 
 
 def read_pairs_by_split(data: StrPath) -> dict[str, Pairs]:
     """Names keep their spelling and case. A benchmark needs only its pair lists."""
     if Path(data).is_dir():
         return read_lists(split_folder(Path(data)))
-    table = read_labels(data).table
+    table = read_table(data, ("attribute", "object"), ("split",))
     rows = list(zip(table.columns["attribute"], table.columns["object"], read_splits(table, "train"), strict=True))
     return {split: {(a, o) for a, o, own in rows if own == split} for split in SPLITS}
 
@@ -80,17 +109,20 @@ def read_pairs(path: StrPath) -> list[tuple[str, str]]:
     return list(zip(table.columns["attribute"], table.columns["object"], strict=True))
 
 
-def _encode(table: Table, column: str) -> tuple[list[str], NDArray[np.int64]]:
-    """The sorted names, and each row's index. Of names that differ only in case, the commonest stands for all."""
-    cells, spelling, merged = table.columns[column], dict[str, str](), []
+def _encode(
+    cells: list[str], kind: str, table: Table, names: list[str] | None = None
+) -> tuple[list[str], NDArray[np.int64]]:
+    """The names, sorted unless given, and each cell's index. Of names that differ only in case, the commonest stays."""
+    spelling, merged = dict[str, str](), []
     for name, _ in Counter(cells).most_common():
         if spelling.setdefault(name.casefold(), name) != name:
             merged.append(name)
     if merged:
-        warn(f"{table.path}: merged the {column} labels {some(merged)} with those that differ only in case")
-    names = sorted(spelling.values())
-    index = {name.casefold(): i for i, name in enumerate(names)}
-    return names, np.array([index[cell.casefold()] for cell in cells], np.int64)
+        warn(f"{table.path}: merged the {kind} labels {some(merged)} with those that differ only in case")
+    names = names or sorted(spelling.values())
+    index = {clean(name).casefold(): i for i, name in enumerate(names)}
+    found = {cell: index[clean(cell).casefold()] for cell in set(cells)}
+    return names, np.array([found[cell] for cell in cells], np.int64)
 
 
 def read_splits(table: Table, default: str) -> NDArray[np.str_]:

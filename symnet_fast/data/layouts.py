@@ -1,37 +1,58 @@
 """Reads a data set's labels from a table or from one of the field's folder layouts. Each gives the same Table."""
 
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
+from symnet_fast.data.attribute_sets import read_attribute_set
 from symnet_fast.data.boxes import BOX_COLUMNS
-from symnet_fast.data.dataset import Pairs
+from symnet_fast.data.classes import read_class_table
+from symnet_fast.data.dataset import Labels
 from symnet_fast.data.listing import list_images
 from symnet_fast.data.pair_lists import read_lists, split_folder
 from symnet_fast.data.pickles import read_torch_file
-from symnet_fast.data.table import Table, read_table
+from symnet_fast.data.table import MissingColumns, Table, read_table
 from symnet_fast.errors import SymNetError, some
 from symnet_fast.files import StrPath
 
 _METADATA_KEYS = {"image": "image", "attribute": "attr", "object": "obj", "split": "set"}
 
 
-@dataclass(frozen=True)
-class Labels:
-    table: Table  # has `attribute` and `object`, and perhaps `split`, `image` and `id`
-    listed: dict[str, Pairs] = field(default_factory=dict)  # a benchmark's pairs by split, with or without images
-    cached_features: list[Path] = field(default_factory=list)
+def read_labels(data: StrPath, optional: tuple[str, ...] = (), classes: StrPath | None = None) -> Labels:
+    """`optional` names the columns of a table that will be used, since only those need be filled in.
 
-
-def read_labels(data: StrPath, optional: tuple[str, ...] = ()) -> Labels:
-    """`optional` names the columns of a table that will be used, since only those need be filled in."""
+    `classes` is a class x attribute table, which gives each image the attributes of its object.
+    """
     data = Path(data)
     if not data.is_dir():
-        return Labels(
-            read_table(data, required=("attribute", "object"), optional=("split", *optional), may_be_empty=BOX_COLUMNS)
-        )
-    if (data / "train_pairs.txt").exists() or any(data.glob("*/train_pairs.txt")):
-        return _benchmark(split_folder(data).resolve())
-    return Labels(_pair_folders(data))
+        labels = Labels(_label_table(data, ("split", *optional), by_class=classes is not None))
+    elif (data / "train_pairs.txt").exists() or any(data.glob("*/train_pairs.txt")):
+        labels = _benchmark(split_folder(data).resolve())
+    else:
+        labels = read_attribute_set(data) or Labels(_pair_folders(data))
+    return labels if classes is None else replace(labels, classes=read_class_table(classes))
+
+
+def _label_table(path: Path, optional: tuple[str, ...], by_class: bool) -> Table:
+    def read(*required: str, also: tuple[str, ...] = ()) -> Table:
+        return read_table(path, required, (*optional, *also), may_be_empty=("attributes", *BOX_COLUMNS))
+
+    if by_class:
+        with suppress(MissingColumns):
+            table = read("class")
+            table.columns["object"] = table.columns.pop("class")
+            return table
+        return read("object")
+    try:
+        return read("attribute", "object")
+    except MissingColumns as error:
+        with suppress(MissingColumns):
+            table = read("attributes", also=("object",))
+            table.columns.setdefault("object", [""] * len(table))
+            return table
+        raise MissingColumns(
+            f"{error}. For several attributes an image, name the column 'attributes', or give --classes"
+        ) from None
 
 
 def _benchmark(splits: Path) -> Labels:

@@ -65,7 +65,9 @@ def in_table(table: Table) -> Listing:
     return listing
 
 
-def _in_folder(folder: Path) -> Listing:
+def image_names(folder: Path) -> list[str]:
+    """Sorted paths, relative to the folder."""
+
     def fail(error: OSError) -> None:
         raise error
 
@@ -74,9 +76,12 @@ def _in_folder(folder: Path) -> Listing:
         folders[:] = [name for name in folders if not name.startswith(".")]
         wanted = (name for name in files if name.lower().endswith(SUFFIXES) and not name.startswith("."))
         names += [Path(parent, name).relative_to(folder).as_posix() for name in wanted]
-    if not names:
+    return sorted(names)
+
+
+def _in_folder(folder: Path) -> Listing:
+    if not (names := image_names(folder)):
         raise SymNetError(f"{folder} holds no images; their names must end in one of {', '.join(SUFFIXES)}")
-    names.sort()
     return Listing(list(map(_as_text, names)), folder, names)
 
 

@@ -95,7 +95,7 @@ def table_pieces(path: StrPath, columns: Columns, rows: int | None) -> Iterator[
         source, unit = _record_rows(path, "line", _json_records(path), columns), "line"
     else:
         source, unit = _delimited_rows(path, columns), "line"
-    names = None
+    names: list[str] | None = None
     while len(table := _gathered(Table(path, [], {name: [] for name in names or ()}, unit), islice(source, rows))):
         names = list(table.columns)
         yield _checked(table, columns)

@@ -13,7 +13,8 @@ from symnet_fast.exporting.request import Loaded, Request
 
 
 def trace(request: Request) -> torch.export.ExportedProgram:
-    module = SingleCall(Graph(request.model, copy.deepcopy(request.backbone)), request.top_k, request.world)
+    graph = Graph(request.model, copy.deepcopy(request.backbone))
+    module = SingleCall(graph, request.top_k, request.world, request.model.multi_attribute)
     example = request.sample(2).to(request.device)
     rows = torch.export.Dim.DYNAMIC
     return torch.export.export(module.eval().to(request.device), (example,), dynamic_shapes=({0: rows},))

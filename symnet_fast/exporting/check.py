@@ -5,8 +5,6 @@ from torch import Tensor
 
 from symnet_fast.errors import SymNetError
 from symnet_fast.exporting.request import Loaded, Request
-from symnet_fast.model.config import WORLDS
-from symnet_fast.model.scores import pair_bias
 from symnet_fast.runtime.scorer import Scorer
 
 _BATCHES = (1, 5)  # neither is the size that was traced
@@ -16,7 +14,7 @@ _BACKBONE_TOLERANCE = 1e-3  # a deep network's sums change order between runtime
 
 def check(loaded: Loaded, request: Request) -> float:
     """Returns the largest relative error, or refuses the export."""
-    scorer = Scorer(request.model, precision="fp64")
+    scorer = Scorer(request.model, precision="fp64", backend="torch")
     error = float(torch.stack([_error(loaded, scorer, request, request.sample(rows)) for rows in _BATCHES]).max())
     if not error < (_TOLERANCE if request.backbone is None else _BACKBONE_TOLERANCE):
         raise SymNetError(
@@ -29,14 +27,14 @@ def check(loaded: Loaded, request: Request) -> float:
 def _error(loaded: Loaded, scorer: Scorer, request: Request, inputs: Tensor) -> Tensor:
     model = request.model
     features = inputs if request.backbone is None else request.backbone(inputs)
-    rmd, scores, attributes, objects = (output.cpu() for output in loaded(inputs))
+    rmd, scores, attributes, objects, *probabilities = (output.cpu() for output in loaded(inputs))
     by_attribute, by_object = scorer.log_probabilities(features)
-    unseen_bias = model.unseen_bias[WORLDS.index(request.world)]
-    bias = pair_bias(model.candidates(request.world), model.seen_pairs, unseen_bias).cpu()
+    bias = model.pair_bias(request.world).cpu()
     pairs = (by_attribute[:, :, None] + by_object[:, None] + bias).flatten(1).softmax(dim=1)
     best = pairs.topk(request.top_k).values
     # Near-equal pairs may swap places, so the named pairs are judged by their scores.
     named = pairs.gather(1, (attributes * len(model.objects) + objects).clamp(min=0))
     exact = scorer.rmd(features)
     of_rmd = (rmd - exact).norm() / torch.maximum(exact.norm(), scorer.embed(features).norm())
-    return torch.stack([of_rmd, (scores - best).norm() / best.norm(), (named - best).norm() / best.norm()]).max()
+    compared = [(scores, best), (named, best), *((got, by_attribute.exp()) for got in probabilities)]
+    return torch.stack([of_rmd, *((got - wanted).norm() / wanted.norm() for got, wanted in compared)]).max()

@@ -5,45 +5,24 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from symnet_fast.model.config import WORLDS
-from symnet_fast.model.folding import fold
-from symnet_fast.model.scores import attribute_log_probabilities, pair_bias
+from symnet_fast.model.folding import Head, fold
+from symnet_fast.model.scores import attribute_log_probabilities, scaled_rmd
 from symnet_fast.model.symnet import SymNet
-from symnet_fast.ops.torch_backend import layers, rank
-from symnet_fast.ops.weights import TransformWeights
+from symnet_fast.runtime.plain import Kernels, classify, plain_kernels, store
 
 
-def store(module: nn.Module, **tensors: Tensor) -> None:
-    for name, tensor in tensors.items():
-        module.register_buffer(name, tensor.detach().to("cpu", torch.float32, copy=True).contiguous())
+class _Head(nn.Module):
+    hidden_weight: Tensor
+    hidden_bias: Tensor
+    output_weight: Tensor
+    output_bias: Tensor
 
-
-class Kernels(nn.Module):
-    """The operators' work in built-in operators. A subclass may call the fused ones instead."""
-
-    gate: Tensor
-    shift: Tensor
-    w1: Tensor
-    w2: Tensor
-    bias: Tensor
-
-    def __init__(self, weights: TransformWeights) -> None:
+    def __init__(self, head: Head) -> None:
         super().__init__()
-        store(self, **weights._asdict())
+        store(self, **head._asdict())
 
-    def distances(self, f: Tensor) -> tuple[Tensor, Tensor]:
-        return self._distance(f.unsqueeze(1), 0), self._distance(f.unsqueeze(1), 1)
-
-    def transform(self, f: Tensor, attribute: Tensor, decouple: bool) -> Tensor:
-        n = int(decouple)
-        gate, shift = self.gate[n].index_select(0, attribute), self.shift[n].index_select(0, attribute)
-        return layers(f, gate, shift, self.w1[n], self.w2[n], self.bias[n])
-
-    def top_pairs(self, attributes: Tensor, objects: Tensor, bias: Tensor, k: int) -> tuple[Tensor, Tensor, Tensor]:
-        return rank(attributes, objects, bias, k)
-
-    def _distance(self, rows: Tensor, n: int) -> Tensor:
-        moved = layers(rows, self.gate[n], self.shift[n], self.w1[n], self.w2[n], self.bias[n])
-        return torch.linalg.vector_norm(moved - rows, dim=2)
+    def forward(self, centred: Tensor) -> Tensor:
+        return classify(centred, self.hidden_weight, self.hidden_bias, self.output_weight, self.output_bias)
 
 
 class Graph(nn.Module):
@@ -52,26 +31,22 @@ class Graph(nn.Module):
     mean: Tensor
     embedder_weight: Tensor
     embedder_bias: Tensor
-    hidden_weight: Tensor
-    hidden_bias: Tensor
-    output_weight: Tensor
-    output_bias: Tensor
     gamma: Tensor
     closed_bias: Tensor
     open_bias: Tensor
 
-    def __init__(self, model: SymNet, backbone: nn.Module | None, kernels: type[Kernels] = Kernels) -> None:
+    def __init__(self, model: SymNet, backbone: nn.Module | None, kernels: Kernels | None = None) -> None:
         super().__init__()
         folded = fold(model)
         self.backbone = nn.Identity() if backbone is None else backbone
-        self.kernels = kernels(folded.transforms)
+        self.kernels = plain_kernels(folded, model.architecture.distance) if kernels is None else kernels
+        self.object_head = _Head(folded.object_head)
+        self.attribute_head = None if folded.attribute_head is None else _Head(folded.attribute_head)
         self.scoring = model.architecture.attribute_scoring
         store(self, mean=folded.feature_mean, gamma=folded.gamma)
-        affines = {"embedder": folded.embedder, "hidden": folded.object_hidden, "output": folded.object_output}
-        for name, affine in affines.items():
-            store(self, **{f"{name}_weight": affine.weight, f"{name}_bias": affine.bias})
-        for world, unseen_bias in zip(WORLDS, model.unseen_bias, strict=True):
-            store(self, **{f"{world}_bias": pair_bias(model.candidates(world), model.seen_pairs, unseen_bias)})
+        store(self, embedder_weight=folded.embedder.weight, embedder_bias=folded.embedder.bias)
+        store(self, **{f"{world}_bias": model.pair_bias(world) for world in WORLDS})
+        self.to(torch.float32)
 
     def centred(self, inputs: Tensor) -> Tensor:
         return self.backbone(inputs) - self.mean
@@ -83,23 +58,23 @@ class Graph(nn.Module):
         return self.kernels.distances(self.embed(centred))
 
     def log_probabilities(self, centred: Tensor, plus: Tensor, minus: Tensor) -> tuple[Tensor, Tensor]:
-        hidden = F.linear(centred, self.hidden_weight, self.hidden_bias).relu_()
-        objects = F.linear(hidden, self.output_weight, self.output_bias).log_softmax(dim=1)
-        return attribute_log_probabilities(plus, minus, self.gamma, self.scoring), objects
+        logits = scaled_rmd(plus, minus, self.gamma)
+        if self.attribute_head is not None:
+            logits = logits + self.attribute_head(centred)
+        return attribute_log_probabilities(logits, self.scoring), self.object_head(centred).log_softmax(dim=1)
 
 
 class SingleCall(nn.Module):
     """For the formats that hold one function, and so fix k and the world."""
 
-    OUTPUTS = ("rmd", "scores", "attributes", "objects")
-
-    def __init__(self, graph: Graph, k: int, world: str) -> None:
+    def __init__(self, graph: Graph, k: int, world: str, multi_attribute: bool) -> None:
         super().__init__()
-        self.folded, self.k, self.world = graph, k, world
+        self.folded, self.k, self.world, self.multi_attribute = graph, k, world, multi_attribute
 
     def forward(self, inputs: Tensor) -> tuple[Tensor, ...]:
         centred = self.folded.centred(inputs)
         plus, minus = self.folded.distances(centred)
         attributes, objects = self.folded.log_probabilities(centred, plus, minus)
         bias = self.folded.get_buffer(f"{self.world}_bias")
-        return minus - plus, *self.folded.kernels.top_pairs(attributes, objects, bias, self.k)
+        outputs = minus - plus, *self.folded.kernels.top_pairs(attributes, objects, bias, self.k)
+        return (*outputs, attributes.exp()) if self.multi_attribute else outputs

@@ -6,7 +6,6 @@ import torch
 
 from symnet_fast.errors import import_extra
 from symnet_fast.exporting.aoti import trace
-from symnet_fast.exporting.graph import SingleCall
 from symnet_fast.exporting.request import Loaded, Request
 
 _OPSET = 18
@@ -19,7 +18,7 @@ def write(request: Request, path: Path) -> None:
     program = torch.onnx.export(
         trace(request),
         input_names=[input_name],
-        output_names=SingleCall.OUTPUTS,
+        output_names=request.outputs,
         dynamic_shapes=({0: "rows"},),
         opset_version=_OPSET,
         verbose=False,

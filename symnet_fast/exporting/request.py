@@ -13,7 +13,7 @@ from symnet_fast.model.symnet import SymNet
 # Raise it when a program written for the older files would misread a new one. csrc/include repeats it.
 FORMAT_VERSION = 1
 
-# A file, loaded back: from inputs to RMD and the top pairs' scores, attributes and objects.
+# A file, loaded back: from inputs to `Request.outputs`.
 Loaded = Callable[[Tensor], Sequence[Tensor]]
 
 
@@ -33,6 +33,10 @@ class Request:
             return [self.model.feature_dim]
         return [3, self.backbone.record.image_size, self.backbone.record.image_size]
 
+    @property
+    def outputs(self) -> list[str]:
+        return ["rmd", "scores", "attributes", "objects", *["attribute_probabilities"] * self.model.multi_attribute]
+
     def sample(self, rows: int) -> Tensor:
         """Seeded inputs on the scale of the training data."""
         generator = torch.Generator().manual_seed(rows)
@@ -50,6 +54,7 @@ class Request:
             "format": self.format,
             "attributes": self.model.attributes,
             "objects": self.model.objects,
+            "multi_attribute": self.model.multi_attribute,
             "input": "features" if self.backbone is None else "images",
             "input_shape": self.input_shape,
             "backbone": None if record is None else asdict(record),

@@ -6,11 +6,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from symnet_fast.exporting.graph import Graph, Kernels
+from symnet_fast.exporting.graph import Graph
 from symnet_fast.exporting.request import FORMAT_VERSION, Loaded, Request
 from symnet_fast.model.config import WORLDS
+from symnet_fast.model.folding import fold
 from symnet_fast.ops.torch_backend import CPU_BLOCK_ELEMENTS, GPU_BLOCK_ELEMENTS
 from symnet_fast.ops.weights import TransformWeights
+from symnet_fast.runtime.plain import NetworkKernels
 from symnet_fast.runtime.scorer import CPU_CHUNK_ROWS, gpu_chunk_rows
 
 _IMAGES_AT_ONCE = 32  # on the CPU; a GPU takes eight times as many
@@ -22,13 +24,13 @@ class TopPairs(NamedTuple):
     objects: Tensor
 
 
-class FusedKernels(Kernels):
+class FusedKernels(NetworkKernels):
     """Calls the fused operators. The file holds plain weights, which are packed on loading and after a move."""
 
     packed: list[Tensor]
 
     def __init__(self, weights: TransformWeights) -> None:
-        super().__init__(weights)
+        super().__init__(weights.to(torch.device("cpu"), torch.float32), "l2")
         self.fits_fp16 = bool(self.w1.half().isfinite().all() and self.w2.half().isfinite().all())
         self.gpu_precision = "fp16"
         self.packed = []
@@ -41,7 +43,7 @@ class FusedKernels(Kernels):
     def __setstate__(self, state: tuple[list[Tensor], bool, str]) -> None:
         self.gate, self.shift, self.w1, self.w2, self.bias = state[0]
         self.fits_fp16, self.gpu_precision = state[1], state[2]
-        self.training = False
+        self.training, self.distance_kind = False, "l2"
         self.pack()
 
     def pack(self) -> None:
@@ -96,6 +98,12 @@ class Export(nn.Module):
     def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
         parts = [self._log_probabilities(chunk) for chunk in self._chunks(features, self.input_shape)]
         return torch.cat([part[0] for part in parts]), torch.cat([part[1] for part in parts])
+
+    @torch.jit.export
+    def attribute_probabilities(self, features: Tensor) -> Tensor:
+        return torch.cat(
+            [self._log_probabilities(chunk)[0] for chunk in self._chunks(features, self.input_shape)]
+        ).exp()
 
     @torch.jit.export
     def rmd(self, features: Tensor) -> Tensor:
@@ -179,7 +187,7 @@ def write(request: Request, path: Path) -> None:
     if request.backbone is not None:
         backbone = TracedBackbone(request)
         rows = [min(rows[0], _IMAGES_AT_ONCE), min(rows[1], 8 * _IMAGES_AT_ONCE)]
-    graph = Graph(model, backbone, FusedKernels if fused else Kernels)
+    graph = Graph(model, backbone, FusedKernels(fold(model).transforms) if fused else None)
     scripted = torch.jit.script((FusedExport if fused else Export)(request, graph, *rows).eval())
     # The version has a file of its own, because C++ has no JSON parser and must read it even if the code fails to load.
     extra = {"symnet_fast.json": request.description(), "symnet_fast_version": str(FORMAT_VERSION)}
@@ -189,4 +197,9 @@ def write(request: Request, path: Path) -> None:
 
 def load(request: Request, path: Path) -> Loaded:
     module = torch.jit.load(path)
-    return lambda inputs: (module.rmd(inputs), *module.top_pairs(inputs, request.top_k, request.world))
+
+    def outputs(inputs: Tensor) -> list[Tensor]:
+        top = module.top_pairs(inputs, request.top_k, request.world)
+        return [module.rmd(inputs), *top, module.attribute_probabilities(inputs)]
+
+    return outputs

@@ -17,19 +17,31 @@ def rank_pairs(
     seen: NDArray[np.bool_],
     candidates: NDArray[np.bool_],
     *,
+    prior: Tensor | None = None,
+    synonyms: NDArray[np.bool_] | None = None,
     depth: int = 1,
     as_probabilities: bool = False,
 ) -> Ranking:
-    """`truth` indexes the flattened [A, O] masks, and must be among the candidates."""
+    """`truth` indexes the flattened [A, O] masks, and must be among the candidates.
+
+    `prior [A, O]` is added to the scores. Where `synonyms [A, A]` calls two attributes equal, their pairs with the
+    image's object are one candidate: the true pair takes the best of their scores, and the others drop out.
+    """
     columns = np.flatnonzero(candidates)
     attribute, object_ = (torch.from_numpy(index) for index in np.divmod(columns, candidates.shape[1]))
-    step = rows_per_block(len(columns))
+    step, places = rows_per_block(len(columns)), np.searchsorted(columns, truth)
+    offsets = 0.0 if prior is None else prior.cpu().flatten()[columns]
 
     def blocks() -> Iterator[Tensor]:
-        for by_attribute, by_object in zip(
-            attribute_log_probabilities.split(step), object_log_probabilities.split(step), strict=True
-        ):
-            scores = by_attribute.cpu().index_select(1, attribute).add_(by_object.cpu().index_select(1, object_))
+        for start in range(0, len(truth), step):
+            rows = slice(start, start + step)
+            scores = attribute_log_probabilities[rows].cpu().index_select(1, attribute).add_(offsets)
+            scores.add_(object_log_probabilities[rows].cpu().index_select(1, object_))
+            if synonyms is not None:
+                true = torch.from_numpy(places[rows, None])
+                equal = torch.from_numpy(synonyms)[attribute[true], attribute] & (object_[true] == object_)
+                best = scores.masked_fill(~equal, -torch.inf).amax(dim=1, keepdim=True)
+                scores.masked_fill_(equal, -torch.inf).scatter_(1, true, best)
             yield scores.double().exp_() if as_probabilities else scores  # float32 would flush small ones to equal 0s
 
-    return rank(blocks(), np.searchsorted(columns, truth), seen.ravel()[columns], np.ones(len(columns), bool), depth)
+    return rank(blocks(), places, seen.ravel()[columns], np.ones(len(columns), bool), depth)

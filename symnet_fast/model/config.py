@@ -5,10 +5,16 @@ from dataclasses import dataclass, field
 
 from symnet_fast.errors import SymNetError, require_choice
 
-ATTRIBUTE_SCORINGS = ("softmax", "sigmoid")
 RESIZES = ("stretch", "crop")
 POOLINGS = ("image", "box")
 WORLDS = ("closed", "open")
+
+_CHOICES = {
+    "attribute_scoring": ("softmax", "sigmoid"),
+    "attention": ("sigmoid", "tanh", "none"),
+    "distance": ("l2", "l1", "cosine"),
+    "operator": ("mlp", "linear"),
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,12 +26,27 @@ class Architecture:
     attention_dim: int = 512
     classifier_dim: int = 512
     attribute_scoring: str = "softmax"
+    attention: str = "sigmoid"
+    distance: str = "l2"
+    operator: str = "mlp"
+    whitening: float = 0.0  # from 0, which leaves the features' covariance, to 1, which makes it the identity
+    head_share: float = 0.0  # of a classifier on the features in the attributes' logits; RMD has the rest
 
     def __post_init__(self) -> None:
-        require_choice("attribute_scoring", self.attribute_scoring, ATTRIBUTE_SCORINGS)
+        for name, choices in _CHOICES.items():
+            require_choice(name, getattr(self, name), choices)
+        if not (0 <= self.whitening <= 1 and 0 <= self.head_share < 1):
+            raise SymNetError("whitening must be from 0 to 1, and head_share at least 0 and below 1")
         for name in ("embedding_dim", "hidden_dim", "attention_dim", "classifier_dim"):
             if getattr(self, name) < 1:
                 raise SymNetError(f"{name} must be at least 1, got {getattr(self, name)}")
+
+    @property
+    def unfused_variant(self) -> str | None:
+        """The choice that the fused operators cannot run, if there is one."""
+        if self.operator != "mlp":
+            return f"operator={self.operator}"
+        return None if self.distance == "l2" else f"distance={self.distance}"
 
 
 @dataclass(frozen=True)

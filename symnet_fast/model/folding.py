@@ -5,13 +5,13 @@ at test time. So T(f, a) = W2 relu(W1 (f * gate[a]) + shift[a]) + bias, exactly.
 """
 
 import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from symnet_fast.model.layers import MLP, Transform
+from symnet_fast.model.layers import MLP, LinearTransform, Standardize, Transform
 from symnet_fast.model.symnet import SymNet
 from symnet_fast.ops.weights import TransformWeights
 
@@ -21,49 +21,92 @@ class Affine(NamedTuple):
     bias: Tensor
 
 
+class Head(NamedTuple):
+    """A classifier on the centred features: two layers with a ReLU between them."""
+
+    hidden_weight: Tensor
+    hidden_bias: Tensor
+    output_weight: Tensor
+    output_bias: Tensor
+
+
 @dataclass(frozen=True)
 class Folded:
     """Float64 tensors on the CPU that share no memory with the model."""
 
     feature_mean: Tensor  # kept apart: folded into a bias, a large mean would cancel away float32's digits
     embedder: Affine
-    transforms: TransformWeights
-    object_hidden: Affine
-    object_output: Affine
+    operators: TransformWeights | Tensor  # the latter holds linear ones, [2, A, D, D]
+    object_head: Head
+    attribute_head: Head | None  # its logits are added to the scaled RMD
     gamma: Tensor
+
+    @property
+    def transforms(self) -> TransformWeights:
+        assert isinstance(self.operators, TransformWeights), "linear operators have no fused form"
+        return self.operators
+
+    def only(self, attributes: list[int]) -> "Folded":
+        moves, head = self.operators, self.attribute_head
+        if isinstance(moves, TransformWeights):
+            moves = moves._replace(gate=moves.gate[:, attributes], shift=moves.shift[:, attributes])
+        else:
+            moves = moves[:, attributes]
+        if head is not None:
+            head = head._replace(output_weight=head.output_weight[attributes], output_bias=head.output_bias[attributes])
+        return replace(self, operators=moves, attribute_head=head, gamma=self.gamma[:, attributes])
 
 
 @torch.no_grad()
 def fold(model: SymNet) -> Folded:
     """Uses BatchNorm's running statistics, whichever mode the model is in."""
     model = copy.deepcopy(model).cpu().double().eval().requires_grad_(False)
-    networks = [_fold_transform(network, model.words) for network in (model.con, model.decon)]
-    scale, object_hidden = model.standardize.scale, _fold_norm(model.object_head)
+    con, decon = model.con, model.decon
+    operators: TransformWeights | Tensor
+    if isinstance(con, LinearTransform) or isinstance(decon, LinearTransform):
+        operators = torch.stack([network.get_parameter("matrices") for network in (con, decon)])
+    else:
+        operators = stacked(_fold_transform(con, model.words), _fold_transform(decon, model.words))
+    of_rmd, of_head = model.logit_scales()
+    attribute_head = None
+    if model.attribute_head is not None:
+        *hidden, weight, bias = _fold_head(model.attribute_head, model.standardize)
+        attribute_head = Head(hidden[0], hidden[1], weight * of_head[:, None], bias * of_head)
     return Folded(
         feature_mean=model.standardize.mean,
-        embedder=Affine(model.embedder.weight * scale, model.embedder.bias.data),
-        transforms=TransformWeights(*(torch.stack(parts) for parts in zip(*networks, strict=True))),
-        object_hidden=Affine(object_hidden.weight * scale, object_hidden.bias),
-        object_output=Affine(model.object_head.output.weight.data, model.object_head.output.bias.data),
-        gamma=model.gamma,
+        embedder=Affine(model.standardize.absorbed_by(model.embedder.weight), model.embedder.bias.data),
+        operators=operators,
+        object_head=_fold_head(model.object_head, model.standardize),
+        attribute_head=attribute_head,
+        gamma=of_rmd,
     )
 
 
-def _fold_norm(mlp: MLP) -> Affine:
-    """The hidden layer and its BatchNorm as one layer."""
-    norm = mlp.norm
-    assert norm.running_mean is not None and norm.running_var is not None
-    scale = norm.weight / (norm.running_var + norm.eps).sqrt()
-    return Affine(mlp.hidden.weight * scale[:, None], (mlp.hidden.bias - norm.running_mean) * scale + norm.bias)
+def stacked(con: TransformWeights, decon: TransformWeights) -> TransformWeights:
+    return TransformWeights(*map(torch.stack, zip(con, decon, strict=True)))
+
+
+def before_norm(network: Transform, words: Tensor, attention: Tensor) -> TransformWeights:
+    """One network's weights as if it had no BatchNorm."""
+    hidden, output = network.mlp.hidden, network.mlp.output
+    on_embedding, on_word = hidden.weight.split([output.out_features, words.shape[1]], dim=1)
+    return TransformWeights(1 + attention, words @ on_word.T + hidden.bias, on_embedding, output.weight, output.bias)
+
+
+def through_norm(layer: Affine, norm: nn.BatchNorm1d, mean: Tensor | None, variance: Tensor | None) -> Affine:
+    """A layer and the BatchNorm that follows it, with these statistics, as one layer."""
+    assert mean is not None and variance is not None
+    scale = norm.weight / (variance + norm.eps).sqrt()
+    return Affine(layer.weight * scale[:, None], (layer.bias - mean) * scale + norm.bias)
 
 
 def _fold_transform(network: Transform, words: Tensor) -> TransformWeights:
-    hidden, output = _fold_norm(network.mlp), network.mlp.output
-    on_embedding, on_word = hidden.weight.split([output.out_features, words.shape[1]], dim=1)
-    return TransformWeights(
-        gate=1 + torch.sigmoid(network.attention(words)),
-        shift=words @ on_word.T + hidden.bias,
-        w1=on_embedding,
-        w2=output.weight,
-        bias=output.bias,
-    )
+    weights, norm = before_norm(network, words, network.attend(words)), network.mlp.norm
+    w1, shift = through_norm(Affine(weights.w1, weights.shift), norm, norm.running_mean, norm.running_var)
+    return weights._replace(w1=w1, shift=shift)
+
+
+def _fold_head(mlp: MLP, standardize: Standardize) -> Head:
+    hidden = Affine(standardize.absorbed_by(mlp.hidden.weight), mlp.hidden.bias)
+    weight, bias = through_norm(hidden, mlp.norm, mlp.norm.running_mean, mlp.norm.running_var)
+    return Head(weight, bias, mlp.output.weight.data, mlp.output.bias.data)

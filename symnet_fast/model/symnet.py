@@ -12,12 +12,12 @@ from torch import Tensor, nn
 from symnet_fast.errors import SymNetError, require_choice, some
 from symnet_fast.files import StrPath, TensorFormat, fingerprint
 from symnet_fast.model.config import WORLDS, Architecture, BackboneRecord
-from symnet_fast.model.layers import MLP, Standardize, Transform
+from symnet_fast.model.layers import MLP, LinearTransform, Standardize, Transform
 from symnet_fast.model.presets import GLOVE_DIM, find_preset
-from symnet_fast.model.scores import attribute_log_probabilities, pair_bias
+from symnet_fast.model.scores import attribute_log_probabilities, distance, pair_bias, scaled_rmd
 from symnet_fast.names import indices_of
 
-MODEL_FILE = TensorFormat("model", version=1)
+MODEL_FILE = TensorFormat("model", version=2)
 
 Rows = Tensor | NDArray[np.floating]
 
@@ -28,6 +28,7 @@ class SymNet(nn.Module):
     words: Tensor  # [A, E] attribute vectors
     seen_pairs: Tensor  # [A, O] pairs with a training image
     known_pairs: Tensor  # [A, O] pairs anywhere in the data set: the closed world
+    pair_prior: Tensor  # [A, O] added to the pairs' log-probabilities
     gamma: Tensor  # [2, A] scales of d+ and d-
     unseen_bias: Tensor  # one for each of WORLDS
 
@@ -38,10 +39,13 @@ class SymNet(nn.Module):
         feature_dim: int,
         architecture: Architecture | None = None,
         words: Tensor | None = None,
+        *,
+        multi_attribute: bool = False,
     ) -> None:
         super().__init__()
         self.attributes, self.objects, self.feature_dim = list(attributes), list(objects), feature_dim
         self.architecture = sizes = architecture or Architecture()
+        self.multi_attribute = multi_attribute
         self.training_record: dict[str, Any] = {}
         self.backbone: BackboneRecord | None = None
 
@@ -49,19 +53,24 @@ class SymNet(nn.Module):
         self.register_buffer("words", torch.eye(len(attributes)) if words is None else words.float().clone())
         self.register_buffer("seen_pairs", torch.ones(pairs, dtype=torch.bool))
         self.register_buffer("known_pairs", torch.ones(pairs, dtype=torch.bool))
+        self.register_buffer("pair_prior", torch.zeros(pairs))
         self.register_buffer("gamma", torch.ones(2, len(attributes)))
         self.register_buffer("unseen_bias", torch.zeros(len(WORLDS)))
 
-        transform_sizes = (sizes.embedding_dim, self.words.shape[1], sizes.attention_dim, sizes.hidden_dim)
-        self.standardize = Standardize(feature_dim)
+        def transform() -> Transform | LinearTransform:
+            if sizes.operator == "linear":
+                return LinearTransform(sizes, len(attributes))
+            return Transform(sizes, self.words.shape[1])
+
+        self.standardize = Standardize(feature_dim, sizes.whitening)
         self.embedder = nn.Linear(feature_dim, sizes.embedding_dim)
-        self.con = Transform(*transform_sizes)
-        self.decon = Transform(*transform_sizes)
+        self.con, self.decon = transform(), transform()
         # These two read embeddings and keep the transforms meaningful in training.
         self.attribute_classifier = MLP(sizes.embedding_dim, sizes.classifier_dim, len(attributes))
         self.object_classifier = MLP(sizes.embedding_dim, sizes.classifier_dim, len(objects))
-        # This one reads the features and gives the object probability at test time.
+        # These read the features, and take part in scoring.
         self.object_head = MLP(feature_dim, sizes.classifier_dim, len(objects))
+        self.attribute_head = MLP(feature_dim, sizes.classifier_dim, len(attributes)) if sizes.head_share else None
 
     @classmethod
     def from_preset(cls, name: str) -> "SymNet":
@@ -80,19 +89,17 @@ class SymNet(nn.Module):
 
     def couple(self, f: Tensor, attribute: Tensor) -> Tensor:
         """f · T+(a), with one attribute index for each row of f."""
-        return self.con(f, self.words.index_select(0, attribute))
+        return self.con.by(self.words, attribute)(f)
 
     def decouple(self, f: Tensor, attribute: Tensor) -> Tensor:
         """f · T-(a), with one attribute index for each row of f."""
-        return self.decon(f, self.words.index_select(0, attribute))
+        return self.decon.by(self.words, attribute)(f)
 
     def moving_distances(self, f: Tensor) -> tuple[Tensor, Tensor]:
         """d+ and d- of Eq. 7, each [B, A], from both networks on every (image, attribute) row."""
-        images, attributes = len(f), len(self.attributes)
-        rows, words = f.repeat_interleave(attributes, dim=0), self.words.repeat(images, 1)
-        plus = (rows - self.con(rows, words)).norm(dim=1)
-        minus = (rows - self.decon(rows, words)).norm(dim=1)
-        return plus.view(images, attributes), minus.view(images, attributes)
+        plus = distance(f[:, None], self.con.grid(f, self.words), self.architecture.distance)
+        minus = distance(f[:, None], self.decon.grid(f, self.words), self.architecture.distance)
+        return plus, minus
 
     def rmd(self, features: Tensor) -> Tensor:
         """The relative moving distance d- minus d+, [B, A]. It is positive where the attribute seems present."""
@@ -104,16 +111,28 @@ class SymNet(nn.Module):
 
     def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
         """Log-probabilities of the attributes [B, A] and of the objects [B, O]."""
-        plus, minus = self.moving_distances(self.embed(features))
-        attributes = attribute_log_probabilities(plus, minus, self.gamma, self.architecture.attribute_scoring)
+        of_rmd, of_head = self.logit_scales()
+        logits = scaled_rmd(*self.moving_distances(self.embed(features)), of_rmd)
+        if self.attribute_head is not None:
+            logits = logits + of_head * self.attribute_head(self._standardized(features))
+        attributes = attribute_log_probabilities(logits, self.architecture.attribute_scoring)
         return attributes, self.object_logits(features).log_softmax(dim=1)
 
+    def logit_scales(self) -> tuple[Tensor, Tensor]:
+        """Of d+ and d-, [2, A], and of the attribute head, [A]."""
+        share = self.architecture.head_share
+        return (1 - share) * self.gamma, share * self.gamma.mean(dim=0)
+
     def pair_scores(self, features: Tensor, world: str = "closed") -> Tensor:
-        """Probabilities over the world's candidate pairs, [B, A, O]: section 3.5's product, with the unseen bias."""
+        """Probabilities over the world's candidate pairs, [B, A, O]: section 3.5's product, with the pairs' bias."""
         attributes, objects = self(features)
-        bias = pair_bias(self.candidates(world), self.seen_pairs, self.unseen_bias[WORLDS.index(world)])
-        scores = attributes[:, :, None] + objects[:, None, :] + bias
+        scores = attributes[:, :, None] + objects[:, None, :] + self.pair_bias(world)
         return scores.flatten(1).softmax(dim=1).view_as(scores)
+
+    def pair_bias(self, world: str) -> Tensor:
+        return pair_bias(
+            self.candidates(world), self.seen_pairs, self.unseen_bias[WORLDS.index(world)], self.pair_prior
+        )
 
     def candidates(self, world: str) -> Tensor:
         require_choice("world", world, WORLDS)
@@ -141,9 +160,14 @@ class SymNet(nn.Module):
             "objects": self.objects,
             "feature_dim": self.feature_dim,
             "architecture": asdict(self.architecture),
+            "multi_attribute": self.multi_attribute,
             "training": self.training_record,
             "backbone": None if self.backbone is None else asdict(self.backbone),
         }
+
+    def _load_from_state_dict(self, tensors: dict[str, Tensor], prefix: str, *rest: Any) -> None:
+        tensors.setdefault(f"{prefix}pair_prior", torch.zeros_like(self.pair_prior))  # format 1 has none
+        super()._load_from_state_dict(tensors, prefix, *rest)
 
     def _standardized(self, features: Tensor) -> Tensor:
         require_features(features, self.feature_dim)
@@ -165,7 +189,12 @@ def load(path: StrPath) -> SymNet:
         with torch.random.fork_rng(devices=[]):
             architecture = Architecture(**header["architecture"])
             model = SymNet(
-                header["attributes"], header["objects"], header["feature_dim"], architecture, tensors["words"]
+                header["attributes"],
+                header["objects"],
+                header["feature_dim"],
+                architecture,
+                tensors["words"],
+                multi_attribute=header.get("multi_attribute", False),
             )
         model.to(tensors["words"].dtype).load_state_dict(tensors)
         model.training_record = header["training"]

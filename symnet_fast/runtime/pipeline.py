@@ -35,7 +35,7 @@ class Transfers:
         if rows.dtype not in (np.float16, np.float32, np.float64):
             with np.errstate(over="ignore"):
                 rows = rows.astype(np.float64)
-        host = torch.from_numpy(np.require(rows, requirements="CWA"))
+        host = torch.from_numpy(np.require(rows, requirements=("C", "W", "A")))
         if self._stream is None:
             return host.to(self._device)
         with torch.cuda.stream(self._stream):

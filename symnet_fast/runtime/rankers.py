@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from symnet_fast.errors import SymNetError
+from symnet_fast.model.scores import given
 from symnet_fast.runtime.scorer import Scorer
 
 
@@ -31,6 +32,23 @@ class PairRanker:
 
     def rank(self, features: Tensor, objects: Tensor | None) -> Sequence[Tensor]:
         return self._top_pairs(features, objects)
+
+
+class AttributeRanker:
+    """For a multi-attribute model: the attributes' own probabilities, each with the image's likeliest object."""
+
+    def __init__(self, scorer: Scorer, top_k: int | None) -> None:
+        self.backend, self.precision, self.device = scorer.backend, scorer.precision, scorer.device
+        self.names: Mapping[str, Sequence[str]] = {"attribute": scorer.attributes, "object": scorer.objects}
+        self.possible_objects: Mapping[str, int] = {name.casefold(): i for i, name in enumerate(scorer.objects)}
+        count = len(scorer.attributes)
+        self._scorer, self._top_k = scorer, count if top_k is None else checked_top_k(top_k, count, "attributes")
+
+    def rank(self, features: Tensor, objects: Tensor | None) -> Sequence[Tensor]:
+        by_attribute, by_object = self._scorer.log_probabilities(features)
+        logs, attributes = by_attribute.topk(self._top_k, dim=1)  # a NaN comes first
+        likeliest = (by_object if objects is None else given(by_object, objects)).argmax(dim=1, keepdim=True)
+        return logs.exp(), attributes, likeliest.expand_as(attributes)
 
 
 def checked_top_k(top_k: int, count: int, of: str = "candidate pairs") -> int:

@@ -12,11 +12,13 @@ from torch.nn import functional as F
 
 from symnet_fast.errors import SymNetError, require_choice
 from symnet_fast.model.config import WORLDS
-from symnet_fast.model.folding import Affine, fold
-from symnet_fast.model.scores import attribute_log_probabilities, given, pair_bias
+from symnet_fast.model.folding import Folded, fold
+from symnet_fast.model.scores import attribute_log_probabilities, given, pair_bias, scaled_rmd
 from symnet_fast.model.symnet import Rows, SymNet, require_features
 from symnet_fast.ops import backends
 from symnet_fast.ops.weights import PRECISIONS, accumulator_dtype
+from symnet_fast.runtime.movers import PackedMover, PlainMover, backend_for
+from symnet_fast.runtime.plain import classify
 
 CPU_CHUNK_ROWS = 1024
 _GPU_WORKING_BYTES = 56 << 20
@@ -47,18 +49,24 @@ class Scorer:
         self.device = backends.find_device(device)
         self._device_type = self.device.type  # reading it from the device takes microseconds
         self._architecture = model.architecture
-        self._backend = backends.select(backend, self.device, precision, self._architecture.embedding_dim)
+        self._backend = backend_for(self._architecture, backend, self.device, precision)
         self.precision = self._backend.precision
         self.attributes, self.objects, self.feature_dim = list(model.attributes), list(model.objects), model.feature_dim
 
         self._dtype = accumulator_dtype(PRECISIONS[self.precision])
         self._chunk_rows = CPU_CHUNK_ROWS if self.device.type == "cpu" else gpu_chunk_rows(model)
-        folded = fold(model)
+        folded = self._fold(model)
         self._feature_mean, self._gamma = self._place(folded.feature_mean), self._place(folded.gamma)
-        self._embedder, self._object_hidden, self._object_output = (
-            Affine(*map(self._place, layer)) for layer in (folded.embedder, folded.object_hidden, folded.object_output)
+        self._embedder, self._object_head = (
+            [*map(self._place, part)] for part in (folded.embedder, folded.object_head)
         )
-        self._packed = self._backend.pack(*folded.transforms.to(self.device, self._dtype))
+        self._attribute_head = None if folded.attribute_head is None else [*map(self._place, folded.attribute_head)]
+        self._mover = (
+            PlainMover(folded, self._architecture, self.device, self._dtype)
+            if self._architecture.unfused_variant
+            else PackedMover(folded, self._backend, self.device, self._dtype)
+        )
+        self._prior = self._place(model.pair_prior).clone()
         self._seen_pairs = model.seen_pairs.to(self.device, copy=True)
         self._unseen_bias = dict(zip(WORLDS, self._place(model.unseen_bias).clone(), strict=True))
         self._worlds = {world: self._pair_table(world, model.candidates(world)) for world in WORLDS}
@@ -86,6 +94,18 @@ class Scorer:
         """Log-probabilities of the attributes [B, A] and of the objects [B, O]."""
         attributes, objects = self._by_chunk(features, self._log_probabilities)
         return attributes, objects
+
+    def attribute_probabilities(self, features: Rows) -> Tensor:
+        """[B, A]. A multi-attribute model's are independent of one another."""
+        return attribute_log_probabilities(self.attribute_logits(features), self._architecture.attribute_scoring).exp_()
+
+    def attribute_logits(self, features: Rows) -> Tensor:
+        """What the softmax or sigmoid takes, [B, A]: the scaled RMD, plus the attribute head's share."""
+        return self._by_chunk(features, lambda centred: (self._attribute_logits(centred),))[0]
+
+    def object_log_probabilities(self, features: Rows) -> Tensor:
+        """[B, O], without the cost of any distance."""
+        return self._by_chunk(features, lambda centred: (self._object_log_probabilities(centred),))[0]
 
     def top_pairs(
         self,
@@ -134,6 +154,9 @@ class Scorer:
         """DecoN: removes one attribute, given by index, from each embedding."""
         return self._transform(f, attribute, decouple=True)
 
+    def _fold(self, model: SymNet) -> Folded:
+        return fold(model)
+
     def _place(self, values: Rows) -> Tensor:
         if isinstance(values, np.ndarray):  # copied, because torch takes no read-only, reversed or big-endian array
             values = torch.from_numpy(np.array(values, "f8" if self._dtype == torch.float64 else "f4", order="C"))
@@ -152,7 +175,7 @@ class Scorer:
                 f"candidates must be a boolean mask of shape {list(self._seen_pairs.shape)}, "
                 f"got {candidates.dtype} of shape {list(candidates.shape)}"
             )
-        return pair_bias(candidates, self._seen_pairs, self._unseen_bias[world]), int(candidates.sum())
+        return pair_bias(candidates, self._seen_pairs, self._unseen_bias[world], self._prior), int(candidates.sum())
 
     def _check(self, rows: Rows, width: int, name: str) -> None:
         if not isinstance(rows, Tensor | np.ndarray):
@@ -184,21 +207,26 @@ class Scorer:
                     result[chunk] = part
         return results
 
-    def _distances(self, centred: Tensor) -> tuple[Tensor, ...]:
-        return self._backend.moving_distances(F.linear(centred, *self._embedder), self._packed)
+    def _distances(self, centred: Tensor) -> tuple[Tensor, Tensor]:
+        return self._mover.distances(F.linear(centred, *self._embedder))
+
+    def _attribute_logits(self, centred: Tensor) -> Tensor:
+        logits = scaled_rmd(*self._distances(centred), self._gamma)
+        return logits if self._attribute_head is None else logits.add_(classify(centred, *self._attribute_head))
+
+    def _object_log_probabilities(self, centred: Tensor) -> Tensor:
+        return classify(centred, *self._object_head).log_softmax(dim=1)
 
     def _log_probabilities(self, centred: Tensor) -> tuple[Tensor, Tensor]:
-        plus, minus = self._distances(centred)
-        logits = F.linear(F.linear(centred, *self._object_hidden).relu_(), *self._object_output)
-        attributes = attribute_log_probabilities(plus, minus, self._gamma, self._architecture.attribute_scoring)
-        return attributes, logits.log_softmax(dim=1)
+        attributes = attribute_log_probabilities(self._attribute_logits(centred), self._architecture.attribute_scoring)
+        return attributes, self._object_log_probabilities(centred)
 
     def _transform(self, f: Rows, attribute: Indices, decouple: bool) -> Tensor:
         self._check(f, self._architecture.embedding_dim, "f")
         index = self._indices(attribute)
         with self._without_autocast():
             try:
-                return self._backend.transform(self._place(f), index, self._packed, decouple)
+                return self._mover.transform(self._place(f), index, decouple)
             except ValueError as error:  # the C++ kernels' complaint about the indices
                 raise SymNetError(str(error)) from None
 

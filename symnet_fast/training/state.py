@@ -1,6 +1,7 @@
 """Everything that changes while a model trains, and the checkpoint that holds it between epochs."""
 
 import copy
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +13,9 @@ from symnet_fast.files import TensorFormat
 from symnet_fast.model.symnet import SymNet
 from symnet_fast.training.recipes import Recipe
 
-CHECKPOINT_FILE = TensorFormat("checkpoint", version=1)
+CHECKPOINT_FILE = TensorFormat("checkpoint", version=2)
 
-_OBJECT_HEAD_LEARNING_RATE = 1e-3
+_HEADS, _HEADS_LEARNING_RATE = ("object_head.", "attribute_head."), 1e-3
 
 
 class TrainingState:
@@ -24,25 +25,38 @@ class TrainingState:
         self.best = copy.deepcopy(model).eval()  # the averaged model at its best epoch
         self.history: list[dict[str, float]] = []
         self._decay = recipe.weight_averaging
+        self._pull = model.words.new_zeros(())  # of the model on its average; a tensor, for a CUDA graph to read
+        self._weights, self._averages = (
+            [tensor for tensor in one.state_dict().values() if tensor.is_floating_point()]
+            for one in (self.model, self.averaged)
+        )
 
-        # The paper trains the object head apart, so Table VIII's optimiser and rates do not apply to it.
-        rest = [p for name, p in model.named_parameters() if not name.startswith("object_head.")]
-        main = torch.optim.Adam if recipe.optimizer == "adam" else torch.optim.SGD
+        # The paper trains the object head apart, so Table VIII's optimiser and rates do not apply to the heads.
+        named = list(model.named_parameters())
+        heads, rest = ([p for name, p in named if name.startswith(_HEADS) == is_head] for is_head in (True, False))
+        adam = partial(torch.optim.Adam, fused=True, capturable=model.words.is_cuda)
+        main = adam if recipe.optimizer == "adam" else partial(torch.optim.SGD, fused=True)
         self._optimizers: dict[str, torch.optim.Optimizer] = {
-            "optimizer": main(rest, recipe.learning_rate, fused=True),
-            "head_optimizer": torch.optim.Adam(model.object_head.parameters(), _OBJECT_HEAD_LEARNING_RATE, fused=True),
+            "optimizer": main(rest, recipe.learning_rate),
+            "head_optimizer": adam(heads, _HEADS_LEARNING_RATE),
         }
 
-    def step(self, loss: Tensor, number: int) -> None:
-        """Takes optimiser step `number`, counting from 1, and moves the average towards the result."""
-        self.model.zero_grad()
+    def prepare(self, number: int) -> None:
+        """For optimiser step `number`, counting from 1. The average is short at first, to forget the random start."""
+        self._pull.fill_(1 - min(self._decay, number / (number + 10)))
+
+    def step(self, loss: Tensor) -> None:
+        for optimizer in self._optimizers.values():
+            optimizer.zero_grad()
         loss.backward()
         for optimizer in self._optimizers.values():
             optimizer.step()
-        decay = min(self._decay, number / (number + 10))  # short at first, to forget the random start
-        for average, value in zip(self.averaged.state_dict().values(), self.model.state_dict().values(), strict=True):
-            if average.is_floating_point():
-                average.lerp_(value, 1 - decay)
+        if not self._decay:
+            torch._foreach_copy_(self._averages, self._weights)
+            return
+        differences = torch._foreach_sub(self._weights, self._averages)
+        torch._foreach_mul_(differences, self._pull)
+        torch._foreach_add_(self._averages, differences)
 
     def save(self, path: Path, run: dict[str, Any]) -> None:
         tensors = {
@@ -56,7 +70,8 @@ class TrainingState:
     def restore(self, path: Path, run: dict[str, Any]) -> None:
         """`run` describes the data and settings; a checkpoint of any other run is refused."""
         tensors, header = CHECKPOINT_FILE.read(path)
-        if changed := [f"{name}={value}" for name, value in header["run"].items() if run.get(name) != value]:
+        saved = _settings_in(header) | header["run"]
+        if changed := [f"{name}={value}" for name, value in saved.items() if run.get(name) != value]:
             raise SymNetError(
                 f"{path} belongs to another run, which had {some(changed)}; "
                 "repeat that run's data and options, or delete the checkpoint to start again"
@@ -71,6 +86,15 @@ class TrainingState:
 
     def _models(self) -> list[tuple[str, SymNet]]:
         return [("model", self.model), ("averaged", self.averaged), ("best", self.best)]
+
+
+def saved_settings(path: Path) -> dict[str, Any]:
+    """Those of a checkpoint's run, whatever the defaults have become since."""
+    return _settings_in(CHECKPOINT_FILE.read(path)[1])
+
+
+def _settings_in(header: dict[str, Any]) -> dict[str, Any]:
+    return {name: header["run"].get(name, unnamed) for name, unnamed in Recipe().settings().items() if name != "epochs"}
 
 
 def _under(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:

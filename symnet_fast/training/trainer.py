@@ -5,6 +5,8 @@ import json
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import compress
+from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
@@ -13,12 +15,18 @@ from numpy.typing import NDArray
 
 from symnet_fast.data.dataset import SPLITS, Dataset
 from symnet_fast.errors import SymNetError, some, warn
+from symnet_fast.metrics.attributes import varies
 from symnet_fast.model.symnet import SymNet
 from symnet_fast.training.batches import Batches
-from symnet_fast.training.losses import Objective
+from symnet_fast.training.cooccurrence import PRIOR_WEIGHTS, pair_prior
+from symnet_fast.training.grid import Grid, choose_grid
+from symnet_fast.training.multi_attribute import MultiAttribute
+from symnet_fast.training.objective import Objective
 from symnet_fast.training.recipes import Recipe
+from symnet_fast.training.single_attribute import SingleAttribute
 from symnet_fast.training.state import TrainingState
-from symnet_fast.training.validation import Validation
+from symnet_fast.training.step import GraphedStep, Step
+from symnet_fast.training.validation import AttributeValidation, PairValidation, Validation
 
 History = list[dict[str, float]]
 
@@ -27,29 +35,41 @@ class Trainer:
     """Trains on the "train" rows and selects on the "val" rows. Of other rows it reads only which pairs exist."""
 
     def __init__(
-        self, data: Dataset, recipe: Recipe, words: NDArray[np.float32] | None, seed: int, device: torch.device
+        self,
+        data: Dataset,
+        recipe: Recipe,
+        words: NDArray[np.float32] | None,
+        seed: int,
+        device: torch.device,
+        step: str = "auto",
     ) -> None:
         train, val = data.only("train"), data.only("val")
-        seen = train.pair_counts() > 0
-        _check_coverage(data, seen)
+        _check_recipe(recipe, data.is_multi_attribute)
+        _check_coverage(train)
         self._recipe, self._seed, self._device = recipe, seed, device
-        self._batches = Batches(train, recipe.batch_size, device)
-        self._objective = Objective(recipe, self._batches.pair_counts)
-        self._validation = Validation(val, seen, device)
-        if len(val) and not self._validation.has_both_groups:
-            warn(
-                "the validation rows do not have both seen and unseen pairs, "
-                "so the epoch is chosen by accuracy and the bias for unseen pairs stays 0"
-            )
+        self._grid = choose_grid(step, recipe.architecture, device)
+        self._batches = batches = Batches(train, recipe.batch_size, device)
+        self._objective = objective_for(recipe, batches, self._grid)
+        self._validation = _validation_for(val, recipe, batches.pair_counts, device)
         with self._seeded(0):
-            vectors = None if words is None else torch.from_numpy(words)
-            model = SymNet(data.attributes, data.objects, data.features.shape[1], recipe.architecture, vectors)
-        model.seen_pairs.copy_(torch.from_numpy(seen))
-        model.known_pairs.copy_(torch.from_numpy(data.pairs_in(*SPLITS)))
+            model = SymNet(
+                data.attributes,
+                data.objects,
+                data.features.shape[1],
+                recipe.architecture,
+                None if words is None else torch.from_numpy(words),
+                multi_attribute=data.is_multi_attribute,
+            )
+        model.seen_pairs.copy_(batches.pair_counts > 0)
+        if not data.is_multi_attribute:
+            model.known_pairs.copy_(torch.from_numpy(data.pairs_in(*SPLITS)))
         model.to(device)
+        if recipe.pair_correction:
+            model.pair_prior.copy_(pair_prior(batches.pair_counts, PRIOR_WEIGHTS[0]))
         if recipe.standardize:
-            model.standardize.fit(self._batches.features)
+            model.standardize.fit(batches.features)
         self._state = TrainingState(model, recipe)
+        self._step = (GraphedStep if self._grid.on_gpu_kernels else Step)(self._state, self._objective, batches)
         # No epoch's arithmetic depends on how many there are, so a resumed run may change that.
         shaping = {name: value for name, value in recipe.settings().items() if name != "epochs"}
         self._run = shaping | {"seed": seed, "data": _fingerprint(model, train, val)}
@@ -63,7 +83,8 @@ class Trainer:
             "seed": self._seed,
             "history": state.history,
             "best_epoch": self._best_epoch(),
-            "validation": {self._validation.metric: self._validation.calibrate(state.best)},
+            "backend": self._grid.backend,
+            **self._validation.calibrate(state.best),
         }
         return state.best.cpu()
 
@@ -75,6 +96,8 @@ class Trainer:
         model = self._state.averaged.cpu()
         model.gamma.copy_(chosen.gamma)
         model.unseen_bias.copy_(chosen.unseen_bias)
+        if self._recipe.pair_correction:
+            model.pair_prior.copy_(pair_prior(self._batches.pair_counts, chosen.training_record["prior_weight"]))
         model.training_record = chosen.training_record | {"refit_history": self._state.history}
         return model
 
@@ -112,17 +135,19 @@ class Trainer:
         return f"val_{self._validation.metric}"
 
     def _train_epoch(self, epoch: int, on_step: Callable[[int, int], None]) -> dict[str, float]:
-        steps, sums = len(self._batches), dict[str, torch.Tensor]()
-        for number, batch in enumerate(self._batches, start=(epoch - 1) * steps + 1):
-            terms = self._objective.terms(self._state.model, batch)
-            total = self._objective.total(terms)
-            self._state.step(total, number)
-            sums = {name: sums.get(name, 0) + term.detach() for name, term in {"total": total, **terms}.items()}
+        steps = len(self._batches)
+        self._objective.begin_epoch(epoch)
+        for number, rows in enumerate(self._batches.shuffled_rows(), start=(epoch - 1) * steps + 1):
+            self._step(rows, number)
             on_step(number, self._recipe.epochs * steps)
-        return {name: value.item() / steps for name, value in sums.items()}
+        return self._step.take_means(steps)
 
     def _best_epoch(self) -> int:
-        return int(max(self._state.history, key=lambda row: row[self._metric])["epoch"])
+        """Of the last stage, once that has begun."""
+        history = self._state.history
+        return int(
+            max(history[self._recipe.first_stage_epochs :] or history[-1:], key=itemgetter(self._metric))["epoch"]
+        )
 
     def _out_of_patience(self) -> bool:
         done, patience = len(self._state.history), self._recipe.patience
@@ -142,17 +167,50 @@ class Trainer:
                 yield
 
 
-def _check_coverage(data: Dataset, seen: NDArray[np.bool_]) -> None:
-    if seen.any(axis=1).sum() < 2:
+def objective_for(recipe: Recipe, batches: Batches, grid: Grid) -> Objective:
+    if batches.attribute.ndim == 2:
+        return MultiAttribute(recipe, batches.attribute, batches.object_counts, grid)
+    return SingleAttribute(recipe, batches.pair_counts, grid)
+
+
+def _validation_for(val: Dataset, recipe: Recipe, pair_counts: torch.Tensor, device: torch.device) -> Validation:
+    if val.is_multi_attribute:
+        return AttributeValidation(val, device)
+    validation = PairValidation(val, pair_counts, recipe.pair_correction, device)
+    if len(val) and not validation.has_both_groups:
+        warn(
+            "the validation rows do not have both seen and unseen pairs, "
+            "so the epoch is chosen by accuracy and the bias for unseen pairs stays 0"
+        )
+    return validation
+
+
+def _check_recipe(recipe: Recipe, multi_attribute: bool) -> None:
+    if multi_attribute and (recipe.pair_correction or recipe.architecture.attribute_scoring != "sigmoid"):
+        raise SymNetError("multi-attribute data needs attribute_scoring=sigmoid and pair_correction=false")
+    weights = recipe.weights
+    if not multi_attribute and (weights.symmetry_triplet or weights.correlation_triplet or weights.orthogonality):
+        raise SymNetError("the symmetry triplet, correlation triplet and orthogonality need multi-attribute data")
+
+
+def _check_coverage(train: Dataset) -> None:
+    seen = train.pair_counts() > 0
+    if seen.any(axis=1).sum() < 2 or len(train) < 2:
         raise SymNetError("training needs rows with at least two different attributes in the train split")
-    for kind, names, rows in (("attributes", data.attributes, seen), ("objects", data.objects, seen.T)):
-        if untrained := [name for name, pairs in zip(names, rows, strict=True) if not pairs.any()]:
+    if train.is_multi_attribute:  # there, objects that only test rows show are usual
+        if constant := list(compress(train.attributes, ~varies(train.present))):
+            warn(f"the attributes {some(constant)} never vary in the training rows, so the model cannot learn them")
+        return
+    for kind, names, rows in (("attributes", train.attributes, seen), ("objects", train.objects, seen.T)):
+        if untrained := list(compress(names, rows.sum(axis=1) == 0)):
             warn(f"the {kind} {some(untrained)} have no training image, so the model cannot learn them")
 
 
 def _fingerprint(model: SymNet, *parts: Dataset) -> str:
     digest = hashlib.sha256(json.dumps([model.attributes, model.objects]).encode())
     arrays = [model.words.cpu().numpy(), model.known_pairs.cpu().numpy()]
-    for array in arrays + [array for part in parts for array in (part.features, part.pair)]:
+    for part in parts:
+        arrays += [part.features, *((part.attribute, part.object) if part.is_multi_attribute else (part.pair,))]
+    for array in arrays:
         digest.update(np.ascontiguousarray(array).data)
     return digest.hexdigest()

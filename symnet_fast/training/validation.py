@@ -1,13 +1,18 @@
-"""Everything that is decided on validation data: the quality of an epoch, gamma, and the bias for unseen pairs."""
+"""Everything that is decided on validation data: the quality of an epoch, and the model's calibration."""
 
 import math
+from abc import ABC, abstractmethod
+from itertools import product
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn import functional as F
 
 from symnet_fast.data.dataset import Dataset
+from symnet_fast.errors import SymNetError
+from symnet_fast.metrics.attributes import aucs_of, varies
 from symnet_fast.metrics.curve import sweep
 from symnet_fast.metrics.pairs import rank_pairs
 from symnet_fast.metrics.ranking import Ranking
@@ -15,47 +20,89 @@ from symnet_fast.model.config import WORLDS
 from symnet_fast.model.scores import attribute_log_probabilities
 from symnet_fast.model.symnet import SymNet
 from symnet_fast.runtime.scorer import Scorer
+from symnet_fast.training.cooccurrence import PRIOR_WEIGHTS, pair_prior
 
 # 1/16 to 16 in half octaves, nearest to 1 first so that a tie keeps the trained scale.
-_GAMMAS = [2 ** (step / 2) for step in sorted(range(-8, 9), key=abs)]
+GAMMAS = [2 ** (step / 2) for step in sorted(range(-8, 9), key=abs)]
 
 
-class Validation:
-    def __init__(self, data: Dataset, seen: NDArray[np.bool_], device: torch.device) -> None:
-        self._data, self._seen, self._device = data, seen, device
-        self._candidates = seen | data.pairs_in("val")
-        is_seen = seen.ravel()[data.pair]
+class Validation(ABC):
+    metric: str
+
+    def __init__(self, data: Dataset, device: torch.device) -> None:
+        self._data, self._device = data, device
+
+    def quality(self, model: SymNet) -> float:
+        """NaN if the scores overflow."""
+        logits, objects = self._scores(model)
+        return self._quality(model, logits, objects) if (logits.sum() + objects.sum()).isfinite() else math.nan
+
+    @abstractmethod
+    def calibrate(self, model: SymNet) -> dict[str, object]:
+        """Sets the calibration of a model whose gamma is 1. Returns what its training record should say of that."""
+
+    @abstractmethod
+    def _quality(self, model: SymNet, logits: Tensor, objects: Tensor) -> float: ...
+
+    def _scores(self, model: SymNet) -> tuple[Tensor, Tensor]:
+        scorer = Scorer(model, self._device, "fp32", "torch" if model.architecture.unfused_variant else "auto")
+        return scorer.attribute_logits(self._data.features), scorer.object_log_probabilities(self._data.features)
+
+
+class PairValidation(Validation):
+    """By closed-world AUC on the exact curve, or by pair accuracy if there is no curve."""
+
+    def __init__(self, data: Dataset, pair_counts: Tensor, corrected: bool, device: torch.device) -> None:
+        super().__init__(data, device)
+        self._counts, self._corrected, self._seen = pair_counts, corrected, pair_counts.cpu().numpy() > 0
+        self._candidates = self._seen | data.pairs_in("val")
+        is_seen = self._seen.ravel()[data.pair]
         self.has_both_groups = bool(is_seen.any() and not is_seen.all())
         self.metric = "auc" if self.has_both_groups else "accuracy"
 
-    def quality(self, model: SymNet) -> float:
-        """Closed-world AUC on the exact curve, or pair accuracy if there is no curve. NaN if the scores overflow."""
-        attributes, objects = Scorer(model, self._device, "fp32").log_probabilities(self._data.features)
-        return math.nan if attributes.isnan().any() or objects.isnan().any() else self._quality(attributes, objects)
-
     @torch.no_grad()
-    def calibrate(self, model: SymNet) -> float:
-        """Sets the model's gamma and biases, and returns its quality with them."""
-        rmd = Scorer(model, self._device, "fp32").rmd(self._data.features)
-        features = torch.from_numpy(self._data.features.astype(np.float32)).to(self._device)
-        objects = model.object_logits(features).log_softmax(dim=1)
+    def calibrate(self, model: SymNet) -> dict[str, object]:
+        logits, objects = self._scores(model)
 
-        def attributes_at(gamma: float) -> Tensor:
-            scales = rmd.new_full(model.gamma.shape, gamma)
-            return attribute_log_probabilities(torch.zeros_like(rmd), rmd, scales, model.architecture.attribute_scoring)
+        def quality_at(gamma: float, prior_weight: float) -> float:
+            model.gamma.fill_(gamma)
+            if self._corrected:
+                model.pair_prior.copy_(pair_prior(self._counts, prior_weight))
+            return self._quality(model, gamma * logits, objects)
 
-        qualities = {gamma: self._quality(attributes_at(gamma), objects) for gamma in _GAMMAS}
-        best = max(qualities, key=qualities.__getitem__)
-        model.gamma.fill_(best)
-        if self.has_both_groups:
-            for index, world in enumerate(WORLDS):
-                ranking = self._rank(attributes_at(best), objects, model.candidates(world).cpu().numpy())
-                model.unseen_bias[index] = sweep(ranking).best_bias
-        return qualities[best]
+        choices = product(GAMMAS, PRIOR_WEIGHTS if self._corrected else [0.0])
+        gamma, prior_weight = max(choices, key=lambda choice: quality_at(*choice))
+        quality = quality_at(gamma, prior_weight)
+        for index, world in enumerate(WORLDS if self.has_both_groups else ()):
+            ranking = self._rank(model, gamma * logits, objects, model.candidates(world).cpu().numpy())
+            model.unseen_bias[index] = sweep(ranking).best_bias
+        return {"validation": {self.metric: quality}} | ({"prior_weight": prior_weight} if self._corrected else {})
 
-    def _quality(self, attributes: Tensor, objects: Tensor) -> float:
-        ranking = self._rank(attributes, objects, self._candidates)
+    def _quality(self, model: SymNet, logits: Tensor, objects: Tensor) -> float:
+        ranking = self._rank(model, logits, objects, self._candidates)
         return sweep(ranking).auc if self.has_both_groups else float(ranking.right_without_bias(top_k=1).mean())
 
-    def _rank(self, attributes: Tensor, objects: Tensor, candidates: NDArray[np.bool_]) -> Ranking:
-        return rank_pairs(attributes, objects, self._data.pair, self._seen, candidates)
+    def _rank(self, model: SymNet, logits: Tensor, objects: Tensor, candidates: NDArray[np.bool_]) -> Ranking:
+        attributes = attribute_log_probabilities(logits, model.architecture.attribute_scoring)
+        return rank_pairs(attributes, objects, self._data.pair, self._seen, candidates, prior=model.pair_prior)
+
+
+class AttributeValidation(Validation):
+    """By the mean of the attributes' AUCs. No scale changes that, so gamma is fitted by log loss."""
+
+    metric = "mauc"
+
+    def __init__(self, data: Dataset, device: torch.device) -> None:
+        super().__init__(data, device)
+        if len(data) and not varies(data.present).any():
+            raise SymNetError("every validation row has the same attributes, so no epoch can be chosen; add val rows")
+
+    @torch.no_grad()
+    def calibrate(self, model: SymNet) -> dict[str, object]:
+        logits, objects = self._scores(model)
+        present = torch.from_numpy(self._data.present).to(logits)
+        model.gamma.fill_(min(GAMMAS, key=lambda g: float(F.binary_cross_entropy_with_logits(g * logits, present))))
+        return {"validation": {self.metric: self._quality(model, logits, objects)}}
+
+    def _quality(self, model: SymNet, logits: Tensor, objects: Tensor) -> float:
+        return float(np.nanmean(aucs_of(self._data.present, logits.cpu().numpy())))

@@ -18,10 +18,12 @@ from symnet_fast.files import StrPath
 from symnet_fast.workflows.progress import Progress, silent
 
 
-def check_data(data: StrPath, *, features: StrPath | None = None, progress: Progress = silent) -> dict[str, Any]:
+def check_data(
+    data: StrPath, *, features: StrPath | None = None, classes: StrPath | None = None, progress: Progress = silent
+) -> dict[str, Any]:
     """Returns what `symnet data check --json` prints. Images are compared by their bytes, or else by their features."""
     opened = None if features is None else open_features(features)
-    labels = read_labels(data, ("id", "image", *BOX_COLUMNS) if opened is None or opened.notes else ())
+    labels = read_labels(data, ("id", "image", *BOX_COLUMNS) if opened is None or opened.notes else (), classes)
     if opened is None and len(labels.cached_features) == 1:
         opened = open_features(labels.cached_features[0])
     table, unreadable = labels.table, []
@@ -42,7 +44,7 @@ def check_data(data: StrPath, *, features: StrPath | None = None, progress: Prog
                 unreadable.append(f"{listing.where(row)}{error}")
 
     no_features = np.empty((len(table.lines), 0), np.float32)
-    dataset = dataset_of(table, no_features, read_splits(table, "train"), labels.listed)
+    dataset = dataset_of(labels, table, no_features, read_splits(table, "train"))
     shared = [rows for rows in rows_by_content.values() if len(set(dataset.split[rows])) > 1]
     return _summary(dataset) | {
         "compared_by": "features" if opened is not None else "images" if "image" in table.columns else None,
@@ -74,5 +76,5 @@ def _summary(dataset: Dataset) -> dict[str, Any]:
             f"{a} {o}" for a, o in listed if (a.casefold(), o.casefold()) not in pictured
         ),
         "untrained_attributes": [dataset.attributes[a] for a in np.flatnonzero(~seen.any(axis=1))],
-        "untrained_objects": [dataset.objects[o] for o in np.flatnonzero(~seen.any(axis=0))],
+        "untrained_objects": [dataset.objects[o] for o in np.setdiff1d(dataset.object, dataset.only("train").object)],
     }

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-from symnet_fast.errors import SymNetError, require_choice, without_library_noise
+from symnet_fast.errors import SymNetError, require_choice, warn, without_library_noise
 from symnet_fast.exporting.check import check
 from symnet_fast.exporting.request import Request
 from symnet_fast.files import StrPath, replacing, require_output
@@ -42,6 +42,9 @@ def export(
     format = format or _FORMAT_OF_SUFFIX.get(out.suffix.lower(), "torchscript")
     _check_options(format, out, top_k is not None or world is not None, device is not None)
     model = model if isinstance(model, SymNet) else load(model)
+    if format == "torchscript" and (variant := model.architecture.unfused_variant):
+        warn(f"no fused kernel has {variant}, so the file is written as torchscript-portable")
+        format = "torchscript-portable"
     world = world or "closed"
     candidates = int(model.candidates(world).sum())
     top_k = min(5, candidates) if top_k is None else checked_top_k(top_k, candidates)

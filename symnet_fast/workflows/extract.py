@@ -1,11 +1,13 @@
 """From images to a feature file."""
 
 from dataclasses import asdict, dataclass
+from pathlib import Path
 
 import torch
 
+from symnet_fast.data.attribute_sets import read_apy
 from symnet_fast.data.extracted import Notes, write_extracted
-from symnet_fast.data.listing import list_images
+from symnet_fast.data.listing import in_table, list_images
 from symnet_fast.errors import SymNetError
 from symnet_fast.files import StrPath, require_output
 from symnet_fast.workflows.inputs import DEFAULT_BACKBONE, Reading, extracted
@@ -33,7 +35,8 @@ def extract(
     out = require_output(out, [source])
     if out.suffix != ".npy":
         raise SymNetError(f"features are written as a .npy file, so {out} must end in .npy")
-    listing = list_images(source)
+    boxed = read_apy(Path(source))
+    listing = list_images(source) if boxed is None else in_table(boxed.table)
     extractor = Reading(None, backbone, device, cache, on_error, resize).extractor(listing)
 
     def skipped_ids() -> list[str]:

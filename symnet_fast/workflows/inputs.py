@@ -10,11 +10,11 @@ import torch
 from numpy.typing import NDArray
 
 from symnet_fast.data.boxes import BOX_COLUMNS
-from symnet_fast.data.dataset import Dataset
+from symnet_fast.data.dataset import Dataset, Labels
 from symnet_fast.data.extracted import notes_path
 from symnet_fast.data.features import Features, open_features
 from symnet_fast.data.labels import dataset_of, read_dataset, read_splits, with_features
-from symnet_fast.data.layouts import Labels, read_labels
+from symnet_fast.data.layouts import read_labels
 from symnet_fast.data.listing import Listing, in_table
 from symnet_fast.errors import SymNetError, require_choice, some, warn
 from symnet_fast.files import StrPath
@@ -88,9 +88,12 @@ class Reading:
         return record
 
     def cached_features(self, labels: Labels) -> Path | None:
-        """A benchmark's own features serve unless a backbone is known or asked for."""
-        found = labels.cached_features
-        if not found or self.backbone or self.resize or (self.model and self.model.backbone):
+        """A benchmark's own features serve unless it has images, and a backbone is known or asked for."""
+        found, has_backbone = (
+            labels.cached_features,
+            self.backbone or self.resize or (self.model and self.model.backbone),
+        )
+        if not found or (has_backbone and "image" in labels.table.columns):
             return None
         if len(found) > 1:
             raise SymNetError(
@@ -124,15 +127,18 @@ def labelled(
     progress: Progress,
     default_split: str,
     only_split: str | None = None,
+    classes: StrPath | None = None,
 ) -> tuple[Dataset, BackboneRecord | None]:
     """A data set, and its backbone if that is known. Images outside `only_split` are not read, and get zeros."""
     if features is not None:
         opened, record = reading.opened(features)
-        return read_dataset(data, opened, default_split=default_split, on_error=reading.on_error), record
+        dataset = read_dataset(data, opened, default_split=default_split, on_error=reading.on_error, classes=classes)
+        return dataset, record
 
-    labels = read_labels(data, ("image", *BOX_COLUMNS))
+    labels = read_labels(data, ("image", *BOX_COLUMNS), classes)
     if cached := reading.cached_features(labels):
-        return with_features(labels, reading.opened(cached)[0], default_split, reading.on_error), None
+        opened, record = reading.opened(cached)
+        return with_features(labels, opened, default_split, reading.on_error), record
     table = labels.table
     if "image" not in table.columns:
         raise SymNetError(f"{data} has no image column; add one with each image's path, or give --features")
@@ -145,4 +151,4 @@ def labelled(
     if extractor.skipped:
         kept = np.setdiff1d(np.arange(len(splits)), extractor.skipped)
         table, features_read, splits = table.only(kept), features_read[kept], splits[kept]
-    return dataset_of(table, features_read, splits, labels.listed), extractor.record
+    return dataset_of(labels, table, features_read, splits), extractor.record

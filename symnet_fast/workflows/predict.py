@@ -9,7 +9,7 @@ import torch
 from symnet_fast.data.listing import as_given
 from symnet_fast.files import StrPath, require_file
 from symnet_fast.model.symnet import SymNet, load
-from symnet_fast.runtime.rankers import checked_top_k
+from symnet_fast.runtime.rankers import AttributeRanker, PairRanker, Ranker
 from symnet_fast.runtime.scorer import Scorer
 from symnet_fast.workflows.inputs import Reading, extracted
 from symnet_fast.workflows.progress import silent
@@ -27,11 +27,14 @@ def predict(
     """One entry for each image, as `symnet predict --json` prints them."""
     listing = as_given([require_file(path) for path in ([images] if isinstance(images, str | os.PathLike) else images)])
     model = model if isinstance(model, SymNet) else load(model)
-    checked_top_k(top_k, int(model.candidates(world).sum()))
-    scorer, results = Scorer(model, device), []
+    scorer, candidates, results = Scorer(model, device), model.candidates(world), []
+    if model.multi_attribute:
+        ranker: Ranker = AttributeRanker(scorer, min(top_k, len(model.attributes)))
+    else:
+        ranker = PairRanker(scorer, top_k, world, candidates)
     for rows, features in extracted(Reading(model, backbone, device, cache=False).extractor(listing), listing, silent):
-        top = scorer.top_pairs(features, top_k, world)
-        likeliest = scorer.log_probabilities(features)[0].exp().topk(min(top_k, len(model.attributes)))
+        top = ranker.rank(torch.from_numpy(features), None)
+        likeliest = scorer.attribute_probabilities(features).topk(min(top_k, len(model.attributes)))
         for place, row in enumerate(rows):
             pairs = zip(*(field[place].tolist() for field in top), strict=True)
             attributes = zip(*(field[place].tolist() for field in likeliest), strict=True)

@@ -24,7 +24,7 @@ from symnet_fast.files import StrPath
 from symnet_fast.model.symnet import SymNet
 from symnet_fast.runtime.extractor import Extractor
 from symnet_fast.runtime.pipeline import Transfers, ahead
-from symnet_fast.runtime.rankers import PairRanker, Ranker
+from symnet_fast.runtime.rankers import AttributeRanker, PairRanker, Ranker
 from symnet_fast.runtime.scorer import Scorer
 from symnet_fast.workflows.inputs import Reading
 
@@ -48,6 +48,10 @@ class Job:
 
     def ranker(self) -> Ranker:
         scorer = Scorer(self.model, self.reading.device, self.precision, self.backend)
+        if self.model.multi_attribute:
+            if self.candidates is not None or self.world != "closed":
+                raise SymNetError("a multi-attribute model scores attributes, so --pairs and --world do not apply")
+            return AttributeRanker(scorer, self.top_k)
         candidates = self.model.candidates(self.world) if self.candidates is None else self.candidates
         top_k = min(5, int(candidates.sum())) if self.top_k is None else self.top_k
         return PairRanker(scorer, top_k, self.world, candidates)
@@ -129,8 +133,8 @@ class Tagger:
     def _finish(self, ranked: _Ranked) -> Done:
         piece, rows, features, results, faults, stamp = ranked
         scores, *indices = results()
-        for place in np.flatnonzero(np.isnan(scores[:, 0])):
-            faults.setdefault(int(rows[place]), f"{piece.where(rows[place])}: {why_unscored(features[place])}")
+        for failed in np.flatnonzero(np.isnan(scores[:, 0])):
+            faults.setdefault(int(rows[failed]), f"{piece.where(rows[failed])}: {why_unscored(features[failed])}")
         if faults and self._job.reading.on_error == "stop":
             raise SymNetError(f"{faults[min(faults)]}. To go on without such rows, use --on-error skip")
         kept = (indices[0] >= 0) & (scores >= self._job.min_score)

@@ -9,15 +9,19 @@ from typing import Any
 import numpy as np
 import torch
 
+from symnet_fast.data.dataset import Dataset
 from symnet_fast.data.splits import hold_out_validation
 from symnet_fast.data.word_vectors import read_word_vectors
-from symnet_fast.errors import SymNetError, warn
+from symnet_fast.errors import SymNetError, require_choice, warn
 from symnet_fast.files import StrPath, replacing, require_output
 from symnet_fast.model.presets import find_preset
 from symnet_fast.model.symnet import SymNet
 from symnet_fast.model.text_encoder import encode_names
 from symnet_fast.ops.backends import find_device
-from symnet_fast.training.recipes import find_recipe
+from symnet_fast.training.ablations import ABLATIONS, ablated
+from symnet_fast.training.grid import STEPS
+from symnet_fast.training.recipes import Recipe, find_recipe
+from symnet_fast.training.state import saved_settings
 from symnet_fast.training.trainer import History, Trainer
 from symnet_fast.workflows.inputs import Reading, labelled
 from symnet_fast.workflows.progress import Progress, silent
@@ -36,7 +40,9 @@ def train(
     *,
     features: StrPath | None = None,
     out: StrPath,
+    classes: StrPath | None = None,
     preset: str | None = None,
+    ablation: str | None = None,
     word_vectors: StrPath | None = None,
     text_encoder: str | None = None,
     backbone: str | None = None,
@@ -47,20 +53,25 @@ def train(
     settings: Mapping[str, Any] | None = None,
     seed: int = 0,
     device: str | torch.device = "cpu",
+    step: str = "auto",
     refit: bool = False,
     resume: bool = False,
     progress: Progress = silent,
     on_epoch: Callable[[dict[str, float]], None] = silent,
 ) -> SymNet:
     """Trains a SymNet, saves it to `out` and returns it. `on_epoch` receives each row of the loss log."""
-    recipe = find_recipe(preset).changed({**(settings or {}), **({} if epochs is None else {"epochs": epochs})})
+    changes = {**(settings or {}), **({} if epochs is None else {"epochs": epochs})}
+    find_recipe(preset).changed(changes)  # the recipe depends on the data, but a mistake should not wait for it
+    require_choice("step", step, STEPS)
+    require_choice("ablation", ablation or "none", ABLATIONS)
     if seed < 0:
         raise SymNetError(f"seed must be at least 0, got {seed}")
     if word_vectors is not None and text_encoder is not None:
         raise SymNetError("give --word-vectors or --text-encoder, not both")
     target = find_device(device)
     out, checkpoint, log = (
-        require_output(path, (data, features, word_vectors)) for path in (out, checkpoint_path(out), log_path(out))
+        require_output(path, (data, features, classes, word_vectors))
+        for path in (out, checkpoint_path(out), log_path(out))
     )
     refit_checkpoint = checkpoint.with_suffix(".refit.checkpoint")
     if not checkpoint.exists():
@@ -73,14 +84,9 @@ def train(
         warn(f"the {preset} preset was tuned with GloVe vectors; without --word-vectors, attributes are one-hot")
 
     reading = Reading(None, backbone, device, cache, on_error, resize)
-    dataset, record = labelled(data, features, reading, progress, default_split="train")
-    if "train" not in dataset.split:
-        raise SymNetError(f"{data} has no row whose split is train")
-    if "val" not in dataset.split:
-        dataset = hold_out_validation(dataset, seed)
-        if "val" not in dataset.split:
-            raise SymNetError(f"{data} has no val rows, and too few train rows to spare any; add images")
-        warn(f"{data} has no val rows, so {(dataset.split == 'val').sum()} train rows are held out for validation")
+    dataset, record = labelled(data, features, reading, progress, default_split="train", classes=classes)
+    dataset = with_validation(dataset, data, seed)
+    recipe = _recipe(preset, ablation, changes, dataset.is_multi_attribute, checkpoint)
     words = None if word_vectors is None else read_word_vectors(word_vectors, dataset.attributes)
     if text_encoder is not None:
         words = encode_names(text_encoder, dataset.attributes)
@@ -89,12 +95,12 @@ def train(
         _write_log(log, history)
         on_epoch(history[-1])
 
-    model = Trainer(dataset, recipe, words, seed, target).fit(checkpoint, progress, after_epoch)
+    model = Trainer(dataset, recipe, words, seed, target, step).fit(checkpoint, progress, after_epoch)
     _write_log(log, model.training_record["history"])  # a kill may have come between a checkpoint and its log
     if refit:
         everything = replace(dataset, split=np.where(dataset.split == "val", "train", dataset.split))
         again = Trainer(
-            everything, recipe.changed({"epochs": model.training_record["best_epoch"]}), words, seed, target
+            everything, recipe.changed({"epochs": model.training_record["best_epoch"]}), words, seed, target, step
         )
         model = again.refit(model, refit_checkpoint, progress, lambda history: on_epoch(history[-1]))
     model.backbone = record
@@ -102,6 +108,27 @@ def train(
     refit_checkpoint.unlink(missing_ok=True)
     checkpoint.unlink()
     return model
+
+
+def with_validation(dataset: Dataset, data: StrPath, seed: int) -> Dataset:
+    if "train" not in dataset.split:
+        raise SymNetError(f"{data} has no row whose split is train")
+    if "val" not in dataset.split:
+        dataset = hold_out_validation(dataset, seed)
+        if "val" not in dataset.split:
+            raise SymNetError(f"{data} has no val rows, and too few train rows to spare any; add images")
+        warn(f"{data} has no val rows, so {(dataset.split == 'val').sum()} train rows are held out for validation")
+    return dataset
+
+
+def _recipe(
+    preset: str | None, ablation: str | None, changes: Mapping[str, Any], multi_attribute: bool, checkpoint: Path
+) -> Recipe:
+    recipe = find_recipe(preset, multi_attribute)
+    if preset is None and checkpoint.exists():  # a run keeps its settings, even if the defaults have changed since
+        recipe = recipe.changed(saved_settings(checkpoint) | {"epochs": changes.get("epochs", recipe.epochs)})
+    recipe = recipe.changed(changes)
+    return recipe if ablation is None else ablated(recipe, ablation, multi_attribute).changed(changes)
 
 
 def _write_log(path: Path, history: History) -> None:

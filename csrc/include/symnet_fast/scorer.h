@@ -72,6 +72,15 @@ class Scorer {
     return pairs;
   }
 
+  // One probability for each row of `input` and each of attributes(), row by row.
+  std::vector<float> attribute_probabilities(std::span<const float> input) const {
+    const c10::InferenceMode inference;
+    const torch::jit::GraphOptimizerEnabledGuard unoptimized(false);
+    const auto logs = module_.get_method("forward")({rows_of(input)}).toTuple();  // which every export has
+    const at::Tensor probabilities = logs->elements()[0].toTensor().exp().cpu();
+    return {probabilities.const_data_ptr<float>(), probabilities.const_data_ptr<float>() + probabilities.numel()};
+  }
+
   const std::vector<std::string>& attributes() const { return attributes_; }
   const std::vector<std::string>& objects() const { return objects_; }
   const std::vector<int64_t>& input_shape() const { return input_shape_; }  // {F}, or {3, S, S} with a backbone

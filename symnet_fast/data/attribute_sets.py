@@ -1,0 +1,192 @@
+"""The folders of the benchmarks whose images have several attributes: aPY, SUN, CUB, AwA and xlsa17."""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import compress
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from symnet_fast.data.boxes import BOX_COLUMNS
+from symnet_fast.data.classes import class_table
+from symnet_fast.data.dataset import SEPARATOR, Labels
+from symnet_fast.data.listing import image_names, list_images
+from symnet_fast.data.matlab import read_variables, texts_in
+from symnet_fast.data.table import Table
+from symnet_fast.data.text import number_in, text_lines, with_slashes
+from symnet_fast.errors import SymNetError, some, warn
+from symnet_fast.files import require_file
+
+_APY_SPLITS = {"apascal_train.txt": "train", "apascal_test.txt": "train", "ayahoo_test.txt": "test"}
+_SUN_TEST_SHARE = 4020 / 14340  # the paper's
+
+_Reader = Callable[[Path, Path], Labels]  # takes the user's folder, and the one with the labels
+
+
+def read_attribute_set(folder: Path) -> Labels | None:
+    """None if the folder is none of these."""
+    readers: dict[str, _Reader] = {
+        "attributeLabels_continuous.mat": _sun,
+        "image_class_labels.txt": _cub,
+        "predicate-matrix-binary.txt": _awa,
+        "att_splits.mat": _xlsa17,
+    }
+    return read_apy(folder) or _read_marked(folder, readers)
+
+
+def read_apy(folder: Path) -> Labels | None:
+    return _read_marked(folder, {"apascal_train.txt": _apy})
+
+
+def _read_marked(folder: Path, readers: dict[str, _Reader]) -> Labels | None:
+    """Each layout is known by one file, in the folder or one level down."""
+    for marker, reader in readers.items():
+        found = [folder / marker] if (folder / marker).exists() else sorted(folder.glob(f"*/{marker}"))
+        if len(found) > 1:
+            raise SymNetError(f"{folder} has the data sets {some([path.parent.name for path in found])}; give one")
+        if found:
+            return reader(folder, found[0].parent)
+    return None
+
+
+def _apy(root: Path, folder: Path) -> Labels:
+    """The annotations give bare file names, and the two sets' archives unpack into folders of any name."""
+    attributes = _names(folder / "attribute_names.txt")
+    paths = {name.rpartition("/")[2]: name for name in image_names(root)}
+    columns: dict[str, list[str]] = {name: [] for name in ("image", "object", *BOX_COLUMNS, "attributes", "split")}
+    for file, split in _APY_SPLITS.items():
+        for where, words in _words(folder / file):
+            if len(words) != 6 + len(attributes) or not set(words[6:]) <= {"0", "1"}:
+                raise SymNetError(f"{where}: expected an image, a class, a box and {len(attributes)} flags of 0 or 1")
+            present = _joined(attributes, [flag == "1" for flag in words[6:]])
+            row = [paths.get(words[0], words[0]), *words[1:6], present, split]
+            for column, cell in zip(columns.values(), row, strict=True):
+                column.append(cell)
+    return Labels(_numbered(root, columns, "box"), attributes=attributes)
+
+
+def _sun(root: Path, folder: Path) -> Labels:
+    images = [with_slashes(name) for name in texts_in(read_variables(folder / "images.mat", ("images",))["images"])]
+    attributes = texts_in(read_variables(folder / "attributes.mat", ("attributes",))["attributes"])
+    votes = read_variables(path := folder / "attributeLabels_continuous.mat", ("labels_cv",))["labels_cv"]
+    if votes.shape != (len(images), len(attributes)):
+        raise SymNetError(
+            f"{path} has shape {list(votes.shape)}, for {len(images)} images and {len(attributes)} attributes"
+        )
+    is_test = np.random.default_rng(0).permutation(len(images)) < round(_SUN_TEST_SHARE * len(images))
+    warn(f"SUN has no standard split, so a fixed {is_test.sum():,} of its {len(images):,} images are the test split")
+    inner = "images/" if (root / "images").is_dir() else ""
+    columns = {
+        "image": [inner + name for name in images],
+        "object": ["/".join(name.split("/")[1:-1]) for name in images],  # as in a/airport/outdoor/1.jpg
+        "attributes": [_joined(attributes, row > 0.5) for row in votes],
+        "split": ["test" if test else "train" for test in is_test],
+    }
+    return Labels(_numbered(root, columns, "image"), attributes=attributes)
+
+
+def _cub(_: Path, folder: Path) -> Labels:
+    # The archive leaves the attributes' names beside the folder, not in it.
+    places = [parent / "attributes.txt" for parent in (folder, folder / "attributes", folder.resolve().parent)]
+    attributes = _by_number(next(filter(Path.exists, places), places[0]))
+    images, classes, labels, trained = (
+        _by_number(folder / f"{name}.txt") for name in ("images", "classes", "image_class_labels", "train_test_split")
+    )
+    present: dict[str, list[str]] = {image: [] for image in images}
+    for where, words in _words(folder / "attributes/image_attribute_labels.txt"):  # some lines have an extra column
+        if len(words) < 3 or words[0] not in images or words[1] not in attributes or words[2] not in ("0", "1"):
+            raise SymNetError(f"{where}: expected the numbers of an image and an attribute, then 0 or 1")
+        if words[2] == "1":
+            present[words[0]].append(attributes[words[1]])
+    if unlabelled := [i for i in images if labels.get(i) not in classes or trained.get(i) not in ("0", "1")]:
+        raise SymNetError(f"{folder}: the images numbered {some(unlabelled)} lack a known class or a split")
+    columns = {
+        "image": [f"images/{name}" for name in images.values()],
+        "object": [classes[labels[image]] for image in images],
+        "attributes": [SEPARATOR.join(names) for names in present.values()],
+        "split": ["train" if trained[image] == "1" else "test" for image in images],
+    }
+    return Labels(_numbered(folder, columns, "image"), attributes=list(attributes.values()))
+
+
+def _awa(_: Path, folder: Path) -> Labels:
+    classes, attributes = (_by_number(folder / name) for name in ("classes.txt", "predicates.txt"))
+    binary, graded = _matrix(folder / "predicate-matrix-binary.txt"), folder / "predicate-matrix-continuous.txt"
+    values = _matrix(graded) if graded.exists() else binary
+    described = class_table(folder, list(classes.values()), list(attributes.values()), values, binary > 0)
+    test_classes = _names(folder / "testclasses.txt")
+    described.rows_of(test_classes)
+    if (folder / "JPEGImages").is_dir() and not (folder / "labels.txt").exists():
+        images = list_images(folder / "JPEGImages").names
+        columns = {"image": [f"JPEGImages/{name}" for name in images], "object": [n.split("/")[0] for n in images]}
+        table, features = _numbered(folder, columns, "image"), []
+    else:
+        numbers = _names(path := folder / "labels.txt")
+        if unknown := sorted(set(numbers) - set(classes)):
+            raise SymNetError(f"{path} has the labels {some(unknown)}, which classes.txt does not number")
+        table = _numbered(path, {"object": [classes[number] for number in numbers]}, "row")
+        features = sorted(folder.glob("features.npy"))
+    table.columns["split"] = ["test" if name in test_classes else "train" for name in table.columns["object"]]
+    return Labels(table, cached_features=features, classes=described)
+
+
+def _xlsa17(_: Path, folder: Path) -> Labels:
+    needed = ("att", "allclasses_names", "trainval_loc", "test_unseen_loc")
+    found = read_variables(path := folder / "att_splits.mat", needed, ("original_att", "val_loc", "test_seen_loc"))
+    classes, values = texts_in(found["allclasses_names"]), found.get("original_att", found["att"]).T
+    described = class_table(path, classes, [f"attribute_{i + 1}" for i in range(values.shape[1])], values)
+    labels = read_variables(features := folder / "res101.mat", ("labels",))["labels"].ravel().astype(np.int64)
+    if not len(labels) or labels.min() < 1 or labels.max() > len(classes):
+        raise SymNetError(f"the labels in {features} must be from 1 to {len(classes)}, the classes in {path}")
+
+    def rows(name: str) -> NDArray[np.int64]:
+        places = found.get(name, np.empty(0)).ravel().astype(np.int64) - 1
+        if len(places) and not 0 <= places.min() <= places.max() < len(labels):
+            raise SymNetError(f"{name} in {path} must be from 1 to {len(labels):,}, the images in {features}")
+        return places
+
+    split = np.full(len(labels), "", "U5")
+    split[rows("trainval_loc")] = "train"
+    split[np.intersect1d(rows("val_loc"), rows("trainval_loc"))] = "val"  # AWA1's includes seen test images
+    split[np.concatenate([rows("test_seen_loc"), rows("test_unseen_loc")])] = "test"
+    if unused := np.count_nonzero(split == ""):
+        raise SymNetError(f"{path} gives no split to {unused:,} images of {features}; are they of one data set?")
+    columns = {"object": [classes[label - 1] for label in labels], "split": split.tolist()}
+    return Labels(_numbered(features, columns, "image"), cached_features=[features], classes=described)
+
+
+def _numbered(path: Path, columns: dict[str, list[str]], unit: str) -> Table:
+    if not columns["object"]:
+        raise SymNetError(f"{path} lists no images")
+    return Table(path, list(range(1, len(columns["object"]) + 1)), columns, unit)
+
+
+def _joined(attributes: list[str], present: Sequence[bool]) -> str:
+    return SEPARATOR.join(compress(attributes, present))
+
+
+def _words(path: Path) -> Iterator[tuple[str, list[str]]]:
+    name = str(require_file(path))
+    return ((f"{name}, line {n}", words) for n, line in enumerate(text_lines(path), start=1) if (words := line.split()))
+
+
+def _names(path: Path) -> list[str]:
+    return [" ".join(words) for _, words in _words(path)]
+
+
+def _by_number(path: Path) -> dict[str, str]:
+    names: dict[str, str] = {}
+    for where, (number, *words) in _words(path):
+        if not words or not number.isdigit() or number in names:
+            raise SymNetError(f"{where}: expected a new number, then a value")
+        names[number] = " ".join(words)
+    return names
+
+
+def _matrix(path: Path) -> NDArray[np.float64]:
+    rows: list[list[float]] = []
+    for where, words in _words(path):
+        if rows and len(words) != len(rows[0]):
+            raise SymNetError(f"{where}: {len(words)} numbers, but earlier lines have {len(rows[0])}")
+        rows.append([number_in(word, where) for word in words])
+    return np.array(rows)

@@ -1,0 +1,85 @@
+"""A class x attribute table: the labels of data that describes each class rather than each image."""
+
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from symnet_fast.data.table import read_table
+from symnet_fast.data.text import number_in
+from symnet_fast.errors import SymNetError, some
+from symnet_fast.files import StrPath
+
+MISSING = -1
+
+
+@dataclass(frozen=True)
+class ClassTable:
+    path: Path
+    classes: list[str]
+    attributes: list[str]
+    values: NDArray[np.float64]  # [C, A], none below 0; NaN where missing
+    binary: NDArray[np.bool_] | None = None  # the data set's own reading of the values, if it has one
+
+    def __post_init__(self) -> None:
+        for kind, names in (("class", self.classes), ("attribute", self.attributes)):
+            if repeated := [name for name, count in Counter(map(str.casefold, names)).items() if count > 1]:
+                raise SymNetError(f"{self.path} names the {kind} {some(repeated)} more than once")
+
+    def rows_of(self, classes: list[str]) -> NDArray[np.int64]:
+        index = {name.casefold(): row for row, name in enumerate(self.classes)}
+        if unknown := [name for name in classes if name.casefold() not in index]:
+            raise SymNetError(f"{self.path} has no row for the class {some(unknown)}; add one")
+        return np.array([index[name.casefold()] for name in classes], np.int64)
+
+    def means(self, trained: NDArray[np.int64]) -> NDArray[np.float64]:
+        """Each attribute's mean over the rows of the training classes, or 0 if they all lack its value."""
+        values = self.values[trained]
+        return np.nansum(values, axis=0) / np.maximum((~np.isnan(values)).sum(axis=0), 1)
+
+    def present(self, trained: NDArray[np.int64]) -> NDArray[np.bool_]:
+        """[C, A]. A graded attribute is present above its mean over the training classes. A missing one is absent."""
+        if self.binary is not None:
+            return self.binary
+        is_flag = (np.isin(self.values[trained], (0, 1)) | np.isnan(self.values[trained])).all(axis=0)
+        return np.asarray(self.values > np.where(is_flag, 0.5, self.means(trained)))
+
+
+def read_class_table(path: StrPath) -> ClassTable:
+    """A `class` column, and a column of numbers for each attribute. -1 or an empty cell is a missing value."""
+    table = read_table(path, required=("class",), with_others=True)
+    attributes = [name for name in table.columns if name != "class"]
+    if not attributes:
+        raise SymNetError(f"{path} needs a column for each attribute beside its class column")
+    values = [
+        [number_in(table.columns[name][row] or str(MISSING), f"{table.where(row)}, {name}") for name in attributes]
+        for row in range(len(table))
+    ]
+    return class_table(table.path, table.columns["class"], attributes, np.array(values))
+
+
+def class_table(
+    path: Path,
+    classes: list[str],
+    attributes: list[str],
+    values: NDArray[np.floating],
+    binary: NDArray[np.bool_] | None = None,
+) -> ClassTable:
+    """From values as files hold them, with -1 for a missing one."""
+    for matrix in (values, *([] if binary is None else [binary])):
+        if matrix.shape != (len(classes), len(attributes)):
+            raise SymNetError(
+                f"{path} has {len(classes)} classes and {len(attributes)} attributes, "
+                f"but a matrix of shape {list(matrix.shape)}"
+            )
+    if len(bad := np.argwhere(~((values >= 0) & np.isfinite(values)) & (values != MISSING))):
+        row, column = bad[0]
+        raise SymNetError(
+            f"{path}: {attributes[column]!r} of {classes[row]!r} is {values[row, column]:g}; "
+            "a value must be at least 0, or -1 if it is missing"
+        )
+    if np.isin(values, (MISSING, 1)).all() and (values == MISSING).any():
+        raise SymNetError(f"{path} holds only 1 and -1, but -1 means a missing value; write 0 for an absent attribute")
+    return ClassTable(path, classes, attributes, np.where(values == MISSING, np.nan, values).astype(float), binary)

@@ -1,0 +1,24 @@
+"""Reads which attributes an evaluation treats as equal."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from symnet_fast.data.table import read_table
+from symnet_fast.errors import SymNetError, some
+from symnet_fast.files import StrPath
+from symnet_fast.names import indices_of
+
+
+def read_synonyms(path: StrPath, attributes: list[str]) -> NDArray[np.bool_]:
+    """Booleans [A, A]. A row holds both ways, and rows that share a name join into one group."""
+    from scipy.sparse.csgraph import connected_components
+
+    table, linked = read_table(path, required=("attribute", "synonym")), np.eye(len(attributes), dtype=bool)
+    advice = f"it has {some(attributes)}"
+    try:
+        first, second = (indices_of("attribute", names, attributes, advice) for names in table.columns.values())
+    except SymNetError as error:
+        raise SymNetError(f"{path}: {error}") from error
+    linked[first, second] = True
+    group = connected_components(linked, directed=False)[1]
+    return np.asarray(group[:, None] == group)
