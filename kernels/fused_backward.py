@@ -66,7 +66,8 @@ def rows_kernel(
     row = (tile * ROWS + tl.arange(0, ROWS))[:, None]
     source = tl.minimum(row, rows - 1)  # rows past the end repeat the last, with a gradient of zero
     f_rows, gate_rows = f + source // per_image * D, gate + source % attributes * D
-    block, dtype = tl.arange(0, WIDE)[None, :], w1.dtype.element_ty
+    block = tl.arange(0, WIDE)[None, :]
+    dtype: tl.constexpr = w1.dtype.element_ty
     by = tl.load(scale)
 
     for start in range(0, DP, WIDE):

@@ -11,7 +11,7 @@ WIDE, SPAN = 64, 4096
 
 def block_sizes(operand_bytes: int) -> tuple[int, int]:
     """ROWS and STEP. fp32 has no tensor cores to hold its operands, so it needs smaller tiles."""
-    return (128, 64) if operand_bytes == 2 else (32, 16)
+    return (128, 32) if operand_bytes == 2 else (32, 16)
 
 
 def pull_back_rows(

@@ -5,17 +5,22 @@ import pkgutil
 # Python started in a checkout finds this folder before the installed package, which alone has the compiled parts.
 __path__ = pkgutil.extend_path(__path__, __name__)
 
-from symnet_fast import metrics
+from symnet_fast import metrics, zsl
 from symnet_fast.errors import SymNetError, SymNetWarning
-from symnet_fast.model.symnet import SymNet, load
+from symnet_fast.model.symnet import SymNet
 from symnet_fast.runtime.scorer import Scorer
+from symnet_fast.workflows.ablate import ablate
 from symnet_fast.workflows.batch_scorer import BatchScorer
 from symnet_fast.workflows.check_data import check_data
 from symnet_fast.workflows.evaluate import evaluate
 from symnet_fast.workflows.export import export
 from symnet_fast.workflows.extract import extract
+from symnet_fast.workflows.few_shot import few_shot
 from symnet_fast.workflows.import_czsl import import_czsl
+from symnet_fast.workflows.models import load
 from symnet_fast.workflows.predict import predict
+from symnet_fast.workflows.report import report
+from symnet_fast.workflows.retrieve import retrieve
 from symnet_fast.workflows.score import score
 from symnet_fast.workflows.train import train
 
@@ -26,14 +31,19 @@ __all__ = [
     "SymNet",
     "SymNetError",
     "SymNetWarning",
+    "ablate",
     "check_data",
     "evaluate",
     "export",
     "extract",
+    "few_shot",
     "import_czsl",
     "load",
     "metrics",
     "predict",
+    "report",
+    "retrieve",
     "score",
     "train",
+    "zsl",
 ]

@@ -6,7 +6,7 @@ import json
 import os
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,8 @@ from torch import Tensor
 from symnet_fast.errors import SymNetError
 
 StrPath = str | os.PathLike[str]
+
+ZERO_SHOT_KIND = "zero-shot model"
 
 
 def require_file(path: StrPath) -> Path:
@@ -68,6 +70,21 @@ def fingerprint(tensors: Mapping[str, Tensor], facts: object) -> str:
     digest = hashlib.sha256(json.dumps(facts).encode())
     digest.update(safetensors.torch.save(_on_host(tensors)))
     return digest.hexdigest()
+
+
+def under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {name.removeprefix(f"{prefix}/"): t for name, t in tensors.items() if name.startswith(f"{prefix}/")}
+
+
+def kind_of(path: StrPath) -> str | None:
+    """None for anything but a whole file of one of our tensor formats."""
+    path = require_file(path)
+    with (
+        suppress(KeyError, TypeError, ValueError, safetensors.SafetensorError),
+        safetensors.safe_open(path, "pt") as file,
+    ):
+        return str(json.loads(file.metadata()["symnet_fast"])["kind"])
+    return None
 
 
 def _on_host(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:

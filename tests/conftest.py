@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 from PIL import Image
-from support import write_dataset, write_table
+from support import write_animals, write_dataset, write_table
 from targets import EMULATED, GPU
 
 import symnet_fast
@@ -66,6 +66,20 @@ def toy(tmp_path_factory):
 def toy_model(toy):
     path = toy.labels.with_name("model.safetensors")
     symnet_fast.train(toy.labels, features=toy.features, out=path, epochs=12, settings=toy.settings)
+    return path
+
+
+@pytest.fixture(scope="session")
+def animals(tmp_path_factory):
+    """Generated classes with several attributes each. Tests must not change these files."""
+    return write_animals(tmp_path_factory.mktemp("animals"))
+
+
+@pytest.fixture(scope="session")
+def animal_symnet(animals):
+    path, options = animals.labels.with_name("model.safetensors"), {"epochs": 8, "settings": animals.settings}
+    with pytest.warns(symnet_fast.SymNetWarning, match="held out"):
+        symnet_fast.train(animals.labels, classes=animals.classes, features=animals.features, out=path, **options)
     return path
 
 

@@ -5,6 +5,7 @@ import json
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pyarrow.parquet
@@ -17,11 +18,11 @@ from symnet_fast.model.config import Architecture
 seeds = st.integers(0, 2**31 - 1)
 
 
-def random_model(seed=0, attributes=5, objects=4, width=20, hidden=24, feature_dim=12, scoring="softmax"):
+def random_model(seed=0, attributes=5, objects=4, width=20, hidden=24, feature_dim=12, scoring="softmax", **variant):
     """Every weight, BatchNorm statistic and calibration value differs from its default."""
     torch.manual_seed(seed)
     architecture = Architecture(
-        embedding_dim=width, hidden_dim=hidden, attention_dim=9, classifier_dim=11, attribute_scoring=scoring
+        embedding_dim=width, hidden_dim=hidden, attention_dim=9, classifier_dim=11, attribute_scoring=scoring, **variant
     )
     names = [f"a{i}" for i in range(attributes)], [f"o{i}" for i in range(objects)]
     model = SymNet(*names, feature_dim, architecture, torch.randn(attributes, 7))
@@ -37,6 +38,9 @@ def random_model(seed=0, attributes=5, objects=4, width=20, hidden=24, feature_d
         model.unseen_bias.normal_()
         model.known_pairs.copy_(torch.rand(attributes, objects) < 0.7)[0] = True
         model.seen_pairs.copy_(model.known_pairs & (torch.rand(attributes, objects) < 0.6))
+        model.pair_prior.normal_(0, 0.5)
+        if model.standardize.whitening is not None:
+            model.standardize.whitening.normal_(0, 0.3)
     return model.eval().requires_grad_(False)
 
 
@@ -100,6 +104,30 @@ def write_dataset(folder, noise=1.0):
     features = [directions[a] + directions[o] + noise * random.normal(size=24) for a, o, _ in rows]
     np.save(folder / "features.npy", np.array(features, np.float32))
     return Toy(write_table(folder / "labels.csv", rows), folder / "features.npy", rows)
+
+
+def write_animals(folder):
+    """25 classes of 12 attributes, whose directions add up to the features. The last five have only test images."""
+    random = np.random.default_rng(0)
+    flags, truth = (random.random((25, 12)) < 0.5).astype(int), np.repeat(np.arange(25), 20)
+    features = flags[truth] @ random.normal(size=(12, 24)) + 1.5 * random.normal(size=(500, 24))
+    np.save(folder / "features.npy", features.astype(np.float32))
+    names = [f"a{i}" for i in range(12)]
+    rows = [(f"c{c:02}", "test" if c >= 20 or row % 5 == 0 else "train") for row, c in enumerate(truth)]
+    multi_rows = [("|".join(np.compress(flags[c], names)), *row) for c, row in zip(truth, rows, strict=True)]
+    return SimpleNamespace(
+        flags=flags,
+        truth=truth,
+        rows=rows,
+        multi_rows=multi_rows,
+        features=folder / "features.npy",
+        labels=write_table(folder / "labels.csv", rows, ("class", "split")),
+        multi=write_table(folder / "multi.csv", multi_rows, ("attributes", "object", "split")),
+        classes=write_table(
+            folder / "classes.csv", [(f"c{c:02}", *row) for c, row in enumerate(flags)], ("class", *names)
+        ),
+        settings=Toy(None, None, None).settings,
+    )
 
 
 def read_records(path):

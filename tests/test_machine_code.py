@@ -27,6 +27,11 @@ TRITON_CASES = [  # the GPU, D, the operands' type, the kind of rows, and whethe
     (86, 5, "fp32", "GIVEN", True),
     (86, 1000, "fp16", "IMAGES", False),
 ]
+BACKWARD_CASES = [
+    (capability, operand, kernel)
+    for capability, operand in ((90, "bf16"), (86, "fp16"), (80, "fp32"))
+    for kernel in ("rows_kernel", "weights_kernel")
+]
 
 
 def cuobjdump(*arguments):
@@ -76,19 +81,37 @@ def test_the_hopper_kernels_run_their_products_in_the_background(library):
     assert code.count("WARPGROUP.DEPBAR") == 3 * len(kernels)
 
 
-def compile_with_triton(capability, width, operand, kind, redo):
-    import triton
+def compile_forward(capability, width, operand, kind, redo):
     from symnet_fast.kernels import fused_transform, launch, tiling
-    from triton.backends.compiler import GPUTarget
 
     sizes = tiling.choose_tiling(width, 4 if operand == "fp32" else 2, SHARED_KIB[capability] << 10, kind == "IMAGES")
     constants = launch.constants(width, 768, getattr(fused_transform, kind), redo, sizes)
     options = {name: constants.pop(name) for name in ("num_warps", "num_stages")}
     types = {"w1": f"*{operand}", "w2": f"*{operand}", "given": "*i64"}
-    types |= dict.fromkeys(("images", "attributes", "first_network"), "i32") | dict.fromkeys(constants, "constexpr")
-    signature = {name: types.get(name, "*fp32") for name in fused_transform.transform_kernel.arg_names}
+    types |= dict.fromkeys(("images", "attributes", "first_network"), "i32")
+    return compile_with_triton(fused_transform.transform_kernel, capability, types, constants, options)
+
+
+def compile_backward(capability, operand, name):
+    from symnet_fast.kernels import fused_backward, launch_backward
+
+    rows, step = launch_backward.block_sizes(4 if operand == "fp32" else 2)
+    kernel = getattr(fused_backward, name)
+    sizes = {"D": 300, "DP": 320, "HP": 768, "OF_DISTANCES": True, "ROWS": rows, "LEFT": 768, "RIGHT": 320}
+    sizes |= {"SPAN": launch_backward.SPAN, "WIDE": launch_backward.WIDE, "STEP": step}
+    types = dict.fromkeys(("w1", "w2", "x", "hidden", "d_out", "d_hidden", "left", "right"), f"*{operand}")
+    types |= dict.fromkeys(("rows", "per_image", "attributes"), "i32")
+    constants = {key: value for key, value in sizes.items() if key in kernel.arg_names}
+    return compile_with_triton(kernel, capability, types, constants, {"num_warps": 8} if name == "rows_kernel" else {})
+
+
+def compile_with_triton(function, capability, types, constants, options):
+    import triton
+    from triton.backends.compiler import GPUTarget
+
+    signature = {name: "constexpr" if name in constants else types.get(name, "*fp32") for name in function.arg_names}
     aligned = {(i,): [["tt.divisibility", 16]] for i, kind in enumerate(signature.values()) if kind.startswith("*")}
-    source = triton.compiler.ASTSource(fused_transform.transform_kernel, signature, constants, aligned)
+    source = triton.compiler.ASTSource(function, signature, constants, aligned)
     kernel = triton.compile(source, target=GPUTarget("cuda", capability, 32), options=options)
     with tempfile.NamedTemporaryFile() as file:
         Path(file.name).write_bytes(kernel.asm["cubin"])
@@ -99,12 +122,13 @@ def compile_with_triton(capability, width, operand, kind, redo):
 def test_the_triton_kernels_fit_each_architecture():
     pytest.importorskip("triton")
     output = subprocess.check_output([sys.executable, __file__], env=os.environ | {"TRITON_INTERPRET": "0"}, text=True)
-    for case, kernel in zip(TRITON_CASES, json.loads(output), strict=True):
-        capability, _, operand, _, redo = case
+    cases = [(case[0], case[2], case[4], case) for case in TRITON_CASES] + [(*c[:2], False, c) for c in BACKWARD_CASES]
+    for (capability, operand, redo, case), kernel in zip(cases, json.loads(output), strict=True):
         assert kernel["shared"] <= SHARED_KIB[capability] << 10, case
         assert kernel["tensor_cores"] == (operand != "fp32"), case  # fp32 must not slip into TF32
         assert redo or kernel["stack"] == 0, case
 
 
 if __name__ == "__main__":
-    json.dump([compile_with_triton(*case) for case in TRITON_CASES], sys.stdout)
+    kernels = [compile_forward(*case) for case in TRITON_CASES] + [compile_backward(*case) for case in BACKWARD_CASES]
+    json.dump(kernels, sys.stdout)

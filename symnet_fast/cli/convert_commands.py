@@ -6,9 +6,7 @@ from typing import Annotated
 import typer
 
 import symnet_fast
-from symnet_fast.cli.options import (
-    Model,
-)
+from symnet_fast.cli.options import Model, OtherClasses
 from symnet_fast.cli.terminal import note
 from symnet_fast.workflows.export import FORMATS
 
@@ -29,6 +27,7 @@ def export(
     top_k: Annotated[int | None, typer.Option(help="For aoti and onnx: how many pairs to give. Default 5.")] = None,
     world: Annotated[str | None, typer.Option(help="For aoti and onnx: closed, the default, or open.")] = None,
     device: Annotated[str | None, typer.Option(help="For aoti: the device to compile for. Default cpu.")] = None,
+    classes: OtherClasses = None,
 ) -> None:
     """Write a file that runs in C++ or in another runtime."""
     done = symnet_fast.export(
@@ -40,6 +39,7 @@ def export(
         top_k=top_k,
         world=world,
         device=device,
+        classes=classes,
     )
     note(f"Wrote {out} as {done.format}. Loaded back, it agrees with the scorer to {done.error:.0e}.")
 

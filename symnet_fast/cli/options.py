@@ -7,6 +7,7 @@ import typer
 
 from symnet_fast.errors import SymNetError
 from symnet_fast.model.presets import PRESETS
+from symnet_fast.workflows.inputs import DEFAULT_BACKBONE
 
 RESIZE_HELP = "stretch, the default, keeps the whole image; crop takes its middle."
 
@@ -18,6 +19,14 @@ Features = Annotated[
 ]
 Classes = Annotated[
     Path | None, typer.Option(help="A class x attribute table, which gives each image the attributes of its object.")
+]
+OtherClasses = Annotated[
+    Path | None, typer.Option(help="For a zero-shot model: a class x attribute table to use in place of its own.")
+]
+WordVectors = Annotated[Path | None, typer.Option(help="A GloVe or word2vec text file; else one-hot.")]
+TextEncoder = Annotated[str | None, typer.Option(help="A hub name or folder, in place of word vectors.")]
+Backbone = Annotated[
+    str | None, typer.Option(help=f"A hub name or folder: for images ({DEFAULT_BACKBONE}), or what made the features.")
 ]
 Seed = Annotated[int, typer.Option(help="The same seed gives the same result.")]
 Preset = Annotated[str | None, typer.Option(help=f"The paper's settings for {', '.join(PRESETS)}.")]

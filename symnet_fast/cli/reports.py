@@ -1,9 +1,14 @@
 """Turns the workflows' results into text for people."""
 
+import statistics
+from collections.abc import Iterable
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 from symnet_fast.errors import some
 from symnet_fast.workflows.demo import TIMED_PRESET, Demo
+from symnet_fast.workflows.evaluate import HEADLINES
 
 _CURVE_ROWS = {"auc": "AUC", "best_hm": "best harmonic mean", "best_seen": "best seen", "best_unseen": "best unseen"}
 
@@ -15,6 +20,20 @@ def epoch_line(losses: dict[str, float]) -> str:
 
 def row(label: str, *values: float) -> str:
     return f"{label:<32}" + "".join(f"{100 * value:8.1f}" for value in values)
+
+
+def markdown_table(rows: list[dict[str, str]]) -> str:
+    """Padded, so that it also reads well as text. All columns but the first align right."""
+    lines = [list(rows[0]), *([cell.replace("|", "\\|") for cell in cells.values()] for cells in rows)]
+    first, *widths = (max(3, *map(len, column)) for column in zip(*lines, strict=True))
+    lines.insert(1, ["-" * first, *("-" * (width - 1) + ":" for width in widths)])
+    return "\n".join(f"| {' | '.join([line[0].ljust(first), *map(str.rjust, line[1:], widths)])} |" for line in lines)
+
+
+def mean_and_spread(shares: Iterable[float], sign: str = "") -> str:
+    """In percent, with the standard deviation if there are several."""
+    values = [100 * float(share) for share in shares]
+    return f"{statistics.mean(values):{sign}.1f}" + (f" ± {statistics.stdev(values):.1f}" if len(values) > 1 else "")
 
 
 def evaluation_report(result: dict[str, Any]) -> str:
@@ -59,6 +78,37 @@ def _pairs_report(result: dict[str, Any]) -> str:
     return "\n".join(lines)
 
 
+def matches_report(matches: list[dict[str, Any]]) -> str:
+    return markdown_table([{"Id": str(m["id"]), "Rank": str(m["rank"]), "Score": f"{m['score']:.4g}"} for m in matches])
+
+
+def ablation_report(runs: list[dict[str, Any]]) -> str:
+    rows = []
+    for name, group in groupby(runs, key=itemgetter("ablation")):
+        own = list(group)
+        figures = {title: mean_and_spread(r[key] for r in own) for key, title in HEADLINES.items() if key in own[0]}
+        rows.append({"Ablation": name, **figures, "Backend": own[0]["backend"]})
+    return markdown_table(rows)
+
+
+def few_shot_report(result: dict[str, Any]) -> str:
+    titles = {"plain": ("Plain features", ""), "symnet": ("With SymNet", ""), "gain": ("Gain", "+")}
+    rows = [
+        {"Classes": group, "Shots": shots}
+        | {
+            title: f"{100 * own[group][kind]['mean']:{sign}.1f} ± {100 * own[group][kind]['interval']:.1f}"
+            for kind, (title, sign) in titles.items()
+        }
+        for group in ("novel", "all")
+        for shots, own in result["shots"].items()
+    ]
+    return (
+        f"{result['base_classes']} base and {result['novel_classes']} novel classes; {result['backend']} backend\n"
+        f"Per-class accuracy in percent, with 95% intervals over {result['episodes']} episodes\n\n"
+        + markdown_table(rows)
+    )
+
+
 def data_report(result: dict[str, Any]) -> str:
     lines = [
         f"{result['attributes']:,} attributes, {result['objects']:,} objects and {result['pairs']:,} pairs",
@@ -86,6 +136,9 @@ def prediction_report(results: list[dict[str, Any]]) -> str:
     lines = []
     for result in results:
         lines.append(result["image"])
+        if "classes" in result:
+            lines += [f"  {entry['score']:.3f}  {entry['class']}" for entry in result["classes"]]
+            continue
         lines += [f"  {pair['score']:.3f}  {pair['attribute']} {pair['object']}".rstrip() for pair in result["pairs"]]
         attributes = (f"{entry['attribute']} {entry['score']:.3f}" for entry in result["attributes"])
         lines.append(f"  attributes: {', '.join(attributes)}")

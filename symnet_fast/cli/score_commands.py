@@ -20,6 +20,7 @@ from symnet_fast.cli.options import (
     Model,
     ModelsBackbone,
     OnError,
+    OtherClasses,
     Precision,
     World,
 )
@@ -52,6 +53,7 @@ def score(
     ] = None,
     world: World = "closed",
     pairs: Annotated[Path | None, typer.Option(help="A table of candidate pairs: attribute, object.")] = None,
+    classes: OtherClasses = None,
     min_score: Annotated[float, typer.Option(help="Leave out records below this probability.")] = 0.0,
     object_column: Annotated[str | None, typer.Option(help="The column of objects that are known already.")] = None,
     objects: Annotated[Path | None, typer.Option(help="A table with that column, if INPUT has none.")] = None,
@@ -67,7 +69,7 @@ def score(
     ] = None,
     ray_cores: Annotated[int | None, typer.Option(help="The cores of each Ray actor.")] = None,
 ) -> None:
-    """Write each image's likeliest attribute-object pairs."""
+    """Write each image's likeliest attribute-object pairs, or classes."""
     started = time.perf_counter()
     with progress_bar("scoring") as progress:
         done = symnet_fast.score(
@@ -77,6 +79,7 @@ def score(
             top_k=top_k,
             world=world,
             pairs=pairs,
+            classes=classes,
             min_score=min_score,
             object_column=object_column,
             objects=objects,
@@ -104,10 +107,13 @@ def predict(
     images: Annotated[list[Path], typer.Argument(metavar="IMAGE...", help="Image files.")],
     top_k: Annotated[int, typer.Option(help="How many pairs and attributes to show.")] = 5,
     world: World = "closed",
+    classes: OtherClasses = None,
     backbone: ModelsBackbone = None,
     device: Device = "cpu",
     as_json: AsJson = False,
 ) -> None:
     """Show some images' likeliest pairs and attributes."""
-    results = symnet_fast.predict(model, images, top_k=top_k, world=world, backbone=backbone, device=device)
+    results = symnet_fast.predict(
+        model, images, top_k=top_k, world=world, classes=classes, backbone=backbone, device=device
+    )
     print(json.dumps({"images": results}, indent=2) if as_json else reports.prediction_report(results))

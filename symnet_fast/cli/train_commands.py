@@ -11,6 +11,7 @@ from symnet_fast.cli import reports
 from symnet_fast.cli.options import (
     RESIZE_HELP,
     AsJson,
+    Backbone,
     Backend,
     Cache,
     Changes,
@@ -25,11 +26,12 @@ from symnet_fast.cli.options import (
     Precision,
     Preset,
     Seed,
+    TextEncoder,
+    WordVectors,
     World,
     settings_in,
 )
 from symnet_fast.cli.terminal import note, progress_bar
-from symnet_fast.workflows.inputs import DEFAULT_BACKBONE
 from symnet_fast.workflows.train import log_path
 
 app = typer.Typer()
@@ -43,12 +45,9 @@ def train(
     classes: Classes = None,
     preset: Preset = None,
     ablation: Annotated[str | None, typer.Option(help="One of the paper's; `symnet ablate --help` lists them.")] = None,
-    word_vectors: Annotated[Path | None, typer.Option(help="A GloVe or word2vec text file; else one-hot.")] = None,
-    text_encoder: Annotated[str | None, typer.Option(help="A hub name or folder, in place of word vectors.")] = None,
-    backbone: Annotated[
-        str | None,
-        typer.Option(help=f"A hub name or folder: for images ({DEFAULT_BACKBONE}), or what made the features."),
-    ] = None,
+    word_vectors: WordVectors = None,
+    text_encoder: TextEncoder = None,
+    backbone: Backbone = None,
     resize: Annotated[str | None, typer.Option(help=RESIZE_HELP)] = None,
     cache: Cache = True,
     on_error: OnError = "stop",

@@ -85,7 +85,7 @@ def _sun(root: Path, folder: Path) -> Labels:
     return Labels(_numbered(root, columns, "image"), attributes=attributes)
 
 
-def _cub(_: Path, folder: Path) -> Labels:
+def _cub(root: Path, folder: Path) -> Labels:
     # The archive leaves the attributes' names beside the folder, not in it.
     places = [parent / "attributes.txt" for parent in (folder, folder / "attributes", folder.resolve().parent)]
     attributes = _by_number(next(filter(Path.exists, places), places[0]))
@@ -101,15 +101,15 @@ def _cub(_: Path, folder: Path) -> Labels:
     if unlabelled := [i for i in images if labels.get(i) not in classes or trained.get(i) not in ("0", "1")]:
         raise SymNetError(f"{folder}: the images numbered {some(unlabelled)} lack a known class or a split")
     columns = {
-        "image": [f"images/{name}" for name in images.values()],
+        "image": [(folder / "images" / name).relative_to(root).as_posix() for name in images.values()],
         "object": [classes[labels[image]] for image in images],
         "attributes": [SEPARATOR.join(names) for names in present.values()],
         "split": ["train" if trained[image] == "1" else "test" for image in images],
     }
-    return Labels(_numbered(folder, columns, "image"), attributes=list(attributes.values()))
+    return Labels(_numbered(root, columns, "image"), attributes=list(attributes.values()))
 
 
-def _awa(_: Path, folder: Path) -> Labels:
+def _awa(root: Path, folder: Path) -> Labels:
     classes, attributes = (_by_number(folder / name) for name in ("classes.txt", "predicates.txt"))
     binary, graded = _matrix(folder / "predicate-matrix-binary.txt"), folder / "predicate-matrix-continuous.txt"
     values = _matrix(graded) if graded.exists() else binary
@@ -118,8 +118,9 @@ def _awa(_: Path, folder: Path) -> Labels:
     described.rows_of(test_classes)
     if (folder / "JPEGImages").is_dir() and not (folder / "labels.txt").exists():
         images = list_images(folder / "JPEGImages").names
-        columns = {"image": [f"JPEGImages/{name}" for name in images], "object": [n.split("/")[0] for n in images]}
-        table, features = _numbered(folder, columns, "image"), []
+        paths = [(folder / "JPEGImages" / name).relative_to(root).as_posix() for name in images]
+        columns = {"image": paths, "object": [name.split("/")[0] for name in images]}
+        table, features = _numbered(root, columns, "image"), []
     else:
         numbers = _names(path := folder / "labels.txt")
         if unknown := sorted(set(numbers) - set(classes)):

@@ -1,5 +1,6 @@
 """A class x attribute table: the labels of data that describes each class rather than each image."""
 
+import re
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
@@ -41,10 +42,22 @@ class ClassTable:
 
     def present(self, trained: NDArray[np.int64]) -> NDArray[np.bool_]:
         """[C, A]. A graded attribute is present above its mean over the training classes. A missing one is absent."""
+        return self.values > self.thresholds(trained) if self.binary is None else self.binary
+
+    def thresholds(self, trained: NDArray[np.int64]) -> NDArray[np.float64]:
+        """Where the data set has its own reading, these reproduce it if any can."""
+        values = self.values[trained]
         if self.binary is not None:
-            return self.binary
-        is_flag = (np.isin(self.values[trained], (0, 1)) | np.isnan(self.values[trained])).all(axis=0)
-        return np.asarray(self.values > np.where(is_flag, 0.5, self.means(trained)))
+            known = ~np.isnan(self.values)
+            low = np.max(self.values, axis=0, where=known & ~self.binary, initial=0)
+            high = np.min(self.values, axis=0, where=known & self.binary, initial=np.inf)
+            return np.where(low < high, np.where(np.isinf(high), low, (low + high) / 2), self.means(trained))
+        is_flag = (np.isin(values, (0, 1)) | np.isnan(values)).all(axis=0)
+        return np.where(is_flag, 0.5, self.means(trained) * (1 + 1e-12))  # a mean of equal values may round down
+
+
+def as_class_table(classes: StrPath | ClassTable) -> ClassTable:
+    return classes if isinstance(classes, ClassTable) else read_class_table(classes)
 
 
 def read_class_table(path: StrPath) -> ClassTable:
@@ -57,7 +70,14 @@ def read_class_table(path: StrPath) -> ClassTable:
         [number_in(table.columns[name][row] or str(MISSING), f"{table.where(row)}, {name}") for name in attributes]
         for row in range(len(table))
     ]
-    return class_table(table.path, table.columns["class"], attributes, np.array(values))
+    return class_table(
+        table.path, [*map(_unescaped, table.columns["class"])], [*map(_unescaped, attributes)], np.array(values)
+    )
+
+
+def _unescaped(name: str) -> str:
+    """Undoes the apostrophe with which our own CSV files keep a name from becoming a formula."""
+    return re.sub(r"^'(?=[-=+@])", "", name)
 
 
 def class_table(

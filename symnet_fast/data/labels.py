@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from symnet_fast.data.boxes import BOX_COLUMNS
+from symnet_fast.data.classes import ClassTable, as_class_table
 from symnet_fast.data.dataset import SEPARATOR, SPLITS, Dataset, Labels, Pairs
 from symnet_fast.data.extracted import rows_for
 from symnet_fast.data.features import Features, feature_row, finite_rows, why_unscored
@@ -15,7 +16,7 @@ from symnet_fast.data.pair_lists import read_lists, split_folder
 from symnet_fast.data.table import Table, read_table
 from symnet_fast.data.text import clean
 from symnet_fast.errors import SymNetError, some, warn
-from symnet_fast.files import StrPath
+from symnet_fast.files import StrPath, require_file
 
 MOST_ATTRIBUTES, MOST_PAIRS = 10_000, 50_000_000
 
@@ -28,7 +29,12 @@ _SPLIT_NAMES = {name: name for name in SPLITS} | {
 
 
 def read_dataset(
-    data: StrPath, features: Features, *, default_split: str, on_error: str = "stop", classes: StrPath | None = None
+    data: StrPath,
+    features: Features,
+    *,
+    default_split: str,
+    on_error: str = "stop",
+    classes: StrPath | ClassTable | None = None,
 ) -> Dataset:
     """Data with no splits has every row in `default_split`."""
     labels = read_labels(data, () if features.notes is None else ("id", "image", *BOX_COLUMNS), classes)
@@ -93,6 +99,17 @@ def _require_size(table: Table, attributes: list[str], objects: list[str]) -> No
             f"{table.path} has {len(attributes):,} attributes and {len(objects):,} objects, and the limits are "
             f"{MOST_ATTRIBUTES:,} attributes and {MOST_PAIRS:,} combinations; check that these columns hold labels"
         )
+
+
+def read_class_labels(data: StrPath, classes: StrPath | ClassTable | None) -> ClassTable:
+    """The class table that is given, or else the data set's own."""
+    if classes is not None:
+        return as_class_table(classes)
+    if not Path(data).is_dir():
+        raise SymNetError(f"give the class x attribute table that goes with {require_file(data)} as --classes")
+    if (table := read_labels(data).classes) is None:
+        raise SymNetError(f"{data} has no class x attribute table; give one with --classes")
+    return table
 
 
 def read_pairs_by_split(data: StrPath) -> dict[str, Pairs]:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from symnet_fast.data.attribute_sets import read_attribute_set
 from symnet_fast.data.boxes import BOX_COLUMNS
-from symnet_fast.data.classes import read_class_table
+from symnet_fast.data.classes import ClassTable, as_class_table
 from symnet_fast.data.dataset import Labels
 from symnet_fast.data.listing import list_images
 from symnet_fast.data.pair_lists import read_lists, split_folder
@@ -18,7 +18,7 @@ from symnet_fast.files import StrPath
 _METADATA_KEYS = {"image": "image", "attribute": "attr", "object": "obj", "split": "set"}
 
 
-def read_labels(data: StrPath, optional: tuple[str, ...] = (), classes: StrPath | None = None) -> Labels:
+def read_labels(data: StrPath, optional: tuple[str, ...] = (), classes: StrPath | ClassTable | None = None) -> Labels:
     """`optional` names the columns of a table that will be used, since only those need be filled in.
 
     `classes` is a class x attribute table, which gives each image the attributes of its object.
@@ -30,7 +30,7 @@ def read_labels(data: StrPath, optional: tuple[str, ...] = (), classes: StrPath 
         labels = _benchmark(split_folder(data).resolve())
     else:
         labels = read_attribute_set(data) or Labels(_pair_folders(data))
-    return labels if classes is None else replace(labels, classes=read_class_table(classes))
+    return labels if classes is None else replace(labels, classes=as_class_table(classes))
 
 
 def _label_table(path: Path, optional: tuple[str, ...], by_class: bool) -> Table:

@@ -1,9 +1,12 @@
 """Writes scores as CSV, JSON Lines or Parquet: one record for each input and rank."""
 
+import csv
+import io
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -55,6 +58,12 @@ def write_records(path: Path, batches: Iterable[pa.RecordBatch], layout: Layout)
     write_tables(path, (layout.named(table, compact) for table in _gathered(batches)), schema)
 
 
+def write_rows(path: Path, rows: list[dict[str, Any]]) -> None:
+    """A small table, in any of the formats."""
+    table = pa.Table.from_pylist(rows)
+    write_tables(path, [table], table.schema)
+
+
 def write_tables(path: Path, tables: Iterable[pa.Table], schema: pa.Schema) -> None:
     require_record_format(path)
     suffix = path.suffix.lower()
@@ -64,7 +73,7 @@ def write_tables(path: Path, tables: Iterable[pa.Table], schema: pa.Schema) -> N
                 file.write("".join(map(_json_line, batch.to_pylist())).encode())
             return
         if suffix == ".csv":
-            file.write(",".join(schema.names).encode() + b"\n")  # pyarrow would quote the names
+            file.write(_header_line(schema.names))
             writer = pyarrow.csv.CSVWriter(file, schema, write_options=pyarrow.csv.WriteOptions(include_header=False))
             tables = map(_inert, tables)
         else:
@@ -95,6 +104,13 @@ def _inert(table: pa.Table) -> pa.Table:
         for column in table.columns
     ]
     return pa.table(columns, schema=table.schema)
+
+
+def _header_line(names: list[str]) -> bytes:
+    """pyarrow would quote every name."""
+    line = io.StringIO()
+    csv.writer(line, lineterminator="\n").writerow(_inert(pa.table({"name": names}))["name"].to_pylist())
+    return line.getvalue().encode()
 
 
 def _json_line(record: dict[str, float]) -> str:

@@ -9,16 +9,20 @@ from symnet_fast.runtime.scorer import Scorer
 
 _BATCHES = (1, 5)  # neither is the size that was traced
 _TOLERANCE = 1e-4
-_BACKBONE_TOLERANCE = 1e-3  # a deep network's sums change order between runtimes
+_LOOSE_TOLERANCE = 1e-3  # a deep network's sums change order between runtimes
 
 
 def check(loaded: Loaded, request: Request) -> float:
     """Returns the largest relative error, or refuses the export."""
     scorer = Scorer(request.model, precision="fp64", backend="torch")
     error = float(torch.stack([_error(loaded, scorer, request, request.sample(rows)) for rows in _BATCHES]).max())
-    if not error < (_TOLERANCE if request.backbone is None else _BACKBONE_TOLERANCE):
+    return require_agreement(error, request.format, loosely=request.backbone is not None)
+
+
+def require_agreement(error: float, format: str, loosely: bool) -> float:
+    if not error < (_LOOSE_TOLERANCE if loosely else _TOLERANCE):
         raise SymNetError(
-            f"the {request.format} export differs from the scorer by {error:.1e} under torch {torch.__version__}, "
+            f"the {format} export differs from the scorer by {error:.1e} under torch {torch.__version__}, "
             "so it was not saved; try another format"
         )
     return error

@@ -57,10 +57,14 @@ class Graph(nn.Module):
     def distances(self, centred: Tensor) -> tuple[Tensor, Tensor]:
         return self.kernels.distances(self.embed(centred))
 
-    def log_probabilities(self, centred: Tensor, plus: Tensor, minus: Tensor) -> tuple[Tensor, Tensor]:
+    def attribute_logits(self, centred: Tensor, plus: Tensor, minus: Tensor) -> Tensor:
         logits = scaled_rmd(plus, minus, self.gamma)
         if self.attribute_head is not None:
             logits = logits + self.attribute_head(centred)
+        return logits
+
+    def log_probabilities(self, centred: Tensor, plus: Tensor, minus: Tensor) -> tuple[Tensor, Tensor]:
+        logits = self.attribute_logits(centred, plus, minus)
         return attribute_log_probabilities(logits, self.scoring), self.object_head(centred).log_softmax(dim=1)
 
 

@@ -28,23 +28,14 @@ class Request:
 
     @property
     def input_shape(self) -> list[int]:
-        """Of one row of the input."""
-        if self.backbone is None:
-            return [self.model.feature_dim]
-        return [3, self.backbone.record.image_size, self.backbone.record.image_size]
+        return input_shape(self.model.feature_dim, self.backbone)
 
     @property
     def outputs(self) -> list[str]:
         return ["rmd", "scores", "attributes", "objects", *["attribute_probabilities"] * self.model.multi_attribute]
 
     def sample(self, rows: int) -> Tensor:
-        """Seeded inputs on the scale of the training data."""
-        generator = torch.Generator().manual_seed(rows)
-        if self.backbone is not None:
-            return torch.rand(rows, *self.input_shape, generator=generator)
-        standardize = self.model.standardize
-        spread = torch.randn(rows, *self.input_shape, generator=generator) / standardize.scale.cpu()
-        return (standardize.mean.cpu() + spread).float()
+        return sample_inputs(rows, self.backbone, self.model.standardize.mean, 1 / self.model.standardize.scale)
 
     def description(self, single_call: bool = False) -> str:
         record = self.model.backbone if self.backbone is None else self.backbone.record
@@ -60,3 +51,16 @@ class Request:
             "backbone": None if record is None else asdict(record),
         }
         return json.dumps(facts | ({"top_k": self.top_k, "world": self.world} if single_call else {}))
+
+
+def input_shape(feature_dim: int, backbone: Backbone | None) -> list[int]:
+    """Of one row of the input."""
+    return [feature_dim] if backbone is None else [3, backbone.record.image_size, backbone.record.image_size]
+
+
+def sample_inputs(rows: int, backbone: Backbone | None, mean: Tensor, spread: Tensor) -> Tensor:
+    """Seeded images, or features on the scale of the training data."""
+    generator, shape = torch.Generator().manual_seed(rows), input_shape(len(mean), backbone)
+    if backbone is not None:
+        return torch.rand(rows, *shape, generator=generator)
+    return (mean.cpu() + spread.cpu() * torch.randn(rows, *shape, generator=generator)).float()

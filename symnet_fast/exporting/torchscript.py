@@ -1,4 +1,4 @@
-"""The two TorchScript formats. TorchScript is deprecated upstream, so no other module of the package uses it."""
+"""The two TorchScript formats. TorchScript is deprecated upstream, so only this module and its sibling use it."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -7,9 +7,11 @@ import torch
 from torch import Tensor, nn
 
 from symnet_fast.exporting.graph import Graph
-from symnet_fast.exporting.request import FORMAT_VERSION, Loaded, Request
+from symnet_fast.exporting.request import FORMAT_VERSION, Loaded, Request, input_shape
+from symnet_fast.model.backbone import Backbone
 from symnet_fast.model.config import WORLDS
 from symnet_fast.model.folding import fold
+from symnet_fast.model.symnet import SymNet
 from symnet_fast.ops.torch_backend import CPU_BLOCK_ELEMENTS, GPU_BLOCK_ELEMENTS
 from symnet_fast.ops.weights import TransformWeights
 from symnet_fast.runtime.plain import NetworkKernels
@@ -74,10 +76,10 @@ class FusedKernels(NetworkKernels):
 
 
 class TracedBackbone(nn.Module):
-    def __init__(self, request: Request) -> None:
+    def __init__(self, backbone: Backbone, feature_dim: int) -> None:
         super().__init__()
-        self.traced = torch.jit.trace(request.backbone, request.sample(2), check_trace=False)
-        self.feature_dim = request.model.feature_dim
+        self.traced = torch.jit.trace(backbone, torch.zeros(2, *input_shape(feature_dim, backbone)), check_trace=False)
+        self.feature_dim = feature_dim
 
     def forward(self, images: Tensor) -> Tensor:
         """A transformer cannot reshape an empty batch."""
@@ -142,9 +144,7 @@ class Export(nn.Module):
         return self._transform(f, attribute, True)
 
     def _chunks(self, rows: Tensor, shape: list[int]) -> list[Tensor]:
-        if list(rows.shape[1:]) != shape or not rows.is_floating_point():
-            raise ValueError(f"the input must be floating point rows of shape {shape}, got the shape {rows.shape}")
-        return rows.split(self._chunk_rows())
+        return chunks_of(rows, shape, self._chunk_rows())
 
     def _chunk_rows(self) -> int:
         return self.cpu_rows if self.folded.mean.device.type == "cpu" else self.gpu_rows
@@ -176,23 +176,42 @@ class FusedExport(Export):
         self.folded.kernels.pack()  # type: ignore[operator]
 
 
+def chunks_of(rows: Tensor, shape: list[int], size: int) -> list[Tensor]:
+    if list(rows.shape[1:]) != shape or not rows.is_floating_point():
+        raise ValueError(f"the input must be floating point rows of shape {shape}, got the shape {rows.shape}")
+    return rows.split(size)
+
+
+def chunk_rows(model: SymNet, fused: bool) -> list[int]:
+    """On the CPU and on a GPU."""
+    if fused:
+        return [CPU_CHUNK_ROWS, gpu_chunk_rows(model)]
+    sizes = model.architecture
+    per_image = len(model.attributes) * max(sizes.embedding_dim, sizes.hidden_dim, len(model.objects))
+    return [max(1, budget // per_image) for budget in (CPU_BLOCK_ELEMENTS, GPU_BLOCK_ELEMENTS)]
+
+
+def with_images(rows: list[int]) -> list[int]:
+    return [min(rows[0], _IMAGES_AT_ONCE), min(rows[1], 8 * _IMAGES_AT_ONCE)]
+
+
+def graph_of(model: SymNet, backbone: nn.Module | None, fused: bool) -> Graph:
+    return Graph(model, backbone, FusedKernels(fold(model).transforms) if fused else None)
+
+
 def write(request: Request, path: Path) -> None:
     model, fused = request.model, request.format == "torchscript"
-    rows = [CPU_CHUNK_ROWS, gpu_chunk_rows(model)]
-    if not fused:
-        sizes = model.architecture
-        per_image = len(model.attributes) * max(sizes.embedding_dim, sizes.hidden_dim, len(model.objects))
-        rows = [max(1, budget // per_image) for budget in (CPU_BLOCK_ELEMENTS, GPU_BLOCK_ELEMENTS)]
-    backbone = None
+    rows, backbone = chunk_rows(model, fused), None
     if request.backbone is not None:
-        backbone = TracedBackbone(request)
-        rows = [min(rows[0], _IMAGES_AT_ONCE), min(rows[1], 8 * _IMAGES_AT_ONCE)]
-    graph = Graph(model, backbone, FusedKernels(fold(model).transforms) if fused else None)
-    scripted = torch.jit.script((FusedExport if fused else Export)(request, graph, *rows).eval())
+        rows, backbone = with_images(rows), TracedBackbone(request.backbone, model.feature_dim)
+    module = (FusedExport if fused else Export)(request, graph_of(model, backbone, fused), *rows)
     # The version has a file of its own, because C++ has no JSON parser and must read it even if the code fails to load.
-    extra = {"symnet_fast.json": request.description(), "symnet_fast_version": str(FORMAT_VERSION)}
+    save(module, path, {"symnet_fast.json": request.description(), "symnet_fast_version": str(FORMAT_VERSION)})
+
+
+def save(module: nn.Module, path: Path, extra_files: dict[str, str]) -> None:
     with path.open("wb") as file:  # given a path, torch would name the archive's folder after the temporary file
-        torch.jit.save(scripted, file, _extra_files=extra)
+        torch.jit.save(torch.jit.script(module.eval()), file, _extra_files=extra_files)
 
 
 def load(request: Request, path: Path) -> Loaded:

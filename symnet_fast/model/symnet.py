@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from symnet_fast.errors import SymNetError, require_choice, some
-from symnet_fast.files import StrPath, TensorFormat, fingerprint
+from symnet_fast.files import ZERO_SHOT_KIND, StrPath, TensorFormat, fingerprint, kind_of
 from symnet_fast.model.config import WORLDS, Architecture, BackboneRecord
 from symnet_fast.model.layers import MLP, LinearTransform, Standardize, Transform
 from symnet_fast.model.presets import GLOVE_DIM, find_preset
@@ -149,12 +149,12 @@ class SymNet(nn.Module):
 
     def save(self, path: StrPath) -> None:
         """Writes one safetensors file, atomically."""
-        MODEL_FILE.write(path, self.state_dict(), self._header())
+        MODEL_FILE.write(path, self.state_dict(), self.header())
 
     def fingerprint(self) -> str:
-        return fingerprint(self.state_dict(), self._header())
+        return fingerprint(self.state_dict(), self.header())
 
-    def _header(self) -> dict[str, Any]:
+    def header(self) -> dict[str, Any]:
         return {
             "attributes": self.attributes,
             "objects": self.objects,
@@ -183,7 +183,14 @@ def require_features(features: Rows, width: int, name: str = "features") -> None
 
 def load(path: StrPath) -> SymNet:
     """Opens a saved model, on the CPU and in eval mode. Nothing in the file is executed."""
-    tensors, header = MODEL_FILE.read(path)
+    if kind_of(path) == ZERO_SHOT_KIND:
+        raise SymNetError(
+            f"{path} is a zero-shot model, which only `zsl evaluate`, `score`, `predict` and `export` take"
+        )
+    return assembled(*MODEL_FILE.read(path), path)
+
+
+def assembled(tensors: dict[str, Tensor], header: dict[str, Any], path: StrPath) -> SymNet:
     try:
         # The initial weights are thrown away, so drawing them must not disturb the caller's random numbers.
         with torch.random.fork_rng(devices=[]):

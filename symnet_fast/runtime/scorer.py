@@ -154,6 +154,20 @@ class Scorer:
         """DecoN: removes one attribute, given by index, from each embedding."""
         return self._transform(f, attribute, decouple=True)
 
+    def mean_transforms(self, features: Rows) -> tuple[Tensor, Tensor]:
+        """CoN's and DecoN's outputs, each [B, D], averaged over all attributes, one attribute at a time."""
+
+        def compute(centred: Tensor) -> tuple[Tensor, ...]:
+            f = F.linear(centred, *self._embedder)
+            sums, index = (torch.zeros_like(f), torch.zeros_like(f)), f.new_zeros(len(f), dtype=torch.int64)
+            for attribute in range(len(self.attributes)):
+                for decouple, total in enumerate(sums):
+                    total += self._mover.transform(f, index.fill_(attribute), bool(decouple))
+            return tuple(total / len(self.attributes) for total in sums)
+
+        coupled, decoupled = self._by_chunk(features, compute)
+        return coupled, decoupled
+
     def _fold(self, model: SymNet) -> Folded:
         return fold(model)
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from symnet_fast.errors import SymNetError, some
-from symnet_fast.files import TensorFormat
+from symnet_fast.files import TensorFormat, under
 from symnet_fast.model.symnet import SymNet
 from symnet_fast.training.recipes import Recipe
 
@@ -77,10 +77,10 @@ class TrainingState:
                 "repeat that run's data and options, or delete the checkpoint to start again"
             )
         for role, model in self._models():
-            model.load_state_dict(_under(role, tensors))
+            model.load_state_dict(under(role, tensors))
         for role, optimizer in self._optimizers.items():
-            own = _under(role, tensors)
-            moments = {int(index): _under(index, own) for index in {name.partition("/")[0] for name in own}}
+            own = under(role, tensors)
+            moments = {int(index): under(index, own) for index in {name.partition("/")[0] for name in own}}
             optimizer.load_state_dict(optimizer.state_dict() | {"state": moments})
         self.history = header["history"]
 
@@ -95,9 +95,3 @@ def saved_settings(path: Path) -> dict[str, Any]:
 
 def _settings_in(header: dict[str, Any]) -> dict[str, Any]:
     return {name: header["run"].get(name, unnamed) for name, unnamed in Recipe().settings().items() if name != "epochs"}
-
-
-def _under(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
-    return {
-        name.removeprefix(f"{prefix}/"): tensor for name, tensor in tensors.items() if name.startswith(f"{prefix}/")
-    }

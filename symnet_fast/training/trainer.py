@@ -3,7 +3,7 @@
 import hashlib
 import json
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import compress
 from operator import itemgetter
@@ -72,7 +72,7 @@ class Trainer:
         self._step = (GraphedStep if self._grid.on_gpu_kernels else Step)(self._state, self._objective, batches)
         # No epoch's arithmetic depends on how many there are, so a resumed run may change that.
         shaping = {name: value for name, value in recipe.settings().items() if name != "epochs"}
-        self._run = shaping | {"seed": seed, "data": _fingerprint(model, train, val)}
+        self.run = shaping | {"seed": seed, "data": data_digest(train, val, beside=[model.words, model.known_pairs])}
 
     def fit(self, checkpoint: Path, on_step: Callable[[int, int], None], on_epoch: Callable[[History], None]) -> SymNet:
         """Continues from `checkpoint` if it exists, and returns the calibrated model of the best epoch."""
@@ -110,7 +110,7 @@ class Trainer:
     ) -> None:
         state = self._state
         if checkpoint.exists():
-            state.restore(checkpoint, self._run)
+            state.restore(checkpoint, self.run)
             if (done := len(state.history)) > self._recipe.epochs:
                 raise SymNetError(f"{checkpoint} is already at epoch {done}; resume with --epochs {done} or more")
         while len(state.history) < self._recipe.epochs and not (validated and self._out_of_patience()):
@@ -127,7 +127,7 @@ class Trainer:
             state.history.append(row)
             if validated and self._best_epoch() == epoch:
                 state.best.load_state_dict(state.averaged.state_dict())
-            state.save(checkpoint, self._run)
+            state.save(checkpoint, self.run)
             on_epoch(state.history)
 
     @property
@@ -206,9 +206,9 @@ def _check_coverage(train: Dataset) -> None:
             warn(f"the {kind} {some(untrained)} have no training image, so the model cannot learn them")
 
 
-def _fingerprint(model: SymNet, *parts: Dataset) -> str:
-    digest = hashlib.sha256(json.dumps([model.attributes, model.objects]).encode())
-    arrays = [model.words.cpu().numpy(), model.known_pairs.cpu().numpy()]
+def data_digest(*parts: Dataset, beside: Sequence[torch.Tensor] = ()) -> str:
+    digest = hashlib.sha256(json.dumps([parts[0].attributes, parts[0].objects]).encode())
+    arrays = [tensor.cpu().numpy() for tensor in beside]
     for part in parts:
         arrays += [part.features, *((part.attribute, part.object) if part.is_multi_attribute else (part.pair,))]
     for array in arrays:

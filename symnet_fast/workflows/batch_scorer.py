@@ -12,9 +12,9 @@ from symnet_fast.data.records import Layout
 from symnet_fast.data.sources import Wanted, piece_of
 from symnet_fast.errors import SymNetError, warn
 from symnet_fast.files import StrPath
-from symnet_fast.model.symnet import SymNet, load
 from symnet_fast.workflows.inputs import Reading
-from symnet_fast.workflows.tagging import Job, Tagger, read_candidates
+from symnet_fast.workflows.models import AnyModel, opened
+from symnet_fast.workflows.tagging import Job, read_candidates
 
 
 class BatchScorer:
@@ -25,7 +25,7 @@ class BatchScorer:
 
     def __init__(
         self,
-        model: SymNet | StrPath,
+        model: AnyModel | StrPath,
         *,
         top_k: int | None = None,
         world: str = "closed",
@@ -40,10 +40,10 @@ class BatchScorer:
         cache: bool = True,
         on_error: str = "stop",
     ) -> None:
-        model = model if isinstance(model, SymNet) else load(model)
+        model = opened(model)
         reading = Reading(model, backbone, device, cache, on_error)
         job = Job(reading, model, top_k, world, read_candidates(model, pairs), min_score, precision, backend)
-        self._tagger, self._wanted = Tagger(job), Wanted(model.feature_dim, object_column)
+        self._tagger, self._wanted = job.tagger(), Wanted(model.feature_dim, object_column)
         self._layout, self._label = Layout(self._tagger.ranker.names, has_ids=True), Path(image_root, "<batch>")
         self.backend, self.precision = self._tagger.ranker.backend, self._tagger.ranker.precision
 

@@ -97,7 +97,7 @@ class _Worker:
     def __call__(self, batch: pa.Table) -> Iterator[pa.Table]:
         """A user's mistake travels as a result, which keeps its message whole and stops Ray from trying again."""
         try:
-            self._tagger = tagger = self._tagger or Tagger(self._job)
+            self._tagger = tagger = self._tagger or self._job.tagger()
             ran = {"backend": tagger.ranker.backend, "precision": tagger.ranker.precision}
             for number in batch["id"].to_pylist():
                 group = self._groups[number]

@@ -9,13 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
-from PIL import Image, ImageDraw
+from PIL import Image
 
 from symnet_fast.data import shapes
 from symnet_fast.errors import SymNetError
-from symnet_fast.files import replacing
 from symnet_fast.model.symnet import SymNet
+from symnet_fast.reporting.sheets import draw_sheet
 from symnet_fast.runtime.scorer import Scorer
 from symnet_fast.workflows.evaluate import evaluate
 from symnet_fast.workflows.progress import Progress, silent
@@ -63,20 +62,9 @@ def run_demo(folder: Path, progress: Progress = silent) -> Demo:
         Sample(" ".join(label[:2]), f"{model.attributes[attribute]} {model.objects[object_]}", float(score))
         for label, score, attribute, object_ in zip(unseen, *top, strict=True)
     ]
-    _draw_sheet(sheet, pictures.pixels[rows], samples)
+    captions = [f"{sample.prediction} {sample.probability:.2f}" for sample in samples]
+    draw_sheet(sheet, list(zip(map(Image.fromarray, pictures.pixels[rows]), captions, strict=True)))
     return Demo(len(features), evaluate(model, table, features=matrix), samples, sheet, *_measure_rates())
-
-
-def _draw_sheet(path: Path, pixels: NDArray[np.uint8], samples: list[Sample]) -> None:
-    side, gap = 3 * shapes.SIZE, 16
-    sheet = Image.new("RGB", (len(samples) * (side + gap) + gap, side + 4 * gap), "white")
-    for index, (picture, sample) in enumerate(zip(pixels, samples, strict=True)):
-        left = gap + index * (side + gap)
-        sheet.paste(Image.fromarray(picture).resize((side, side), Image.Resampling.NEAREST), (left, gap))
-        caption = f"{sample.prediction} {sample.probability:.2f}"
-        ImageDraw.Draw(sheet).text((left, side + 2 * gap), caption, fill="black", font_size=13)
-    with replacing(path) as partial:
-        sheet.save(partial, format="PNG")
 
 
 @torch.no_grad()

@@ -26,6 +26,16 @@ from symnet_fast.runtime.scorer import Scorer
 from symnet_fast.workflows.inputs import Reading, labelled
 from symnet_fast.workflows.progress import Progress, pieces, silent
 
+HEADLINES = {
+    "mauc": "mAUC",
+    "map": "mAP",
+    "auc": "AUC",
+    "best_hm": "Best harmonic mean",
+    "unseen_accuracy": "Among unseen pairs",
+    "attribute_accuracy": "Attribute accuracy",
+    "object_accuracy": "Object accuracy",
+}
+
 
 def evaluate(
     model: SymNet | StrPath,

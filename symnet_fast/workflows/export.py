@@ -10,10 +10,13 @@ from symnet_fast.errors import SymNetError, require_choice, warn, without_librar
 from symnet_fast.exporting.check import check
 from symnet_fast.exporting.request import Request
 from symnet_fast.files import StrPath, replacing, require_output
-from symnet_fast.model.symnet import SymNet, load
+from symnet_fast.model.backbone import Backbone
+from symnet_fast.model.symnet import SymNet
 from symnet_fast.ops import backends
 from symnet_fast.runtime.rankers import checked_top_k
 from symnet_fast.workflows.inputs import Reading
+from symnet_fast.workflows.models import AnyModel, opened, path_of
+from symnet_fast.zsl.model import ZeroShotModel
 
 _WRITERS = {"torchscript": "torchscript", "torchscript-portable": "torchscript", "aoti": "aoti", "onnx": "onnx"}
 _FORMAT_OF_SUFFIX = {".pt2": "aoti", ".onnx": "onnx"}
@@ -27,7 +30,7 @@ class Exported:
 
 
 def export(
-    model: SymNet | StrPath,
+    model: AnyModel | StrPath,
     out: StrPath,
     *,
     format: str | None = None,
@@ -36,26 +39,40 @@ def export(
     top_k: int | None = None,
     world: str | None = None,
     device: str | torch.device | None = None,
+    classes: StrPath | None = None,
 ) -> Exported:
     """Writes `out` only if the file, loaded back, agrees with the scorer. The format defaults to the suffix's."""
-    out = require_output(out, [None if isinstance(model, SymNet) else model])
+    out = require_output(out, [path_of(model), classes])
     format = format or _FORMAT_OF_SUFFIX.get(out.suffix.lower(), "torchscript")
     _check_options(format, out, top_k is not None or world is not None, device is not None)
-    model = model if isinstance(model, SymNet) else load(model)
-    if format == "torchscript" and (variant := model.architecture.unfused_variant):
+    model = opened(model, classes)
+    symnet = model if isinstance(model, SymNet) else model.symnet
+    if format == "torchscript" and symnet and (variant := symnet.architecture.unfused_variant):
         warn(f"no fused kernel has {variant}, so the file is written as torchscript-portable")
         format = "torchscript-portable"
+    with without_library_noise():
+        included = Reading(model, backbone).load() if with_backbone or backbone else None
+    if isinstance(model, ZeroShotModel):
+        return _export_classes(model, out, format, included)
     world = world or "closed"
     candidates = int(model.candidates(world).sum())
     top_k = min(5, candidates) if top_k is None else checked_top_k(top_k, candidates)
 
     with without_library_noise(), torch.no_grad(), torch.autocast("cpu", enabled=False):
-        included = Reading(model, backbone).load() if with_backbone or backbone else None
         request = Request(model, format, included, top_k, world, backends.find_device(device or "cpu"))
         writer = importlib.import_module(f"symnet_fast.exporting.{_WRITERS[format]}")
         with replacing(out) as partial:
             writer.write(request, partial)
             return Exported(format, check(writer.load(request, partial), request))
+
+
+def _export_classes(model: ZeroShotModel, out: Path, format: str, backbone: Backbone | None) -> Exported:
+    if _WRITERS[format] != "torchscript":
+        raise SymNetError(f"a zero-shot model exports to torchscript and torchscript-portable, not to {format}")
+    with without_library_noise(), torch.no_grad(), torch.autocast("cpu", enabled=False), replacing(out) as partial:
+        from symnet_fast.exporting.torchscript_classes import write_checked
+
+        return Exported(format, write_checked(model, format, backbone, partial))
 
 
 def _check_options(format: str, out: Path, fixes_ranking: bool, names_device: bool) -> None:

@@ -10,6 +10,7 @@ import torch
 from numpy.typing import NDArray
 
 from symnet_fast.data.boxes import BOX_COLUMNS
+from symnet_fast.data.classes import ClassTable
 from symnet_fast.data.dataset import Dataset, Labels
 from symnet_fast.data.extracted import notes_path
 from symnet_fast.data.features import Features, open_features
@@ -20,9 +21,9 @@ from symnet_fast.errors import SymNetError, require_choice, some, warn
 from symnet_fast.files import StrPath
 from symnet_fast.model.backbone import Backbone, load_backbone, recorded_name
 from symnet_fast.model.config import BackboneRecord
-from symnet_fast.model.symnet import SymNet
 from symnet_fast.ops.backends import find_device
 from symnet_fast.runtime.extractor import ON_ERROR, Extractor
+from symnet_fast.workflows.models import AnyModel
 from symnet_fast.workflows.progress import Progress
 
 DEFAULT_BACKBONE = "facebook/dinov2-small"
@@ -32,7 +33,7 @@ DEFAULT_BACKBONE = "facebook/dinov2-small"
 class Reading:
     """How to get features from images. A model's own backbone is used, and `backbone` then says where it is."""
 
-    model: SymNet | None
+    model: AnyModel | None
     backbone: str | None
     device: str | torch.device = "cpu"
     cache: bool = True
@@ -127,7 +128,7 @@ def labelled(
     progress: Progress,
     default_split: str,
     only_split: str | None = None,
-    classes: StrPath | None = None,
+    classes: StrPath | ClassTable | None = None,
 ) -> tuple[Dataset, BackboneRecord | None]:
     """A data set, and its backbone if that is known. Images outside `only_split` are not read, and get zeros."""
     if features is not None:

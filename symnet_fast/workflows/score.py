@@ -17,11 +17,12 @@ from symnet_fast.data.records import Layout, require_record_format, write_record
 from symnet_fast.data.sources import Source, Wanted, open_source
 from symnet_fast.errors import SymNetError, warn
 from symnet_fast.files import StrPath, require_output
-from symnet_fast.model.symnet import SymNet, load
+from symnet_fast.model.symnet import SymNet
 from symnet_fast.workflows.cluster import Cluster
 from symnet_fast.workflows.inputs import Reading
+from symnet_fast.workflows.models import AnyModel, opened, path_of
 from symnet_fast.workflows.progress import Progress, silent
-from symnet_fast.workflows.tagging import Job, Tagger, read_candidates, stamp_of
+from symnet_fast.workflows.tagging import Job, read_candidates, stamp_of
 
 
 @dataclass(frozen=True)
@@ -33,13 +34,14 @@ class Scored:
 
 
 def score(
-    model: SymNet | StrPath,
+    model: AnyModel | StrPath,
     features: StrPath,
     *,
     out: StrPath,
     top_k: int | None = None,
     world: str = "closed",
     pairs: StrPath | None = None,
+    classes: StrPath | None = None,
     min_score: float = 0.0,
     object_column: str | None = None,
     objects: StrPath | None = None,
@@ -58,18 +60,20 @@ def score(
 
     `features` is a feature file, a folder of Parquet shards, or images: a folder, a table or one file.
     """
-    out = require_output(out, (features, pairs, objects, None if isinstance(model, SymNet) else model))
+    out = require_output(out, (features, pairs, classes, objects, path_of(model)))
     require_record_format(out)
     if ray is None and ray_cores is not None:
         raise SymNetError("--ray-cores needs --ray")
-    model = model if isinstance(model, SymNet) else load(model)
+    model = opened(model, classes)
+    if not isinstance(model, SymNet) and (objects or object_column):
+        raise SymNetError("a zero-shot model scores classes, so known objects do not apply")
     reading = Reading(model, backbone, device, cache, on_error)
     job = Job(reading, model, top_k, world, read_candidates(model, pairs), min_score, precision, backend)
     # With Ray this machine may have no GPU. It only checks the options then, and learns the output's columns.
     here = (
         job if ray is None else replace(job, reading=replace(reading, device="cpu"), precision="auto", backend="auto")
     )
-    tagger = Tagger(here)
+    tagger = here.tagger()
     source = _open(Path(features) if ray is None else Path(features).resolve(), reading, model, object_column, objects)
     if source.files and Path(features).is_dir() and out.resolve().is_relative_to(Path(features).resolve()):
         raise SymNetError(f"{out} would be read as one of the shards in {features}; write it outside that folder")
@@ -111,7 +115,7 @@ class _Tally:
         return done.records
 
 
-def _open(path: Path, reading: Reading, model: SymNet, object_column: str | None, objects: StrPath | None) -> Source:
+def _open(path: Path, reading: Reading, model: AnyModel, object_column: str | None, objects: StrPath | None) -> Source:
     source = open_source(path, Wanted(model.feature_dim, object_column if objects is None else None))
     if source.backbone is not None:
         reading.checked_record(source.backbone, path)

@@ -27,6 +27,8 @@ from symnet_fast.runtime.pipeline import Transfers, ahead
 from symnet_fast.runtime.rankers import AttributeRanker, PairRanker, Ranker
 from symnet_fast.runtime.scorer import Scorer
 from symnet_fast.workflows.inputs import Reading
+from symnet_fast.workflows.models import AnyModel
+from symnet_fast.zsl.scorer import ClassRanker, ClassScorer
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,7 @@ class Job:
     """All that a worker needs. It holds no path to a file of the model's, so it can go to another machine."""
 
     reading: Reading
-    model: SymNet
+    model: AnyModel
     top_k: int | None
     world: str
     candidates: Tensor | None
@@ -46,20 +48,28 @@ class Job:
         if not 0 <= self.min_score <= 1:
             raise SymNetError(f"--min-score is a probability, so it must be from 0 to 1, got {self.min_score}")
 
+    def tagger(self) -> "Tagger":
+        return Tagger(self.reading, self.ranker(), self.min_score)
+
     def ranker(self) -> Ranker:
+        scores_pairs = isinstance(self.model, SymNet) and not self.model.multi_attribute
+        if not scores_pairs and self.world != "closed":
+            raise SymNetError("this model does not score pairs, so --world does not apply")
+        if not isinstance(self.model, SymNet):
+            return ClassRanker(ClassScorer(self.model, self.reading.device, self.precision, self.backend), self.top_k)
         scorer = Scorer(self.model, self.reading.device, self.precision, self.backend)
         if self.model.multi_attribute:
-            if self.candidates is not None or self.world != "closed":
-                raise SymNetError("a multi-attribute model scores attributes, so --pairs and --world do not apply")
             return AttributeRanker(scorer, self.top_k)
         candidates = self.model.candidates(self.world) if self.candidates is None else self.candidates
         top_k = min(5, int(candidates.sum())) if self.top_k is None else self.top_k
         return PairRanker(scorer, top_k, self.world, candidates)
 
 
-def read_candidates(model: SymNet, path: StrPath | None) -> Tensor | None:
+def read_candidates(model: AnyModel, path: StrPath | None) -> Tensor | None:
     if path is None:
         return None
+    if not isinstance(model, SymNet) or model.multi_attribute:
+        raise SymNetError("this model does not score pairs, so --pairs does not apply")
     names = read_pairs(path)
     try:
         return model.pair_mask(names)
@@ -77,8 +87,8 @@ class _Ranked(NamedTuple):
 
 
 class Tagger:
-    def __init__(self, job: Job) -> None:
-        self._job, self.ranker = job, job.ranker()
+    def __init__(self, reading: Reading, ranker: Ranker, min_score: float) -> None:
+        self._reading, self.ranker, self._min_score = reading, ranker, min_score
         self._transfers = Transfers(self.ranker.device)
         self._extractor: Extractor | None = None
 
@@ -106,7 +116,7 @@ class Tagger:
     def _rank(self, piece: Piece, on_device: Tensor | None) -> _Ranked:
         features, rows, faults, stamp = piece.content, np.arange(len(piece)), {}, stamp_of(piece)
         if isinstance(features, Listing):
-            self._extractor = self._extractor or self._job.reading.extractor(features)
+            self._extractor = self._extractor or self._reading.extractor(features)
             blocks = list(self._extractor.blocks(features, range(len(piece))))
             found = np.array([row for block in blocks for row in block.rows], np.int64)
             reasons = (fault for block in blocks for fault in block.faults)
@@ -135,9 +145,9 @@ class Tagger:
         scores, *indices = results()
         for failed in np.flatnonzero(np.isnan(scores[:, 0])):
             faults.setdefault(int(rows[failed]), f"{piece.where(rows[failed])}: {why_unscored(features[failed])}")
-        if faults and self._job.reading.on_error == "stop":
+        if faults and self._reading.on_error == "stop":
             raise SymNetError(f"{faults[min(faults)]}. To go on without such rows, use --on-error skip")
-        kept = (indices[0] >= 0) & (scores >= self._job.min_score)
+        kept = (indices[0] >= 0) & (scores >= self._min_score)
         kept[np.isin(rows, list(faults))] = False
         place, rank = kept.nonzero()
         ids = piece.first + rows[place] if piece.ids is None else piece.ids.take(rows[place])

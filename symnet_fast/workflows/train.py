@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from symnet_fast.data.dataset import Dataset
 from symnet_fast.data.splits import hold_out_validation
@@ -66,8 +67,7 @@ def train(
     require_choice("ablation", ablation or "none", ABLATIONS)
     if seed < 0:
         raise SymNetError(f"seed must be at least 0, got {seed}")
-    if word_vectors is not None and text_encoder is not None:
-        raise SymNetError("give --word-vectors or --text-encoder, not both")
+    require_one_source(word_vectors, text_encoder)
     target = find_device(device)
     out, checkpoint, log = (
         require_output(path, (data, features, classes, word_vectors))
@@ -87,9 +87,7 @@ def train(
     dataset, record = labelled(data, features, reading, progress, default_split="train", classes=classes)
     dataset = with_validation(dataset, data, seed)
     recipe = _recipe(preset, ablation, changes, dataset.is_multi_attribute, checkpoint)
-    words = None if word_vectors is None else read_word_vectors(word_vectors, dataset.attributes)
-    if text_encoder is not None:
-        words = encode_names(text_encoder, dataset.attributes)
+    words = attribute_vectors(dataset, word_vectors, text_encoder)
 
     def after_epoch(history: History) -> None:
         _write_log(log, history)
@@ -108,6 +106,19 @@ def train(
     refit_checkpoint.unlink(missing_ok=True)
     checkpoint.unlink()
     return model
+
+
+def require_one_source(word_vectors: StrPath | None, text_encoder: str | None) -> None:
+    if word_vectors is not None and text_encoder is not None:
+        raise SymNetError("give --word-vectors or --text-encoder, not both")
+
+
+def attribute_vectors(
+    dataset: Dataset, word_vectors: StrPath | None, text_encoder: str | None
+) -> NDArray[np.float32] | None:
+    if text_encoder is not None:
+        return encode_names(text_encoder, dataset.attributes)
+    return None if word_vectors is None else read_word_vectors(word_vectors, dataset.attributes)
 
 
 def with_validation(dataset: Dataset, data: StrPath, seed: int) -> Dataset:

@@ -1,0 +1,61 @@
+"""Scores a collection's images against one query, computing only the attributes that the query names."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from symnet_fast.errors import SymNetError, some
+from symnet_fast.model.folding import Folded, fold
+from symnet_fast.model.scores import distance
+from symnet_fast.model.symnet import Rows, SymNet
+from symnet_fast.names import indices_of
+from symnet_fast.runtime.scorer import Scorer
+
+
+class Query(Scorer):
+    """A scorer whose attribute indices count the query's own attributes. Higher scores match better."""
+
+    def __init__(
+        self, model: SymNet, attributes: Sequence[str], device: str | torch.device, precision: str, backend: str
+    ) -> None:
+        self._own = indices_of("attribute", attributes, model.attributes, f"it has {some(model.attributes)}")
+        super().__init__(model, device, precision, backend)
+
+    def matching(self, object_: str | None) -> Callable[[Rows], Tensor]:
+        """The log-probability of all the attributes, and of the object. A softmax would need every attribute."""
+        objects = indices_of("object", [object_] if object_ else [], self.objects, f"it has {some(self.objects)}")
+
+        def score(features: Rows) -> Tensor:
+            of_attributes = F.logsigmoid(self.attribute_logits(features)).sum(dim=1) if self._own else 0
+            of_object = self.object_log_probabilities(features)[:, objects[0]] if objects else 0
+            return torch.as_tensor(of_attributes + of_object)
+
+        return score
+
+    def like(self, example: Rows, removed: int) -> Callable[[Rows], Tensor]:
+        """Minus the distance to one image's embedding, less the first `removed` attributes and plus the rest."""
+        target = self.embed(example)
+        for place in range(len(self._own)):
+            target = (self.decouple if place < removed else self.couple)(target, torch.tensor([place]))
+        if not target.isfinite().all():
+            raise SymNetError("the example's features are NaN, infinite or huge")
+        return lambda features: -distance(self.embed(features), target, self._architecture.distance)
+
+    def _fold(self, model: SymNet) -> Folded:
+        return fold(model).only(self._own or [0])  # the kernels take no empty vocabulary
+
+
+class QueryRanker:
+    """Gives the scoring pipeline one record for each image."""
+
+    def __init__(self, query: Query, score: Callable[[Rows], Tensor]) -> None:
+        self.backend, self.precision, self.device = query.backend, query.precision, query.device
+        self.names: Mapping[str, Sequence[str]] = {"query": [""]}
+        self.possible_objects: Mapping[str, int] = {}
+        self._score = score
+
+    def rank(self, features: Tensor, objects: Tensor | None) -> Sequence[Tensor]:
+        scores = self._score(features)[:, None]
+        return scores.masked_fill(~scores.isfinite(), torch.nan), torch.zeros_like(scores, dtype=torch.int64)

@@ -1,0 +1,152 @@
+"""From a query and a collection of features or images to its best matches, as a stream."""
+
+import heapq
+import math
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from symnet_fast.data.images import SUFFIXES
+from symnet_fast.data.listing import Listing, as_given, list_images
+from symnet_fast.data.records import require_record_format, write_rows
+from symnet_fast.data.sources import Source, Wanted, open_source
+from symnet_fast.errors import SymNetError, warn
+from symnet_fast.files import StrPath, require_file, require_output
+from symnet_fast.model.symnet import SymNet, load
+from symnet_fast.reporting.sheets import MOST_TILES, draw_sheet, require_sheet_format, thumbnail
+from symnet_fast.runtime.queries import Query, QueryRanker
+from symnet_fast.workflows.inputs import Reading
+from symnet_fast.workflows.models import path_of
+from symnet_fast.workflows.progress import Progress, silent
+from symnet_fast.workflows.tagging import Tagger
+
+Names = str | Sequence[str]
+
+
+@dataclass(frozen=True)
+class Retrieved:
+    matches: list[dict[str, Any]]  # `rank`, `id` and `score`, best first
+    backend: str
+
+
+def retrieve(
+    model: SymNet | StrPath,
+    collection: StrPath,
+    *,
+    attribute: Names = (),
+    object: str | None = None,
+    like: StrPath | int | None = None,
+    remove: Names = (),
+    add: Names = (),
+    top_k: int = 10,
+    out: StrPath | None = None,
+    sheet: StrPath | None = None,
+    images: StrPath | None = None,
+    device: str | torch.device = "cpu",
+    precision: str = "auto",
+    backend: str = "auto",
+    backbone: str | None = None,
+    cache: bool = True,
+    on_error: str = "stop",
+    progress: Progress = silent,
+) -> Retrieved:
+    """Searches by `attribute` and `object`, or for what is `like` an image file or one of the collection's ids.
+
+    `images` is the folder or table that has the pictures for the `sheet`, if the collection is features.
+    """
+    wanted, removed, added = ([names] if isinstance(names, str) else list(names) for names in (attribute, remove, add))
+    if bool(wanted or object) == (like is not None) or (like is None and (removed or added)):
+        raise SymNetError("search either by --attribute and --object, or by --like with --without and --with")
+    if top_k < 1 or (sheet is not None and top_k > MOST_TILES):
+        raise SymNetError(f"--top-k must be at least 1, and with --sheet at most {MOST_TILES}, got {top_k}")
+    is_file = isinstance(like, str | os.PathLike) and Path(like).suffix.lower() in SUFFIXES and Path(like).is_file()
+    example = Path(str(like)) if is_file else None
+    inputs = (collection, images, example, path_of(model))
+    if out is not None:
+        require_record_format(require_output(out, inputs))
+    if sheet is not None:
+        require_sheet_format(require_output(sheet, inputs))
+
+    model = model if isinstance(model, SymNet) else load(model)
+    reading = Reading(model, backbone, device, cache, on_error)
+    query = Query(model, [*wanted, *removed, *added], device, precision, backend)
+    source = open_source(collection, Wanted(model.feature_dim))
+    if source.backbone is not None:
+        reading.checked_record(source.backbone, collection)
+    if sheet is not None and images is None and not source.of_images:
+        raise SymNetError(f"{collection} holds features, so --sheet needs --images: the folder or table they came from")
+    pictures = None if sheet is None else list_images(images or collection)
+
+    if like is None:
+        score, own_id = query.matching(object), None
+    else:
+        features = _features_of(as_given([require_file(example)]) if example else _find(source, str(like)), reading)
+        score, own_id = query.like(features, len(removed)), None if example else str(like)
+    tagger = Tagger(reading, QueryRanker(query, score), min_score=-math.inf)
+    others = (match for match in _scored(tagger, source, top_k + 1, progress) if str(match[1]) != own_id)
+    best = heapq.nlargest(top_k, others, key=lambda match: match[0])
+    if not best:
+        raise SymNetError(f"{collection} has no other image that could be scored")
+    matches = [{"rank": rank, "id": id_, "score": value} for rank, (value, id_) in enumerate(best, start=1)]
+    if out is not None:
+        write_rows(Path(out), matches)
+    if sheet is not None and pictures is not None:
+        paths = _paths_of(pictures, [own_id or "", *(str(match["id"]) for match in matches)], source)
+        tiles = [(thumbnail(path), f"{m['rank']}. {m['id']}") for path, m in zip(paths[1:], matches, strict=True)]
+        if like is not None:
+            tiles.insert(0, (thumbnail(example or paths[0]), "query"))
+        if blank := sum(picture is None for picture, _ in tiles):
+            warn(f"{blank} pictures are missing from {images or collection} or unreadable, so their tiles are blank")
+        words = [*wanted, object or "", *(f"without {name}" for name in removed), *(f"with {name}" for name in added)]
+        draw_sheet(Path(sheet), tiles, " ".join(words).strip())
+    return Retrieved(matches, query.backend)
+
+
+def _scored(tagger: Tagger, source: Source, most: int, progress: Progress) -> Iterator[tuple[float, Any]]:
+    """Each piece's best."""
+    with closing(tagger.stream(source.pieces(0, tagger.rows_at_once(source.of_images)))) as stream:
+        for done in stream:
+            for fault in done.faults:
+                warn(f"skipped a row: {fault}")
+            best = done.records.take(np.argsort(-done.records["score"].to_numpy(), kind="stable")[:most])
+            yield from zip(best["score"].to_pylist(), best["id"].to_pylist(), strict=True)
+            progress(done.end, source.rows)
+
+
+def _find(source: Source, id_: str) -> Listing | NDArray[np.floating]:
+    for piece in source.pieces(0, 4096):
+        ids = range(piece.first, piece.first + len(piece)) if piece.ids is None else piece.ids.to_pylist()
+        with suppress(ValueError):
+            row, content = list(map(str, ids)).index(id_), piece.content
+            return content.part(row, row + 1) if isinstance(content, Listing) else content[row : row + 1]
+    raise SymNetError(f"--like {id_} is neither an image file nor an id in the collection")
+
+
+def _features_of(example: Listing | NDArray[np.floating], reading: Reading) -> NDArray[np.floating]:
+    if not isinstance(example, Listing):
+        return example
+    (block,) = reading.extractor(example).blocks(example, [0])
+    if block.faults:
+        raise SymNetError(block.faults[0])
+    return block.features
+
+
+def _paths_of(pictures: Listing, ids: list[str], source: Source) -> list[Path | None]:
+    """By id or by file name; features with no ids follow the pictures row for row."""
+    if source.has_ids:
+        rows = {Path(name).stem: row for row, name in enumerate(pictures.names)}
+        rows |= {id_: row for row, id_ in enumerate(pictures.ids)}
+    elif len(pictures) == source.rows:
+        rows = {id_: int(id_) for id_ in ids if id_}
+    else:
+        raise SymNetError(
+            f"the {source.rows:,} rows of features have no ids, and --images lists {len(pictures):,} images"
+        )
+    return [pictures.path(rows[id_]) if id_ in rows else None for id_ in ids]

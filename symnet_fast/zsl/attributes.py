@@ -1,0 +1,98 @@
+"""Classes' attribute vectors, their complements, and what a model makes of a class table."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from itertools import compress
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from symnet_fast.data.classes import ClassTable
+from symnet_fast.errors import SymNetError, some, warn
+from symnet_fast.names import indices_of
+
+Floats = NDArray[np.float64]
+
+
+def expand(values: ArrayLike, complementary: bool = True) -> Floats:
+    """Each row of `values [C, A]` at unit length, followed by its complement: the paper's S, transposed."""
+    values = np.asarray(values, float)
+    if values.ndim != 2 or not (np.isfinite(values) & (values >= 0)).all() or not values.any(axis=1).all():
+        raise SymNetError("values must be a classes x attributes matrix of numbers from 0 up, with no row all 0")
+    unit = values / np.linalg.norm(values, axis=1, keepdims=True)
+    return np.hstack([unit, 1 - unit]) if complementary else unit
+
+
+def entropies(values: ArrayLike, complementary: bool = False) -> Floats:
+    """In bits, of each class's vector scaled to sum to 1."""
+    from scipy.stats import entropy
+
+    return np.asarray(entropy(expand(values, complementary), base=2, axis=1))
+
+
+def filled(table: ClassTable, means: Floats) -> Floats:
+    """The table's values, with `means` in place of missing ones."""
+    if empty := list(compress(table.classes, (table.values > 0).sum(axis=1) == 0)):
+        raise SymNetError(f"{table.path}: the class {some(empty)} has no attribute above 0; describe it or remove it")
+    return np.where(np.isnan(table.values), means, table.values)
+
+
+@dataclass(frozen=True)
+class Description:
+    """A class table, with what the training classes say about reading it. A later table is read in the same way."""
+
+    table: ClassTable  # with its `binary` filled in
+    seen: list[str]
+    means: Floats  # [A], over the training classes, like the next two
+    thresholds: Floats
+    prior: Floats  # the share of them that has each attribute
+
+    @classmethod
+    def of(cls, table: ClassTable, trained: NDArray[np.int64]) -> "Description":
+        present = table.present(trained)
+        seen = [table.classes[row] for row in trained]
+        own = ClassTable(table.path, table.classes, table.attributes, table.values, present)
+        return cls(own, seen, table.means(trained), table.thresholds(trained), present[trained].mean(axis=0))
+
+    def with_table(self, other: ClassTable) -> "Description":
+        """Its columns may be in any order, and it may have more."""
+        try:
+            columns = indices_of("attribute", self.table.attributes, other.attributes, "")
+        except SymNetError:
+            lacking = [
+                name for name in self.table.attributes if name.casefold() not in map(str.casefold, other.attributes)
+            ]
+            raise SymNetError(f"{other.path} lacks the model's attributes {some(lacking)}; add those columns") from None
+        values = other.values[:, columns]
+        # A row of flags is plain to read, even among graded ones.
+        is_flags = (np.isin(values, (0, 1)) | np.isnan(values)).all(axis=1, keepdims=True)
+        present = (
+            values > np.where(is_flags, 0.5, self.thresholds) if other.binary is None else other.binary[:, columns]
+        )
+        table = ClassTable(other.path, other.classes, self.table.attributes, values, present)
+        return Description(table, self.seen, self.means, self.thresholds, self.prior)
+
+    @property
+    def present(self) -> NDArray[np.bool_]:
+        assert self.table.binary is not None
+        return self.table.binary
+
+    @property
+    def is_seen(self) -> NDArray[np.bool_]:
+        return np.isin([name.casefold() for name in self.table.classes], [name.casefold() for name in self.seen])
+
+    @property
+    def learnable(self) -> NDArray[np.bool_]:
+        """The attributes that some training classes have and others lack."""
+        return (self.prior > 0) & (self.prior < 1)
+
+    def vectors(self, complementary: bool) -> Floats:
+        return expand(filled(self.table, self.means), complementary)
+
+    def warn_of_twins(self, by_flags: bool) -> None:
+        signatures = self.present[:, self.learnable] if by_flags else self.vectors(False).round(12)
+        groups = defaultdict(list)
+        for name, signature in zip(self.table.classes, signatures, strict=True):
+            groups[signature.tobytes()].append(name)
+        if twins := [" = ".join(names) for names in groups.values() if len(names) > 1]:
+            warn(f"{self.table.path}: the classes {some(twins, 4)} have the same attributes, so they will tie")

@@ -1,0 +1,190 @@
+"""The layouts of aPY, SUN, CUB, AwA and xlsa17, generated or as published, and class x attribute tables."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+import scipy.io
+from PIL import Image
+from support import write_table
+
+import symnet_fast
+from symnet_fast import SymNetError
+from symnet_fast.data.classes import read_class_table
+from symnet_fast.data.labels import dataset_of, read_splits
+from symnet_fast.data.layouts import read_labels
+
+NAMES = ["has wing", "metal/steel", "round"]
+FLAGS = np.array([[(i >> bit) & 1 for bit in range(3)] for i in range(48)])
+CLASSES = [f"kind{i // 8}" for i in range(48)]
+
+
+def dataset(folder):
+    labels = read_labels(folder)
+    return dataset_of(labels, labels.table, np.empty((len(labels.table), 0)), read_splits(labels.table, "train"))
+
+
+def save_pictures(folder, names):
+    for name, flags in zip(names, FLAGS, strict=True):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        Image.new("RGB", (40, 30), tuple(40 + 180 * flags)).save(folder / name)
+
+
+def lines(path, rows):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("".join(" ".join(map(str, row)) + "\n" for row in rows))
+
+
+def cells(names):
+    return np.array(names, object)[:, None]
+
+
+def write_apy(root):
+    save_pictures(root, [f"{'VOC2008/JPEGImages' if i < 32 else 'ayahoo_test_images'}/{i}.jpg" for i in range(48)])
+    lines(root / "attribute_data/attribute_names.txt", zip(NAMES))
+    for name, start in (("apascal_train", 0), ("apascal_test", 16), ("ayahoo_test", 32)):
+        rows = [(f"{i}.jpg", CLASSES[i], 2, 3, 2 + i % 30, 25, *FLAGS[i]) for i in range(start, start + 16)]
+        lines(root / f"attribute_data/{name}.txt", rows)
+
+
+def write_sun(root):
+    names = [f"k/{kind}/outdoor/{i}.jpg" for i, kind in enumerate(CLASSES)]
+    save_pictures(root / "images", names)
+    (folder := root / "SUNAttributeDB").mkdir()
+    scipy.io.savemat(folder / "images.mat", {"images": cells(names)})
+    scipy.io.savemat(folder / "attributes.mat", {"attributes": cells(NAMES)})
+    scipy.io.savemat(folder / "attributeLabels_continuous.mat", {"labels_cv": (1 + FLAGS) / 3})
+
+
+def write_cub(root):
+    folder, names = root / "CUB_200_2011", [f"{kind}/{i}.jpg" for i, kind in enumerate(CLASSES)]
+    save_pictures(folder / "images", names)
+    lines(root / "attributes.txt", enumerate(NAMES, 1))
+    lines(folder / "images.txt", enumerate(names, 1))
+    lines(folder / "classes.txt", enumerate(CLASSES[::8], 1))
+    lines(folder / "image_class_labels.txt", ((i + 1, i // 8 + 1) for i in range(48)))
+    lines(folder / "train_test_split.txt", ((i + 1, int(i % 3 > 0)) for i in range(48)))
+    rows = ((i + 1, a + 1, FLAGS[i, a], 3, *[0] * (i == 5), 1.5) for i in range(48) for a in range(3))
+    lines(folder / "attributes/image_attribute_labels.txt", rows)
+
+
+@pytest.mark.filterwarnings("ignore::symnet_fast.SymNetWarning")
+@pytest.mark.parametrize(
+    ("write", "preset", "tested"), [(write_apy, "apy", 16), (write_sun, "sun", 13), (write_cub, None, 16)]
+)
+def test_a_benchmark_folder_reads_trains_and_evaluates(write, preset, tested, symnet, photos, tmp_path):
+    write(root := tmp_path / "data")
+    data = dataset(root)
+    assert data.attributes == NAMES and data.present.tolist() == FLAGS.tolist() and len(data.only("test")) == tested
+    assert [data.objects[o].removesuffix("/outdoor") for o in data.object] == CLASSES
+    assert symnet("extract", root, "--backbone", photos.backbone, "--out", "f.npy")[0] == 0
+    options = ["--epochs", 2, "--out", "m", *(["--preset", preset] if preset else [])]
+    assert symnet("train", root, "--backbone", photos.backbone, *options)[0] == 0
+    model = symnet_fast.load("m")
+    assert model.multi_attribute and model.backbone.pooling == ("box" if preset == "apy" else "image")
+    direct = json.loads(symnet("evaluate", "m", root, "--json")[1])
+    status, output, messages = symnet("evaluate", "m", root, "--features", "f.npy", "--json")
+    assert status == 0, messages
+    assert direct["images"] == tested and json.loads(output)["mauc"] == pytest.approx(direct["mauc"])
+    if preset is None:
+        arguments = [
+            "--backbone",
+            photos.backbone,
+            "--novel",
+            2,
+            "--epochs",
+            1,
+            "--episodes",
+            2,
+            "--shots",
+            1,
+            "--json",
+        ]
+        assert json.loads(symnet("few-shot", root, *arguments)[1])["novel_classes"] == 2
+
+
+@pytest.mark.parametrize(
+    ("write", "file", "content", "message"),
+    [
+        (
+            write_apy,
+            "attribute_data/ayahoo_test.txt",
+            "\na.jpg cat 1 2 3 4 1 0",
+            r"ayahoo_test.txt, line 2: .* 3 flags",
+        ),
+        (write_sun, "SUNAttributeDB/images.mat", "text", "images.mat is not a whole MATLAB file"),
+        (write_cub, "CUB_200_2011/attributes/image_attribute_labels.txt", "99 1 1 3 0", "labels.txt, line 1: expected"),
+        (write_cub, "CUB_200_2011/train_test_split.txt", "1 1", "numbered '2', .* lack a known class or a split"),
+    ],
+)
+def test_a_damaged_benchmark_names_its_file(write, file, content, message, tmp_path):
+    write(tmp_path)
+    (tmp_path / file).write_text(content)
+    with pytest.raises(SymNetError, match=message):
+        read_labels(tmp_path)
+
+
+def test_the_published_apy_annotations(test_data):
+    data = dataset(test_data / "formats/apy")
+    assert (len(data.only("train")), len(data.only("test")), len(data.attributes), len(data.objects)) == (
+        12695,
+        2644,
+        64,
+        32,
+    )
+    assert data.objects[data.object[0]] == "horse" and np.flatnonzero(data.present[0])[:3].tolist() == [5, 6, 8]
+
+
+def test_the_published_awa_folder(test_data):
+    data = dataset(test_data / "awa")
+    table, trained = data.classes, data.classes.rows_of([data.objects[o] for o in set(data.only("train").object)])
+    assert (len(data.only("test")), len(trained), table.values.shape, np.isnan(table.values).sum()) == (
+        6180,
+        40,
+        (50, 85),
+        4,
+    )
+    assert np.array_equal(table.values > table.thresholds(trained), table.binary)
+
+
+@pytest.mark.parametrize(("name", "classes", "unseen"), [("AWA1", 50, 10), ("APY", 32, 12), ("CUB", 200, 50)])
+def test_the_published_xlsa17_splits(test_data, tmp_path, name, classes, unseen):
+    shutil.copy(test_data / "formats/xlsa17" / name / "att_splits.mat", tmp_path)
+    found = scipy.io.loadmat(tmp_path / "att_splits.mat")
+    parts = {key: found[f"{key}_loc"].ravel().astype(int) - 1 for key in ("trainval", "test_seen", "test_unseen")}
+    labels = 1 + np.arange(sum(map(len, parts.values()))) % (classes - unseen)
+    labels[parts["test_unseen"]] = classes - parts["test_unseen"] % unseen
+    scipy.io.savemat(tmp_path / "res101.mat", {"labels": labels[:, None].astype(np.uint8)})
+    data = dataset(tmp_path)
+    assert len(data.objects) == classes and "val" in data.split
+    assert np.flatnonzero(data.split != "test").tolist() == sorted(parts["trainval"])
+
+
+def test_a_class_table_has_flags_grades_and_missing_values(tmp_path):
+    (tmp_path / "c.csv").write_text("Class;wings;size;same\nbat;1;0,5;0,1\nelk;0;9;0,1\nowl;-1;;0,1\nant;1;7;0,1\n")
+    table = read_class_table(tmp_path / "c.csv")
+    assert np.isnan(table.values[2, :2]).all() and table.means(np.arange(3)) == pytest.approx([0.5, 4.75, 0.1])
+    assert table.present(np.arange(3)).tolist() == [[1, 0, 0], [0, 1, 0], [0, 0, 0], [1, 1, 0]]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("class,a\nx,1\nX,0\n", "names the class 'x' more than once"),
+        ("class,a,b\nx,1,yes\n", "line 2, b: expected a number, got 'yes'"),
+        ("class,a\nx,-2\n", "'a' of 'x' is -2"),
+        ("class,a,b\nx,1,-1\ny,-1,1\n", "write 0 for an absent attribute"),
+        ("class\nx\n", "a column for each attribute"),
+    ],
+)
+def test_a_bad_class_table_is_a_clear_error(tmp_path, text, message):
+    (tmp_path / "c.csv").write_text(text)
+    with pytest.raises(SymNetError, match=message):
+        read_class_table(tmp_path / "c.csv")
+
+
+def test_a_column_of_ids_given_as_labels_is_refused_at_once(tmp_path):
+    table = write_table(tmp_path / "t.csv", [(f"a{i}", "o", "train") for i in range(10_001)])
+    with pytest.raises(SymNetError, match="10,001 attributes and 1 objects, and the limits are"):
+        symnet_fast.check_data(table)
