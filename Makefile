@@ -56,6 +56,7 @@ bench: $(VENV)/.dev $(VENV)/.built
 # Everything that needs a GPU. It uses $(PYTHON)'s own packages and downloads nothing.
 gpu: gpu-test
 	$(IN_GPU_BUILD) -m bench.gpu --out $(RESULTS)
+	SYMNET_GPU_BACKEND=cuda $(IN_GPU_BUILD) -m bench.training --device cuda
 
 gpu-test:
 	$(PYTHON) -c 'import sys, torch; sys.exit(0 if torch.cuda.is_available() else "torch finds no CUDA GPU")'

@@ -102,9 +102,11 @@ def _converted(name: str, value: Any, kind: type) -> Any:
 # Both were chosen on validation data.
 _SINGLE_ATTRIBUTE = Recipe(
     architecture=Architecture(embedding_dim=64, hidden_dim=128, attention_dim=128, whitening=0.3, head_share=0.6),
+    weights=LossWeights(symmetry=0.3, closure=0.3, invertibility=0.3, commutativity=0.3, object=0.3),
     pair_correction=True,
-    head_dropout=0.5,
-    patience=8,
+    feature_dropout=0.15,
+    head_dropout=0.7,
+    learning_rate=3e-3,
 )
 _MULTI_ATTRIBUTE = replace(
     _SINGLE_ATTRIBUTE,
@@ -113,7 +115,10 @@ _MULTI_ATTRIBUTE = replace(
         symmetry=0.01, closure=0.01, invertibility=0.01, symmetry_triplet=0.01, correlation_triplet=0.03
     ),
     pair_correction=False,
-    patience=4,
+    sampled_attributes=1,
+    feature_dropout=0.1,
+    head_dropout=0.3,
+    patience=3,
 )
 
 # Learning rate, batch size, epochs, the lambdas in order, and the triplet margin.

@@ -1,0 +1,1 @@
+"""Accuracy against plain classifiers on the same features."""

@@ -1,0 +1,113 @@
+"""Compares SymNet's recipes with Visual Product, on three validation splits or on the test split."""
+
+import argparse
+import json
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bench.accuracy.contenders import Aucs, default_recipe, papers_recipe, visual_product
+from bench.accuracy.visual_product import CHOICES, Settings
+from symnet_fast.cli.options import settings_in
+from symnet_fast.cli.reports import markdown_table, mean_and_spread
+from symnet_fast.data.dataset import Dataset
+from symnet_fast.data.features import open_features
+from symnet_fast.data.labels import read_dataset
+from symnet_fast.data.splits import hold_out_validation
+from symnet_fast.training.recipes import find_recipe
+
+Contender = Callable[[Dataset, str, int, dict[str, Any]], Aucs]
+
+_SPLITS, _TUNING_SEED = 3, 100
+
+
+class Runs:
+    """One feature file's runs. Each goes into the log, and is not repeated while it is there."""
+
+    def __init__(self, labels: Path, features: Path, log: Path) -> None:
+        self._whole = read_dataset(labels, open_features(features), default_split="train")
+        self._files, self._log = [labels.name, features.name], log
+        own = self._whole.rows(self._whole.split != "test")
+        pooled = replace(own, split=np.full(len(own), "train"))
+        self._validation = [own, *(hold_out_validation(pooled, seed) for seed in range(1, _SPLITS))]
+
+    def of(self, contender: Contender, settings: dict[str, Any], split: str, seeds: range) -> Iterator[list[Aucs]]:
+        """For each seed, its result on every split."""
+        for seed in seeds:
+            sets = enumerate([self._whole] if split == "test" else self._validation)
+            yield [self._run(contender, settings, split, seed, number, data) for number, data in sets]
+
+    def tuned_baseline(self) -> dict[str, Any]:
+        """On all the validation splits, with a seed of its own."""
+
+        def quality(settings: dict[str, Any]) -> float:
+            (results,) = self.of(visual_product, settings, "val", range(_TUNING_SEED, _TUNING_SEED + 1))
+            return float(np.mean([aucs["Visual Product"]["closed"] for aucs in results]))
+
+        best = asdict(Settings())
+        for name, values in CHOICES.items():
+            best = max((best | {name: value} for value in values), key=quality)
+        return best
+
+    def _run(
+        self, contender: Contender, settings: dict[str, Any], split: str, seed: int, number: int, data: Dataset
+    ) -> Aucs:
+        key = json.dumps([*self._files, contender.__name__, settings, split, number, seed])
+        logged = dict(map(json.loads, self._log.read_text().splitlines())) if self._log.exists() else {}
+        if key not in logged:
+            logged[key] = contender(data, split, seed, settings)
+            with self._log.open("a") as file:
+                print(json.dumps([key, logged[key]]), file=file)
+        return logged[key]
+
+
+def table_rows(runs: Runs, options: argparse.Namespace) -> Iterator[dict[str, str]]:
+    entries: list[tuple[Contender, dict[str, Any]]] = []
+    if "baseline" in options.contenders:
+        print(f"The tuned baseline has {(tuned := runs.tuned_baseline())}", file=sys.stderr)
+        entries += [(visual_product, tuned), (visual_product, tuned | {"corrected": True})]
+    if "paper" in options.contenders:
+        entries.append((papers_recipe, settings_in(options.set_paper)))
+    if "default" in options.contenders:
+        entries.append((default_recipe, find_recipe(None).changed(settings_in(options.set)).settings()))
+    by_name = defaultdict(list)
+    for contender, settings in entries:
+        for results in runs.of(contender, settings, options.split, range(options.seeds)):
+            for name in results[0]:
+                by_name[name].append([[aucs[name]["closed"], aucs[name]["open"]] for aucs in results])
+    for name, values in by_name.items():
+        closed, opened = np.moveaxis(values, 2, 0)  # each is seeds x splits
+        each = {f"Split {n + 1}": mean_and_spread(column) for n, column in enumerate(closed.T) if closed.shape[1] > 1}
+        yield {
+            "Model": name,
+            "AUC": mean_and_spread(closed.mean(1)),
+            **each,
+            "Open world": mean_and_spread(opened.mean(1)),
+        }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m bench.accuracy", description=__doc__)
+    parser.add_argument("labels", type=Path)
+    parser.add_argument("features", type=Path, nargs="+")
+    parser.add_argument("--split", choices=["val", "test"], default="val")
+    parser.add_argument(
+        "--contenders", nargs="+", choices=["baseline", "paper", "default"], default=["baseline", "default"]
+    )
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--set", action="append", metavar="NAME=VALUE", help="change the default recipe")
+    parser.add_argument("--set-paper", action="append", metavar="NAME=VALUE", help="change the paper's recipe")
+    parser.add_argument("--log", type=Path, default=Path("accuracy.jsonl"), help="delete it after changing the code")
+    options = parser.parse_args()
+    for features in options.features:
+        rows = list(table_rows(Runs(options.labels, features, options.log), options))
+        print(f"{features.name}, {options.split}\n\n{markdown_table(rows)}\n", flush=True)
+
+
+if __name__ == "__main__":
+    main()
