@@ -56,8 +56,9 @@ def measure(model: SymNet, data: Dataset, split: str) -> list[dict[str, str]]:
         if len(targets := np.setdiff1d(np.flatnonzero(counts[:, o] >= _DEPTH), [a])):
             edit = query(a, b := random.choice(targets))
             relevant, own = (searched.attribute == b) & (searched.object == o), x[row] - torch.from_numpy(centre)
-            scores = edit.like(x[row : row + 1], removed=1)(x)
+            scores, by_distance = (edit.like(x[row : row + 1], 1, alone)(x) for alone in (False, True))
             record("Edit", relevant, scores, own, row)
+            record("Edit, by distance only", relevant, by_distance, own, row)
             shifted = own + mean(train.attribute == b) - mean(train.attribute == a)
             record("Edit, against shifted features", relevant, scores, shifted, row)
     titles = ("SymNet", "Nearest neighbours", "Chance")

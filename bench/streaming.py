@@ -15,6 +15,7 @@ from bench.measure import Call, race
 from bench.models import random_preset
 from symnet_fast import Scorer, SymNet, score
 from symnet_fast.model.config import Architecture
+from symnet_fast.training.recipes import find_recipe
 
 
 def write_features(path: Path, rows: int, width: int) -> Path:
@@ -29,6 +30,13 @@ def tiny_model() -> SymNet:
     """So cheap that reading and writing take most of the time."""
     sizes = Architecture(embedding_dim=8, hidden_dim=8, classifier_dim=8)
     return SymNet(list("abcd"), list("wxyz"), 512, sizes).eval()
+
+
+def default_model() -> SymNet:
+    """At the fashion set's size."""
+    return SymNet(
+        [f"a{i}" for i in range(18)], [f"o{i}" for i in range(29)], 512, find_recipe(None).architecture
+    ).eval()
 
 
 def speed(name: str, model: SymNet, folder: Path, rows: int, device: str, rounds: int) -> str:
@@ -62,6 +70,7 @@ def main() -> None:
         folder, tenth = Path(name), options.many_rows // 10
         for label, model, rows in (
             ("mit-states", random_preset("mit-states"), options.rows),
+            ("default", default_model(), tenth // 2),
             ("tiny", tiny_model(), tenth),
         ):
             print(speed(label, model, folder, rows, options.device, options.rounds), flush=True)

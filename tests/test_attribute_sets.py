@@ -168,14 +168,21 @@ def test_a_class_table_has_flags_grades_and_missing_values(tmp_path):
     assert table.present(np.arange(3)).tolist() == [[1, 0, 0], [0, 1, 0], [0, 0, 0], [1, 1, 0]]
 
 
+def test_a_class_tables_ids_and_remarks_are_not_attributes(tmp_path):
+    (tmp_path / "c.csv").write_text("ID,class,wings,Remarks\n1,bat,1,checked in 2020\n2,elk,0,\n")
+    with pytest.warns(symnet_fast.SymNetWarning, match="'Remarks' hold no numbers"):
+        assert read_class_table(tmp_path / "c.csv").values.tolist() == [[1], [0]]
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
         ("class,a\nx,1\nX,0\n", "names the class 'x' more than once"),
-        ("class,a,b\nx,1,yes\n", "line 2, b: expected a number, got 'yes'"),
+        ("class,a,b\nx,1,yes\ny,0,1\n", "line 2, b: expected a number, got 'yes'"),
         ("class,a\nx,-2\n", "'a' of 'x' is -2"),
         ("class,a,b\nx,1,-1\ny,-1,1\n", "write 0 for an absent attribute"),
-        ("class\nx\n", "a column for each attribute"),
+        ("class\nx\n", "a column of numbers for each attribute"),
+        ("class,a\nx,1\nTotal,1\n", "line 3: this looks like a row of totals"),
     ],
 )
 def test_a_bad_class_table_is_a_clear_error(tmp_path, text, message):

@@ -8,6 +8,10 @@ import torch
 from support import random_model
 from targets import EMULATED, DeviceArray
 
+import symnet_fast
+from symnet_fast.data.features import open_features
+from symnet_fast.data.labels import read_dataset
+
 
 def test_the_benchmark_runs_and_checks_every_contender():
     pytest.importorskip("onnxruntime")
@@ -16,6 +20,28 @@ def test_the_benchmark_runs_and_checks_every_contender():
     command = [sys.executable, "-m", "bench", "--presets", "apy", "--batches", "2", "--rounds", "1"]
     report = subprocess.check_output(command, cwd=Path(__file__).parents[1], text=True)
     assert report.count("| apy | 2 |") == 2 and "folded ONNX Runtime" in report
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the benchmarks read memory from /proc")
+def test_the_training_benchmark_checks_its_contenders(monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[1])
+    from bench import training
+
+    assert [line.split(" | ")[1] for line in training.measure("apy", 8, torch.device("cpu"), 1)] == [
+        "reference",
+        "fused, cpu",
+    ]
+
+
+def test_the_baseline_and_the_retrieval_benchmark_beat_chance(monkeypatch, toy, toy_model):
+    monkeypatch.syspath_prepend(Path(__file__).parents[1])
+    from bench import retrieval
+    from bench.accuracy.visual_product import Settings, VisualProduct
+
+    data = read_dataset(toy.labels, open_features(toy.features), default_split="test")
+    assert VisualProduct(data, Settings(batch_size=32, corrected=True), 0).auc(data.only("test")) > 0.8
+    for row in retrieval.measure(symnet_fast.load(toy_model), data, "test"):
+        assert float(row["SymNet"]) > 2 * float(row["Chance"]), row
 
 
 @pytest.mark.skipif(not EMULATED, reason="this rehearses the GPU benchmark in the emulator")

@@ -11,6 +11,7 @@ from support import read_records, write_table
 import symnet_fast
 from symnet_fast import SymNetError, SymNetWarning
 from symnet_fast.data import images
+from symnet_fast.data.listing import list_images
 from symnet_fast.model.backbone import load_backbone
 
 HEADER = ("image", "xmin", "ymin", "xmax", "ymax")
@@ -87,3 +88,9 @@ def test_a_model_pools_as_it_was_trained(photos, tmp_path):
         symnet_fast.score(whole, tmp_path / "f.npy", out=tmp_path / "t.jsonl")
     with pytest.raises(SymNetError, match="would cut boxes off"):
         symnet_fast.train(table, out=tmp_path / "c", resize="crop", **options)
+
+
+def test_some_of_the_box_columns_are_reported(tmp_path):
+    (tmp_path / "t.csv").write_text("image,xmin,ymin,xmax,height\na.jpg,1,2,3,4\n")
+    with pytest.warns(symnet_fast.SymNetWarning, match="lacks the columns 'ymax'"):
+        assert list_images(tmp_path / "t.csv").boxes is None

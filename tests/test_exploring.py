@@ -44,11 +44,17 @@ def test_a_search_ranks_by_the_references_scores_and_computes_only_its_attribute
 
 
 def test_an_edit_searches_near_the_moved_embedding_and_leaves_out_its_own_image(collection, tmp_path):
-    (path, x), model = collection, random_model()
+    (path, x), model = collection, random_model(scoring="sigmoid")
     f = model.embed(x)
     target = model.couple(model.decouple(f[40:41], torch.tensor([2])), torch.tensor([0]))
-    found = symnet_fast.retrieve(model, path, like=40, remove="a2", add="a0", top_k=6, out=tmp_path / "r.parquet")
-    assert_best(found, -(f - target).norm(dim=1).index_fill(0, torch.tensor(40), torch.inf))
+    query, gaps = {"like": 40, "remove": "a2", "add": "a0", "top_k": 6}, (f - target).norm(dim=1)
+    gaps[40] = torch.inf
+    assert_best(symnet_fast.retrieve(model, path, distance_only=True, **query), -gaps)
+    found, (has, shows) = (
+        symnet_fast.retrieve(model, path, out=tmp_path / "r.parquet", **query),
+        map(torch.exp, model(x)),
+    )
+    assert_best(found, (has[:, 0] * (1 - has[:, 2]) * (shows @ shows[40]) / gaps).log())
     assert read_records(tmp_path / "r.parquet") == found.matches
     assert len(symnet_fast.retrieve(model, path, like=40, top_k=500).matches) == 69
 

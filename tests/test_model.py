@@ -40,7 +40,7 @@ def test_the_reference_computes_the_papers_formulas():
 
     product = (
         np.outer(attributes, objects) * np.where(w["seen_pairs"], 1, np.exp(w["unseen_bias"][0])) * w["known_pairs"]
-    )
+    ) * np.exp(w["pair_prior"])
     assert model.pair_scores(torch.tensor(x)[None])[0].numpy() == pytest.approx(product / product.sum())
 
 

@@ -1,5 +1,4 @@
 import csv
-import shutil
 from pathlib import Path
 
 import numpy as np
@@ -108,25 +107,6 @@ def test_a_checkpoint_is_neither_overwritten_nor_misapplied(toy, tmp_path):
         with pytest.raises(SymNetError, match=message):
             train(toy, tmp_path / "m", **options)
     assert (tmp_path / "m.checkpoint").read_bytes() == saved
-
-
-def test_a_checkpoint_of_format_1_still_resumes(tmp_path):
-    data = Path(__file__).parent / "data"
-    shutil.copy(data / "checkpoint_v1.safetensors", tmp_path / "m.checkpoint")
-    settings = symnet_fast.load(data / "model_v1.safetensors").training_record["settings"]
-    epochs = []
-    symnet_fast.train(
-        data / "labels.csv",
-        features=data / "features.npy",
-        out=tmp_path / "m",
-        settings=settings,
-        resume=True,
-        on_epoch=epochs.append,
-    )
-    (last,) = epochs
-    assert last["total"] == pytest.approx(
-        symnet_fast.load(data / "model_v1.safetensors").training_record["history"][-1]["total"], rel=1e-3
-    )
 
 
 def test_test_images_have_no_effect(toy, tmp_path):

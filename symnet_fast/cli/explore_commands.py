@@ -44,6 +44,9 @@ def retrieve(
     like: Annotated[str | None, typer.Option(help="Find images like this image file, or this id of INPUT.")] = None,
     remove: Annotated[list[str] | None, typer.Option("--without", help="Take this attribute off it first.")] = None,
     add: Annotated[list[str] | None, typer.Option("--with", help="Then add this one.")] = None,
+    distance_only: Annotated[
+        bool, typer.Option("--distance-only", help="Rank by distance to the edited embedding alone, as the paper does.")
+    ] = False,
     top_k: Annotated[int, typer.Option(help="How many images to find.")] = 10,
     out: Annotated[Path | None, typer.Option(help="Also write the table as .csv, .jsonl or .parquet.")] = None,
     sheet: Annotated[Path | None, typer.Option(help="Draw the images in this .png or .jpg file.")] = None,
@@ -68,6 +71,7 @@ def retrieve(
             like=like,
             remove=remove or (),
             add=add or (),
+            distance_only=distance_only,
             top_k=top_k,
             out=out,
             sheet=sheet,

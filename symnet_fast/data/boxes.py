@@ -2,7 +2,7 @@
 
 from symnet_fast.data.table import Table
 from symnet_fast.data.text import number_in, with_slashes
-from symnet_fast.errors import SymNetError
+from symnet_fast.errors import SymNetError, some, warn
 
 BOX_COLUMNS = ("xmin", "ymin", "xmax", "ymax")
 
@@ -11,7 +11,9 @@ Box = tuple[float, float, float, float]
 
 def boxes_in(table: Table) -> list[Box | None] | None:
     """None without all four columns. A row that leaves them empty means the whole image."""
-    if not all(name in table.columns for name in BOX_COLUMNS):
+    if lacking := [name for name in BOX_COLUMNS if name not in table.columns]:
+        if len(lacking) < len(BOX_COLUMNS):
+            warn(f"{table.path} has no boxes, because it lacks the columns {some(lacking)}; whole images are used")
         return None
     rows = zip(*(table.columns[name] for name in BOX_COLUMNS), strict=True)
     return [_box(cells, table.where(row)) if any(cells) else None for row, cells in enumerate(rows)]

@@ -10,10 +10,12 @@ from numpy.typing import NDArray
 
 from symnet_fast.data.table import read_table
 from symnet_fast.data.text import number_in
-from symnet_fast.errors import SymNetError, some
+from symnet_fast.errors import SymNetError, some, warn
 from symnet_fast.files import StrPath
 
 MISSING = -1
+
+_NUMBER_LIKE = re.compile(r"[-+\u2212]?[.,]?\d[\d.,eE+ -]*")
 
 
 @dataclass(frozen=True)
@@ -63,9 +65,14 @@ def as_class_table(classes: StrPath | ClassTable) -> ClassTable:
 def read_class_table(path: StrPath) -> ClassTable:
     """A `class` column, and a column of numbers for each attribute. -1 or an empty cell is a missing value."""
     table = read_table(path, required=("class",), with_others=True)
-    attributes = [name for name in table.columns if name != "class"]
+    others = {name: cells for name, cells in table.columns.items() if name.casefold() not in ("class", "id")}
+    attributes = [name for name, cells in others.items() if any(map(_NUMBER_LIKE.fullmatch, cells))]
+    if attributes and (ignored := [name for name in others if name not in attributes]):
+        warn(f"{path}: the columns {some(ignored)} hold no numbers, so they are not attributes")
+    if table.columns["class"][-1].casefold() in ("total", "sum"):
+        raise SymNetError(f"{table.where(len(table) - 1)}: this looks like a row of totals; remove or rename it")
     if not attributes:
-        raise SymNetError(f"{path} needs a column for each attribute beside its class column")
+        raise SymNetError(f"{path} needs a column of numbers for each attribute beside its class column")
     values = [
         [number_in(table.columns[name][row] or str(MISSING), f"{table.where(row)}, {name}") for name in attributes]
         for row in range(len(table))

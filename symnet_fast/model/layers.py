@@ -40,16 +40,20 @@ class Transform(nn.Module):
             return word.new_zeros(len(word), self.mlp.output.out_features)
         return self.activation(self.attention(word))
 
+    def forward(self, f: Tensor, word: Tensor) -> Tensor:
+        return self._by_vectors(word)(f)
+
     def by(self, words: Tensor, attribute: Tensor) -> Move:
         """What moves each embedding by the attribute whose index is in the same row."""
-        word = words.index_select(0, attribute)
+        return self._by_vectors(words.index_select(0, attribute))
+
+    def _by_vectors(self, word: Tensor) -> Move:
         attention = self.attend(word)
         return lambda f: self.mlp(torch.cat([f * attention + f, word], dim=1))
 
     def grid(self, f: Tensor, words: Tensor) -> Tensor:
         """Every embedding moved by every attribute, [B, A, D], with the whole network run on each such row."""
-        every = torch.arange(len(words), device=f.device).repeat(len(f))
-        return self.by(words, every)(f.repeat_interleave(len(words), dim=0)).unflatten(0, (len(f), len(words)))
+        return self(f.repeat_interleave(len(words), dim=0), words.repeat(len(f), 1)).unflatten(0, (len(f), len(words)))
 
 
 class LinearTransform(nn.Module):

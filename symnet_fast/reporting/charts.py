@@ -47,7 +47,7 @@ def seen_unseen_curve(seen: Array, unseen: Array, operating_point: tuple[float, 
     axes = figure.subplots()
     axes.fill_between(unseen, seen, alpha=0.15)
     axes.plot(unseen, seen)
-    axes.plot(*operating_point[::-1], "o", color="crimson", label="where `symnet score` runs")
+    axes.plot(*operating_point[::-1], "o", color="crimson", label="the model's own bias")
     axes.set(xlabel="accuracy on unseen pairs", ylabel="accuracy on seen pairs", xlim=(0, 1.02), ylim=(0, 1.02))
     axes.legend(loc="lower left")
     return figure

@@ -12,7 +12,7 @@ _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #1c2330; max-width: 1040px; margin: 2em auto; padding: 0 1em }
 h2 { margin-top: 1.8em; border-bottom: 1px solid #d8dde6 }
 img { max-width: 100% }
-.table { max-height: 32em; overflow: auto; width: fit-content; max-width: 100% }
+.table { max-height: 80em; margin: 1em 0; overflow: auto; width: fit-content; max-width: 100% }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums }
 th, td { padding: .2em .9em; text-align: left; border-bottom: 1px solid #eceff4; overflow-wrap: anywhere }
 th { position: sticky; top: 0; background: #f3f5f9 }

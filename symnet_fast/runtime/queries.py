@@ -34,14 +34,27 @@ class Query(Scorer):
 
         return score
 
-    def like(self, example: Rows, removed: int) -> Callable[[Rows], Tensor]:
-        """Minus the distance to one image's embedding, less the first `removed` attributes and plus the rest."""
-        target = self.embed(example)
+    def like(self, example: Rows, removed: int, distance_only: bool = False) -> Callable[[Rows], Tensor]:
+        """Nearness to one image's embedding, less the first `removed` attributes and plus the rest.
+
+        Images differ more than an attribute moves them, so the distance alone mostly finds what the example was like
+        before. Its logarithm, which has no scale, is joined by the log-probability that a match shows the edit.
+        """
+        target, own_object = self.embed(example), self.object_log_probabilities(example)
         for place in range(len(self._own)):
             target = (self.decouple if place < removed else self.couple)(target, torch.tensor([place]))
-        if not target.isfinite().all():
+        if not (target.isfinite().all() and own_object.isfinite().all()):
             raise SymNetError("the example's features are NaN, infinite or huge")
-        return lambda features: -distance(self.embed(features), target, self._architecture.distance)
+        signs = torch.where(torch.arange(len(self._own), device=self.device) < removed, -1, 1)
+
+        def score(features: Rows) -> Tensor:
+            gap = distance(self.embed(features), target, self._architecture.distance)
+            if distance_only:
+                return -gap
+            total = (self.object_log_probabilities(features) + own_object).logsumexp(dim=1) - gap.clamp(min=1e-6).log()
+            return total + F.logsigmoid(signs * self.attribute_logits(features)).sum(dim=1) if self._own else total
+
+        return score
 
     def _fold(self, model: SymNet) -> Folded:
         return fold(model).only(self._own or [0])  # the kernels take no empty vocabulary

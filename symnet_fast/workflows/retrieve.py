@@ -45,6 +45,7 @@ def retrieve(
     like: StrPath | int | None = None,
     remove: Names = (),
     add: Names = (),
+    distance_only: bool = False,
     top_k: int = 10,
     out: StrPath | None = None,
     sheet: StrPath | None = None,
@@ -62,7 +63,7 @@ def retrieve(
     `images` is the folder or table that has the pictures for the `sheet`, if the collection is features.
     """
     wanted, removed, added = ([names] if isinstance(names, str) else list(names) for names in (attribute, remove, add))
-    if bool(wanted or object) == (like is not None) or (like is None and (removed or added)):
+    if bool(wanted or object) == (like is not None) or (like is None and (removed or added or distance_only)):
         raise SymNetError("search either by --attribute and --object, or by --like with --without and --with")
     if top_k < 1 or (sheet is not None and top_k > MOST_TILES):
         raise SymNetError(f"--top-k must be at least 1, and with --sheet at most {MOST_TILES}, got {top_k}")
@@ -88,7 +89,7 @@ def retrieve(
         score, own_id = query.matching(object), None
     else:
         features = _features_of(as_given([require_file(example)]) if example else _find(source, str(like)), reading)
-        score, own_id = query.like(features, len(removed)), None if example else str(like)
+        score, own_id = query.like(features, len(removed), distance_only), None if example else str(like)
     tagger = Tagger(reading, QueryRanker(query, score), min_score=-math.inf)
     others = (match for match in _scored(tagger, source, top_k + 1, progress) if str(match[1]) != own_id)
     best = heapq.nlargest(top_k, others, key=lambda match: match[0])

@@ -21,7 +21,7 @@ class Method:
 
 _LOGISTIC = {"hidden_units": (0, 512), "penalty": (0.03, 0.003, 0.3)}
 _SOFTMAX = {"penalty": (0.03, 0.003, 0.3)}
-_RANKING = {"penalty": (0.01, 0.001, 0.1, 1.0), "steps": (300,)}
+_RANKING = {"penalty": (0.03, 0.003, 0.3), "steps": (300,)}
 
 METHODS = {
     "dap": Method("attributes", _LOGISTIC),

@@ -21,7 +21,7 @@ from symnet_fast.zsl.model import ZeroShotModel
 from symnet_fast.zsl.scorer import ClassScorer
 
 _FOLDS = 4
-_IMAGES_A_CLASS = 200  # at most, which keeps the search short; the final fit uses all
+_IMAGES_A_CLASS = 200  # at most are scored, which keeps the search short
 _SEEN_SHARE = 5  # one image in this many of a fold's training classes is kept for the bias
 
 Fit = Callable[[str, bool, Settings], ZeroShotModel]
@@ -62,7 +62,7 @@ class Selection:
 
         def fold(fit: Fit | None, held: NDArray[np.int64]) -> _Fold:
             is_held = np.isin(rows[sample], held)
-            used = sample[~is_held & ~spared]
+            used = np.setdiff1d(np.flatnonzero(~np.isin(rows, held)), sample[spared])
             fit = fit or Fitter(table, features[used], rows[used], seed, device).fit
             return _Fold(fit, sample[is_held], sample[~is_held & spared])
 

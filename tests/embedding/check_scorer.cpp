@@ -58,6 +58,11 @@ int main(int, char** argv) try {
     total += pair.score;
   }
   require(std::abs(total - 1) < 1e-5, "the open world's scores add up to 1");
+  const std::vector<float> probabilities = scorer.attribute_probabilities(input);
+  require(probabilities.size() == rows * scorer.attributes().size(), "a probability for each row and attribute");
+  total = 0;
+  for (size_t a = 0; a < scorer.attributes().size(); ++a) total += probabilities[a];
+  require(std::abs(total - 1) < 1e-5, "a row's attribute probabilities add up to 1");
   require(scorer.top_pairs({}, 2).empty(), "no rows give no pairs");
   input[0] = NAN;
   const std::vector<Pair> spoiled = scorer.top_pairs(input, 2);

@@ -1,0 +1,66 @@
+"""Files in tests/data, which released formats wrote. The first model's and exports' are tested with those modules."""
+
+import json
+import os
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from support import read_records
+
+import symnet_fast
+from symnet_fast import zsl
+from symnet_fast.data.features import open_features
+
+DATA = Path(__file__).parent / "data"
+FEATURES = torch.from_numpy(np.load(DATA / "features.npy")[:3])
+EXPECTED = {name: torch.tensor(rows) for name, rows in json.loads((DATA / "probabilities.json").read_text()).items()}
+
+
+def test_a_model_of_format_2_still_gives_its_results():
+    model = symnet_fast.load(DATA / "model_v2.safetensors")
+    torch.testing.assert_close(model.pair_scores(FEATURES).flatten(1), EXPECTED["model_v2"])
+    torch.testing.assert_close(symnet_fast.Scorer(model).top_pairs(FEATURES, 2).scores, EXPECTED["model_v2"].topk(2)[0])
+
+
+@pytest.mark.parametrize("name", ["zero_shot_v1", "zero_shot_symnet_v1"])
+def test_a_zero_shot_model_of_format_1_still_gives_its_results(name):
+    scorer = zsl.ClassScorer(symnet_fast.load(DATA / f"{name}.safetensors"))
+    assert scorer.classes == ["ant", "bat", "cat", "dog", "elk"]
+    torch.testing.assert_close(scorer.logits(FEATURES).softmax(dim=1), EXPECTED[name])
+
+
+def test_a_zero_shot_export_of_format_1_still_gives_its_results():
+    torch.testing.assert_close(
+        torch.jit.load(DATA / "export_zero_shot_v1.pt")(FEATURES), EXPECTED["zero_shot_symnet_v1"]
+    )
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_checkpoint_resumes_with_its_own_settings_whatever_the_defaults_are(tmp_path, version):
+    shutil.copy(DATA / f"checkpoint_v{version}.safetensors", tmp_path / "m.checkpoint")
+    epochs, options = [], {"features": DATA / "features.npy", "out": tmp_path / "m", "epochs": 3, "resume": True}
+    symnet_fast.train(DATA / "labels.csv", on_epoch=epochs.append, **options)
+    last = symnet_fast.load(DATA / f"model_v{version}.safetensors").training_record["history"][-1]
+    assert [row["total"] for row in epochs] == pytest.approx([last["total"]], rel=1e-3)
+
+
+def test_a_journal_of_format_1_still_resumes(tmp_path):
+    shutil.copy(DATA / "journal_v1", tmp_path / ".s.jsonl.journal")
+    os.utime(features := shutil.copy(DATA / "features.npy", tmp_path), ns=(0, 0))
+    for name, resume in (("s.jsonl", True), ("whole.jsonl", False)):
+        symnet_fast.score(DATA / "model_v2.safetensors", features, out=tmp_path / name, top_k=2, resume=resume)
+    whole = read_records(tmp_path / "whole.jsonl")
+    assert read_records(tmp_path / "s.jsonl") == [r | {"score": pytest.approx(r["score"], abs=1e-5)} for r in whole]
+
+
+def test_extracted_features_of_format_1_still_open():
+    opened = open_features(DATA / "extracted_v1.npy")
+    assert (opened.notes.ids, opened.notes.skipped, opened.notes.backbone["image_size"]) == (
+        ["007", "b.jpg"],
+        ["bad.jpg"],
+        224,
+    )
+    assert np.array_equal(opened.matrix, FEATURES[:2].float())
