@@ -118,7 +118,6 @@ _MULTI_ATTRIBUTE = replace(
     sampled_attributes=1,
     feature_dropout=0.1,
     head_dropout=0.3,
-    patience=3,
 )
 
 # Learning rate, batch size, epochs, the lambdas in order, and the triplet margin.
