@@ -9,6 +9,7 @@ import pytest
 import torch
 from support import random_model, relative_error, strided
 
+from symnet_fast import _C
 from symnet_fast.model.folding import fold
 from symnet_fast.ops import torch_backend
 
@@ -130,7 +131,12 @@ def test_torchscript_saves_and_runs_the_operators():
     assert torch.equal(torch.jit.load(file)(*arguments), rmd(*arguments))
 
 
-@pytest.mark.parametrize(("isa", "printed"), [("portable", "cpu portable"), ("sse9", "'sse9' is not available")])
+WIDEST = next(name for name, isa in _C.build_info()["instruction_sets"].items() if isa["supported"])
+
+
+@pytest.mark.parametrize(
+    ("isa", "printed"), [("", f"cpu {WIDEST}"), ("portable", "cpu portable"), ("sse9", "'sse9' is not available")]
+)
 def test_the_environment_chooses_the_instruction_set(isa, printed):
     program = """
 from symnet_fast import Scorer, SymNet, SymNetError, _C

@@ -11,7 +11,7 @@ namespace symnet::cpu {
 IsaList compiled_isas() {
   static const Isa isas[] = {
 #ifdef SYMNET_X86
-      {"avx512", &kAvx512Kernels, __builtin_cpu_supports("avx512f") != 0, false},
+      {"avx512", &kAvx512Kernels, __builtin_cpu_supports("avx512f") != 0, true},
       {"avx2", &kAvx2Kernels, __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"), true},
 #endif
       {"portable", &kPortableKernels, true, true},
