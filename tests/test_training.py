@@ -228,7 +228,7 @@ def test_bad_settings_are_errors(toy, tmp_path, settings, message):
         train(toy, tmp_path / "m", settings)
 
 
-@pytest.mark.parametrize(("features", "floor"), [("resnet18.npy", 0.30), ("dinov2-small.npy", 0.36)])
+@pytest.mark.parametrize(("features", "floor"), [("resnet18.npy", 0.32), ("dinov2-small.npy", 0.46)])
 def test_the_default_recipe_reaches_the_accuracy_floor(test_data, tmp_path, features, floor):
     labels, features = test_data / "fashion/labels.csv", test_data / "fashion" / features
     model = symnet_fast.train(labels, features=features, out=tmp_path / "m")
