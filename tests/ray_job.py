@@ -32,6 +32,11 @@ with cluster._connected(cluster.LOCAL) as ray:
     except symnet_fast.SymNetError as error:
         facts["error"] = str(error)
     data = ray.data.read_parquet(str(folder / "shards/0.parquet")).materialize()
-    scored = data.map_batches(symnet_fast.BatchScorer, fn_constructor_args=[folder / "m"], batch_size=1000, compute=ray.data.ActorPoolStrategy(size=1))
+    scored = data.map_batches(
+        symnet_fast.BatchScorer,
+        fn_constructor_args=[folder / "m"],
+        batch_size=1000,
+        compute=ray.data.ActorPoolStrategy(size=1),
+    )
     facts |= {"backend": done.backend, "batches": scored.take_all()}
 (folder / "facts.json").write_text(json.dumps(facts))
