@@ -45,6 +45,10 @@ def import_extra(module: str, extra: str) -> Any:
         raise SymNetError(
             f'this needs {module} ({error}); run `pip install ".[{extra}]"` in the symnet_fast checkout'
         ) from error
+    except (RuntimeError, OSError) as error:  # how a compiled library fails beside a torch that it was not built for
+        raise SymNetError(
+            f"{module} is installed but fails to load ({error}); reinstall it to match your torch"
+        ) from error
 
 
 def some(names: Sequence[str], most: int = 8) -> str:

@@ -79,3 +79,11 @@ def test_a_timm_folder_exports_with_its_pooled_features(tmp_path):
     mean, std = (torch.tensor(config[name]).view(3, 1, 1) for name in ("mean", "std"))
     features = network.forward_features((images - mean) / std).mean(dim=(2, 3)).detach()
     assert relative_error(torch.jit.load(tmp_path / "m.pt").embed(images), model.double().embed(features)) < 1e-5
+
+
+def test_a_torchvision_built_for_another_torch_is_named(tmp_path, monkeypatch):
+    (tmp_path / "torchvision.py").write_text("raise RuntimeError('operator torchvision::nms does not exist')")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "torchvision", raising=False)
+    with pytest.raises(SymNetError, match=r"^torchvision is installed but fails to load \(operator torchvision::nms"):
+        load_backbone(str(tmp_path), 24)

@@ -79,6 +79,7 @@ def load_backbone(
     if (resize, pooling) == ("crop", "box"):
         raise SymNetError("--resize crop would cut boxes off; leave it out, or remove the table's box columns")
     with loading("backbone", name, example="timm/resnet18.a1_in1k"):
+        import_extra("torchvision", "images")  # both libraries need it, and transformers hides why it failed
         found = (_from_timm if _is_for_timm(name) else _from_transformers)(name)
         record = (
             replace(found.record, resize=resize, pooling=pooling)
