@@ -44,7 +44,7 @@ def measure(model: SymNet, data: Dataset, split: str) -> list[dict[str, str]]:
 
     counts, seen = searched.pair_counts(), train.pair_counts() > 0
     for a in np.flatnonzero(counts.sum(axis=1) >= _DEPTH):
-        record("Attribute", searched.attribute == a, query(a).matching(None)(x), mean(train.attribute == a))
+        record("Attribute", searched.attribute == a, query(int(a)).matching(None)(x), mean(train.attribute == a))
     for a, o in np.argwhere(counts >= _DEPTH):
         has, shows = train.attribute == a, train.object == o
         near = mean(has & shows) if seen[a, o] else mean(has) + mean(shows)

@@ -168,7 +168,10 @@ def test_a_variant_with_no_kernel_falls_back_aloud_or_is_refused(toy, tmp_path):
 def test_both_steps_converge_alike_on_the_fashion_data(test_data, tmp_path):
     """A narrow model, scored by RMD alone, so that no head can hide a difference."""
     small = {"embedding_dim": 32, "hidden_dim": 64, "attention_dim": 32, "classifier_dim": 64, "head_share": 0}
-    options = {"out": tmp_path / "m", "epochs": 4, "settings": small | {"learning_rate": 0.01, "batch_size": 256}}
+    # The default recipe's heavier regularisation needs more than four epochs.
+    light = {f"{term}_weight": 0.1 for term in ("symmetry", "closure", "invertibility", "commutativity")}
+    quick = light | {"object_weight": 0.01, "head_dropout": 0.5, "learning_rate": 0.01, "batch_size": 256}
+    options = {"out": tmp_path / "m", "epochs": 4, "settings": small | quick}
 
     def auc(step, seed):
         data, features = test_data / "fashion/labels.csv", test_data / "fashion/dinov2-small.npy"

@@ -1,5 +1,6 @@
 import importlib.util
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -24,7 +25,9 @@ def test_ray_loses_a_worker_and_still_matches_one_process(tmp_path):
     pyarrow.parquet.write_table(pa.table({"features": [[1.0] * 12, [np.nan] * 12]}), tmp_path / "bad.parquet")
     symnet_fast.score(tmp_path / "m", tmp_path / "shards", out=tmp_path / "one.parquet")
 
-    subprocess.run([sys.executable, Path(__file__).with_name("ray_job.py"), tmp_path], check=True, timeout=240)
+    # Ray lowers its workers' priority, so the other tests would starve them.
+    job, environment = Path(__file__).with_name("ray_job.py"), os.environ | {"RAY_worker_niceness": "0"}
+    subprocess.run([sys.executable, job, tmp_path], env=environment, check=True, timeout=240)
     facts, wanted = json.loads((tmp_path / "facts.json").read_text()), read_records(tmp_path / "one.parquet")
     assert (tmp_path / "killed").exists() and (facts["addresses"], facts["backend"]) == (["127.0.0.1"], "cpu")
     for got in (read_records(tmp_path / "ray.parquet"), facts["batches"] + wanted[2500:]):

@@ -81,7 +81,7 @@ def table_rows(runs: Runs, options: argparse.Namespace) -> Iterator[dict[str, st
             for name in results[0]:
                 by_name[name].append([[aucs[name]["closed"], aucs[name]["open"]] for aucs in results])
     for name, values in by_name.items():
-        closed, opened = np.moveaxis(values, 2, 0)  # each is seeds x splits
+        closed, opened = np.moveaxis(np.array(values), 2, 0)  # each is seeds x splits
         each = {f"Split {n + 1}": mean_and_spread(column) for n, column in enumerate(closed.T) if closed.shape[1] > 1}
         yield {
             "Model": name,
