@@ -96,6 +96,18 @@ def test_the_regressions_match_scikit_learn_and_eszsl_its_closed_form():
     assert learner.ridge(torch.tensor(s.T), 0.5, 2)["weight"].numpy() == pytest.approx(v.T, abs=1e-5)
 
 
+def test_attribute_classifiers_weigh_images_alike_and_take_the_classes_prior():
+    random = np.random.default_rng(0)
+    labels, flags = np.repeat(range(4), [120, 40, 20, 20]), torch.tensor([[1.0, 1], [0, 1], [0, 1], [0, 1]])
+    x = random.normal(size=(200, 5)) + random.normal(size=(4, 5))[labels]
+    x = (x - x.mean(0)) / np.sqrt(x.var(0).mean())
+    layer = Learner(torch.tensor(x).float(), torch.tensor(labels), 0).attribute_classifiers(flags, 0.1)
+    peer = LogisticRegression(C=1 / (0.1 * 200), tol=1e-8).fit(x, labels == 0)
+    assert layer["weight"][0].numpy() == pytest.approx(peer.coef_[0], abs=5e-3)
+    assert float(layer["bias"][0]) == pytest.approx(peer.intercept_[0] + math.log(1 / 3) - math.log(120 / 80), abs=5e-3)
+    assert layer["bias"].isfinite().all()  # the second attribute is constant
+
+
 @pytest.mark.parametrize("complementary", [False, True])
 @pytest.mark.parametrize("method", METHODS)
 def test_a_method_recognises_unseen_classes_after_saving_and_exporting(animals, tmp_path, method, complementary):
@@ -189,6 +201,16 @@ def test_an_xlsa17_folder_and_the_table_of_methods(animals, symnet, tmp_path):
     plain, _ = json.loads(symnet("zsl", "table", ".", "--method", "eszsl", "--splits", 2, "--json")[1])["methods"]
     assert plain["unseen_accuracy"] == result["unseen_accuracy"] and len(plain["random_splits"]) == 2
     assert result["unseen_accuracy"] not in plain["random_splits"]
+
+
+def test_the_table_is_the_same_for_any_jobs_and_any_company_of_methods(animals):
+    options = {"classes": animals.classes, "features": animals.features, "random_splits": 2}
+    methods = ["iap", "eszsl", "conse"]  # the first and the last share a task
+    alone = [entry for name in methods for entry in zsl.compare(animals.labels, methods=[name], jobs=1, **options)]
+    assert zsl.compare(animals.labels, methods=methods, jobs=2, **options) == alone
+    assert len({entry["unseen_accuracy"] for entry in alone}) > 1
+    with pytest.raises(SymNetError, match="jobs must be at least 1, got 0"):
+        zsl.compare(animals.labels, jobs=0, **options)
 
 
 @pytest.mark.parametrize("method", ["dap", "iap", "rank-aggregation", "eszsl"])

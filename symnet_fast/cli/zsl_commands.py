@@ -113,6 +113,7 @@ def table(
     backbone: Backbone = None,
     seed: Seed = 0,
     device: Device = "cpu",
+    jobs: Annotated[int | None, typer.Option(help="Processes to use. Default: one a core, or one on a GPU.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Compare every method, with and without complements."""
@@ -126,6 +127,7 @@ def table(
             backbone=backbone,
             seed=seed,
             device=device,
+            jobs=jobs,
             progress=progress,
         )
     print(json.dumps({"methods": entries}, indent=2) if as_json else zsl_reports.comparison_report(entries))

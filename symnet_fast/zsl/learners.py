@@ -1,6 +1,7 @@
 """Fits the layers that turn features into a method's evidence.
 
-Accuracy is counted per class, so every class weighs the same here. Features are centred and scaled as SymNet's are.
+Accuracy is counted per class, so the layers are fitted for equally likely classes. Features are centred and
+scaled as SymNet's are.
 """
 
 from collections.abc import Callable
@@ -33,9 +34,15 @@ class Learner:
         self._classes, self._weights = len(counts), 1 / (len(counts) * counts[labels])
 
     def attribute_classifiers(self, flags: Tensor, penalty: float) -> Layers:
-        """A logistic regression for each attribute, all solved at once."""
-        targets = flags[self._labels]
-        return self._regression(targets, penalty, lambda z: (F.softplus(z).sum(dim=1), z.sigmoid()))
+        """A logistic regression for each attribute, all solved at once.
+
+        Every image weighs the same, and Bayes' rule then moves each prior from its share of the images to its share
+        of the classes. That is more accurate on held-out classes than weighting the loss by class.
+        """
+        targets, weights = flags[self._labels], torch.full_like(self._weights, 1 / len(self._labels))
+        layer = self._regression(targets, weights, penalty, lambda z: (F.softplus(z).sum(dim=1), z.sigmoid()))
+        of_classes, of_images = (rows.mean(dim=0).logit(eps=1e-7).cpu() for rows in (flags, targets))
+        return layer | {"bias": layer["bias"] + of_classes - of_images}
 
     def attribute_network(self, flags: Tensor, hidden_units: int) -> Layers:
         """The attributes' classifiers share one hidden layer."""
@@ -57,7 +64,7 @@ class Learner:
 
     def class_classifier(self, penalty: float) -> Layers:
         targets = F.one_hot(self._labels).float()
-        return self._regression(targets, penalty, lambda z: (z.logsumexp(dim=1), z.softmax(dim=1)))
+        return self._regression(targets, self._weights, penalty, lambda z: (z.logsumexp(dim=1), z.softmax(dim=1)))
 
     def ridge(self, vectors: Tensor, penalty: float, attribute_penalty: float) -> Layers:
         """ESZSL's closed form, with targets of 1 for the right class and -1 for the others."""
@@ -107,10 +114,13 @@ class Learner:
         variances, axes = torch.linalg.eigh(((self._x.T * self._weights) @ self._x).double())
         return variances.clamp(min=0), axes
 
-    def _regression(self, targets: Tensor, penalty: float, link: Callable[[Tensor], tuple[Tensor, Tensor]]) -> Layers:
-        """Minimises the log loss plus penalty / 2 times the squared weights. `link` gives the log-partition and means.
+    def _regression(
+        self, targets: Tensor, weights: Tensor, penalty: float, link: Callable[[Tensor], tuple[Tensor, Tensor]]
+    ) -> Layers:
+        """Minimises the images' weighted log loss plus penalty / 2 times the squared coefficients.
 
-        It works along the features' principal axes, each scaled to curvature near 1, so L-BFGS needs few steps.
+        `link` gives the log-partition and the means. It works along the features' principal axes, each scaled to
+        curvature near 1, so L-BFGS needs few steps.
         """
         variances, axes = self._spectrum
         stretch = (0.2 * variances + penalty) ** -0.5
@@ -121,9 +131,9 @@ class Learner:
         def objective() -> Tensor:
             logits = x @ solution.T
             partition, means = link(logits)
-            solution.grad = means.sub_(targets).mul_(self._weights[:, None]).T @ x + shrink * solution
+            solution.grad = means.sub_(targets).mul_(weights[:, None]).T @ x + shrink * solution
             losses = (partition - (logits * targets).sum(dim=1)).double()
-            return losses @ self._weights.double() + (shrink * solution**2).sum() / 2
+            return losses @ weights.double() + (shrink * solution**2).sum() / 2
 
         options = {"tolerance_grad": 3e-4, "tolerance_change": 1e-7, "history_size": 10}
         torch.optim.LBFGS([solution], max_iter=100, line_search_fn="strong_wolfe", **options).step(objective)  # type: ignore[arg-type]
