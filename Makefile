@@ -21,18 +21,23 @@ IN_GPU_BUILD = PYTHONPATH=build/gpu/site:. $(PYTHON) -P
 # Triton compiles a kernel for each shape, so the GPU tests use several processes where pytest-xdist is installed.
 WORKERS = $$($(PYTHON) -c 'import xdist; print("-n auto --maxprocesses 8")' 2> /dev/null)
 
-# $(call build_in,folder,python,CMake options) builds the native tests there, and a copy of the package in its site/.
+# $(call build_in,folder,python,CMake options) builds the package's native parts and the native tests there.
 define build_in
 cmake -B $(1) $(WITH_KERNEL_TESTS) $(3) -DSYMNET_PYTHON=ON \
     -DPython_EXECUTABLE=$$($(2) -c 'import sys; print(sys.executable)') \
-    -DTORCH_ROOT=$$($(2) -c 'import torch; print(torch.__path__[0])') -Dpybind11_DIR=$$($(2) -m pybind11 --cmakedir)
+    -DTORCH_ROOT=$$($(2) -c 'import importlib.util as u; print(*u.find_spec("torch").submodule_search_locations)') \
+    -Dpybind11_DIR=$$($(2) -m pybind11 --cmakedir)
 cmake --build $(1)
+endef
+
+# $(call install_in,folder) puts a copy of the package, with that build, in the folder's site/.
+define install_in
 rm -rf $(1)/site && mkdir $(1)/site && cp -r symnet_fast $(1)/site/ && cp -r kernels $(1)/site/symnet_fast/
 rm -rf $(1)/site/symnet_fast/lib $(1)/site/symnet_fast/_C.*
 cmake --install $(1) --prefix $(1)/site/symnet_fast
 endef
 
-.PHONY: demo test lint format bench gpu gpu-test test-asan test-arm test-package clean
+.PHONY: demo test lint format bench gpu gpu-test build-asan test-asan test-arm test-package clean
 
 demo: $(VENV)/.built
 	$(BIN)/symnet demo
@@ -61,13 +66,18 @@ gpu: gpu-test
 gpu-test:
 	$(PYTHON) -c 'import sys, torch; sys.exit(0 if torch.cuda.is_available() else "torch finds no CUDA GPU")'
 	$(call build_in,build/gpu,$(PYTHON),-DSYMNET_CUDA=ON)
+	$(call install_in,build/gpu)
 	$(IN_GPU_BUILD) -m pytest -q $(WORKERS) -k "gpu or cuda"
 	$(COMPUTE_SANITIZER) --tool memcheck --error-exitcode 1 build/gpu/tests/native/check_cuda
 
+# A target of its own, so that a parallel make compiles it while pip installs the extras.
+build-asan: $(VENV)/.tools
+	$(call build_in,build/asan,$(BIN)/python,-DSYMNET_CUDA=EMULATED -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS="$(SANITIZE)")
+
 # The kernels alone, then the property tests through the bindings. Python itself leaks, so leaks count only in the first.
 # The CUDA kernels run in tests/emulator.
-test-asan: $(VENV)/.dev
-	$(call build_in,build/asan,$(BIN)/python,-DSYMNET_CUDA=EMULATED -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS="$(SANITIZE)")
+test-asan: $(VENV)/.dev build-asan
+	$(call install_in,build/asan)
 	build/asan/tests/native/check_kernels
 	build/asan/tests/native/check_cuda
 	$(UNDER_ASAN) $(BIN)/symnet info | grep 'CUDA kernels.*emulator'
@@ -84,11 +94,10 @@ test-arm: $(VENV)/.tools
 	aarch64-linux-gnu-objdump -d build/arm/libsymnet_cpu.a | grep -c 'fmla.*\.4s.*\.s\['
 
 # A wheel built from the sdist against $(TORCH), as if without nvcc, installed beside $(OTHER_TORCH) and tested there.
-test-package: $(VENV)/.dev
+test-package: $(VENV)/.dev build/other-torch/.tools
 	rm -rf build/dist
 	SYMNET_CUDA=OFF $(BIN)/python -m build --no-isolation --outdir build/dist > /dev/null
-	$(PYTHON) -m venv build/other-torch
-	build/other-torch/bin/pip install --quiet $(OTHER_TORCH) pytest hypothesis build/dist/*.whl
+	build/other-torch/bin/pip install --quiet $(OTHER_TORCH) build/dist/*.whl
 	build/other-torch/bin/pip install --quiet --force-reinstall --no-deps build/dist/*.whl
 	cd build && other-torch/bin/symnet info && other-torch/bin/pytest -q ../tests/test_kernels.py \
 	    ../tests/test_operators.py ../tests/test_scorer.py ../tests/test_model.py \
@@ -96,6 +105,11 @@ test-package: $(VENV)/.dev
 
 clean:
 	rm -rf build symnet_fast/lib symnet_fast/include symnet_fast/_C.* $(VENV)/.built
+
+build/other-torch/.tools:
+	$(PYTHON) -m venv build/other-torch
+	build/other-torch/bin/pip install --quiet $(OTHER_TORCH) pytest hypothesis
+	touch $@
 
 $(VENV)/.tools:
 	$(PYTHON) -c 'import sys; sys.exit("symnet_fast needs Python 3.11 or later" if sys.version_info < (3, 11) else 0)'
