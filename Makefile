@@ -37,12 +37,16 @@ rm -rf $(1)/site/symnet_fast/lib $(1)/site/symnet_fast/_C.*
 cmake --install $(1) --prefix $(1)/site/symnet_fast
 endef
 
-.PHONY: demo test lint format bench gpu gpu-test build-asan test-asan test-arm test-package clean
+.PHONY: demo dev test lint format bench gpu gpu-test build-asan test-asan test-arm test-package clean
 
 demo: $(VENV)/.built
 	$(BIN)/symnet demo
 
-test: $(VENV)/.dev $(VENV)/.built
+# One after the other, or a parallel make would run two installs in one environment.
+dev: $(VENV)/.dev
+	@$(MAKE) --silent $(VENV)/.built
+
+test: dev
 	$(BIN)/pytest $(PYTEST_OPTIONS)
 
 lint: $(VENV)/.dev
@@ -55,7 +59,7 @@ format: $(VENV)/.dev
 	$(BIN)/ruff format .
 	$(BIN)/clang-format -i $(NATIVE)
 
-bench: $(VENV)/.dev $(VENV)/.built
+bench: dev
 	$(BIN)/python -m bench
 
 # Everything that needs a GPU. It uses $(PYTHON)'s own packages and downloads nothing.
