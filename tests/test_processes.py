@@ -1,4 +1,6 @@
 import os
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -30,3 +32,15 @@ def test_a_failed_task_and_a_dead_process_are_clear_errors():
         in_processes(require_choice, [("size", "big", ["big"]), ("size", "huge", ["big"])], 2, silent)
     with pytest.raises(SymNetError, match="one of 2 processes died"):
         in_processes(os._exit, [(1,), (1,)], 2, silent)
+
+
+def test_the_workers_end_when_their_parent_is_killed():
+    program = """
+import time
+from symnet_fast.workflows.processes import in_processes
+in_processes(lambda: (print("working", flush=True), time.sleep(100)), [(), ()], 2, lambda *_: None)
+"""
+    parent = subprocess.Popen([sys.executable, "-P", "-c", program], stdout=subprocess.PIPE, text=True)
+    assert parent.stdout.readline().startswith("working")
+    parent.kill()
+    parent.communicate(timeout=60)  # the pipe stays open for as long as a worker lives
