@@ -14,10 +14,11 @@ elseif(NOT SYMNET_CUDA MATCHES "^(AUTO|ON)$")
   message(FATAL_ERROR "SYMNET_CUDA must be AUTO, ON or OFF, got '${SYMNET_CUDA}'")
 endif()
 
-string(REGEX MATCHALL "[^;, ]+" architectures "${SYMNET_CUDA_ARCHITECTURES}")
-list(REMOVE_DUPLICATES architectures)
-list(SORT architectures COMPARE NATURAL)
-if(NOT architectures MATCHES "^([89][0-9];?|[1-9][0-9][0-9](;|$))+$")
+# Not named `architectures`, which CMake 3.22 would mistake for a variable of its own.
+string(REGEX MATCHALL "[^;, ]+" gpus "${SYMNET_CUDA_ARCHITECTURES}")
+list(REMOVE_DUPLICATES gpus)
+list(SORT gpus COMPARE NATURAL)
+if(NOT gpus MATCHES "^([89][0-9];?|[1-9][0-9][0-9](;|$))+$")
   message(FATAL_ERROR
     "SYMNET_CUDA_ARCHITECTURES must list numbers from 80 up, such as 80,90; got '${SYMNET_CUDA_ARCHITECTURES}'")
 endif()
@@ -31,8 +32,14 @@ macro(go_without_cuda reason)
   set(SYMNET_NO_CUDA "${reason}")
 endmacro()
 
-find_program(SYMNET_NVCC NAMES $ENV{CUDACXX} nvcc HINTS ENV CUDA_HOME ENV CUDA_PATH PATHS /usr/local/cuda
-  PATH_SUFFIXES bin)
+# An installed toolkit comes first. NVIDIA's from PyPI lies among Python's packages, as nvidia/cu13 and so on.
+set(pypi_toolkits "")
+foreach(folder IN LISTS SYMNET_PACKAGE_FOLDERS ITEMS "${TORCH_ROOT}/..")
+  file(GLOB found "${folder}/nvidia/cu[0-9]*")
+  list(APPEND pypi_toolkits ${found})
+endforeach()
+find_program(SYMNET_NVCC NAMES $ENV{CUDACXX} nvcc HINTS ENV CUDA_HOME ENV CUDA_PATH
+  PATHS /usr/local/cuda ${pypi_toolkits} PATH_SUFFIXES bin)
 if(CMAKE_CUDA_COMPILER)
   set(SYMNET_NVCC "${CMAKE_CUDA_COMPILER}")
 endif()
@@ -48,7 +55,7 @@ if(NOT CMAKE_CUDA_HOST_COMPILER AND NOT DEFINED ENV{CUDAHOSTCXX})
 elseif(NOT CMAKE_CUDA_HOST_COMPILER)
   set(CMAKE_CUDA_HOST_COMPILER "$ENV{CUDAHOSTCXX}")
 endif()
-list(GET architectures -1 newest)
+list(GET gpus -1 newest)
 execute_process(COMMAND ${SYMNET_NVCC} -ccbin ${CMAKE_CUDA_HOST_COMPILER} -std=c++17 -arch=sm_${newest} -c probe.cu
   WORKING_DIRECTORY ${PROJECT_BINARY_DIR} RESULT_VARIABLE failed OUTPUT_VARIABLE output ERROR_VARIABLE output)
 if(failed)
@@ -58,8 +65,17 @@ if(failed)
   return()
 endif()
 
+# PyPI's toolkit keeps its libraries in lib, where its nvcc does not look, and has no libcudart.so for CMake to find.
+get_filename_component(libraries "${SYMNET_NVCC}/../../lib" ABSOLUTE)
+file(GLOB versioned_runtime "${libraries}/libcudart.so.*")
+if(versioned_runtime AND NOT EXISTS "${libraries}/libcudart.so")
+  set(ENV{LIBRARY_PATH} "${libraries}:$ENV{LIBRARY_PATH}")
+  list(GET versioned_runtime 0 runtime)
+  set(CUDA_CUDART "${runtime}" CACHE FILEPATH "The shared CUDA runtime, which nothing here links")
+endif()
+
 set(CMAKE_CUDA_COMPILER "${SYMNET_NVCC}")
-set(CMAKE_CUDA_ARCHITECTURES ${newest})  # only for CMake's own trial; the targets set theirs below
+set(CMAKE_CUDA_ARCHITECTURES OFF)  # the sources set theirs below
 set(CMAKE_CUDA_STANDARD 17)
 set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
 set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
@@ -67,10 +83,9 @@ enable_language(CUDA)
 find_package(CUDAToolkit REQUIRED)
 
 # One PTX serves every architecture, which halves the build. It is kept too, and the driver compiles it for other GPUs.
-list(GET architectures 0 oldest)
-list(JOIN architectures ",sm_" machine_code)
+list(GET gpus 0 oldest)
+list(JOIN gpus ",sm_" machine_code)
 add_library(symnet_cuda STATIC ${SYMNET_CUDA_SOURCES} ${SYMNET_CUDA_HOST_SOURCES})
-set_target_properties(symnet_cuda PROPERTIES CUDA_ARCHITECTURES OFF)
 set_source_files_properties(${SYMNET_CUDA_SOURCES} PROPERTIES
   COMPILE_OPTIONS "-gencode=arch=compute_${oldest},code=[sm_${machine_code},compute_${oldest}]")
 # At its default level, ptxas lifts so many of this kernel's loads that it spills.
@@ -78,11 +93,11 @@ set_property(SOURCE csrc/cuda/mma_kernel.cu APPEND PROPERTY COMPILE_OPTIONS -Xpt
 target_compile_definitions(symnet_cuda PRIVATE SYMNET_OLDEST_GPU=${oldest})
 target_link_libraries(symnet_cuda PUBLIC symnet_common CUDA::cudart_static)
 
-if(90 IN_LIST architectures)
+if(90 IN_LIST gpus)
   target_sources(symnet_cuda PRIVATE ${SYMNET_WGMMA_SOURCE})
   set_source_files_properties(${SYMNET_WGMMA_SOURCE} PROPERTIES COMPILE_OPTIONS -gencode=arch=compute_90a,code=sm_90a)
   target_compile_definitions(symnet_cuda PRIVATE SYMNET_HAS_WGMMA)
 endif()
 
-list(JOIN architectures "," SYMNET_CUDA_BUILT_FOR)
+list(JOIN gpus "," SYMNET_CUDA_BUILT_FOR)
 set(SYMNET_CUDA_COMPILER "nvcc ${CMAKE_CUDA_COMPILER_VERSION}")
