@@ -13,12 +13,14 @@ from tiny_backbones import MEAN, VISION, save_backbone, transformers
 
 import symnet_fast
 from symnet_fast import Scorer, SymNetError
-from symnet_fast.model.backbone import load_backbone
+from symnet_fast.exporting.torchscript import TracedBackbone
+from symnet_fast.model.backbone import Backbone, load_backbone
+from symnet_fast.model.config import BackboneRecord
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit")
 
 
-@pytest.mark.parametrize("kind", ["dinov2", "classifier", "clip", "siglip"])
+@pytest.mark.parametrize("kind", ["dinov2", "dinov3", "classifier", "clip", "siglip"])
 def test_an_export_with_a_backbone_takes_images(kind, tmp_path):
     features_of, model = save_backbone(kind, tmp_path / "backbone"), random_model(feature_dim=24)
     symnet_fast.export(model, tmp_path / "m.pt", backbone=str(tmp_path / "backbone"))
@@ -28,6 +30,27 @@ def test_an_export_with_a_backbone_takes_images(kind, tmp_path):
     assert module.rmd(images[:0]).shape == (0, 5)
     facts = json.loads(extra["symnet_fast.json"])
     assert (facts["input"], facts["input_shape"], facts["backbone"]["mean"]) == ("images", [3, 16, 16], MEAN)
+    assert 'Device = prim::Constant[value="cpu"]' not in str(module.folded.backbone.inlined_graph)
+
+
+@pytest.mark.hardware
+@pytest.mark.job
+@pytest.mark.parametrize("kind", ["dinov2", "dinov3"])
+def test_an_export_with_a_backbone_runs_on_a_gpu(kind, tmp_path):
+    features_of, model = save_backbone(kind, tmp_path / "backbone"), random_model(feature_dim=24)
+    symnet_fast.export(model, tmp_path / "m.pt", backbone=str(tmp_path / "backbone"))
+    images = torch.rand(35, 3, 16, 16)
+    got = torch.jit.load(tmp_path / "m.pt", "cuda").embed(images)
+    assert got.is_cuda and relative_error(got, model.double().embed(features_of(images))) < 1e-2  # cuDNN uses TF32
+
+
+def test_a_traced_backbone_takes_its_cached_tensors_along():
+    cached = torch.arange(3.0)
+    record = BackboneRecord("means", 4, [0, 0, 0], [1, 1, 1])
+    backbone = Backbone(record, torch.nn.Identity(), lambda _, images: images.mean(dim=(2, 3)) + cached)
+    traced, images = TracedBackbone(backbone, 3), torch.rand(5, 3, 4, 4)
+    assert torch.equal(traced(images), backbone(images))
+    assert traced.to("meta")(images.to("meta")).is_meta
 
 
 def test_a_model_keeps_its_backbones_preprocessing(toy, tmp_path):

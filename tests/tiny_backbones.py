@@ -14,6 +14,9 @@ def tiny_network(kind):
     """A model, and how its makers get an image's features from it."""
     if kind == "dinov2":
         return transformers.Dinov2Model(transformers.Dinov2Config(**VISION)), lambda m, x: m(x).pooler_output
+    if kind == "dinov3":
+        network = transformers.DINOv3ViTModel(transformers.DINOv3ViTConfig(**VISION))
+        return network, lambda m, x: m(x).pooler_output
     if kind == "classifier":
         network = transformers.ViTForImageClassification(transformers.ViTConfig(**VISION))
         return network, lambda m, x: m.vit(x).last_hidden_state[:, 0]

@@ -1,7 +1,7 @@
 """The two TorchScript formats. TorchScript is deprecated upstream, so only this module and its sibling use it."""
 
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -79,11 +79,29 @@ class TracedBackbone(nn.Module):
     def __init__(self, backbone: Backbone, feature_dim: int) -> None:
         super().__init__()
         self.traced = torch.jit.trace(backbone, torch.zeros(2, *input_shape(feature_dim, backbone)), check_trace=False)
+        _follow_the_input(self.traced.graph)
         self.feature_dim = feature_dim
 
     def forward(self, images: Tensor) -> Tensor:
         """A transformer cannot reshape an empty batch."""
         return self.traced(images) if images.size(0) > 0 else images.new_zeros([0, self.feature_dim])
+
+
+def _follow_the_input(graph: Any) -> None:
+    """Tracing turns `images.device`, and tensors that a network caches, into constants that stay on the CPU."""
+    torch._C._jit_pass_inline(graph)
+    constants, (_, images) = graph.findAllNodes("prim::Constant"), graph.inputs()
+    graph.setInsertPoint(next(graph.nodes()))
+    device = graph.insert("prim::device", [images])
+    for node in constants:
+        value = node.output()
+        if value.type().kind() == "DeviceObjType":
+            value.replaceAllUsesWith(device)
+        elif value.type().kind() == "TensorType" and node.t("value").ndim:  # scalars may stay, and sizes must
+            node.moveBefore(device.node())
+            moved = graph.insert("aten::to", [value, device])
+            value.replaceAllUsesAfterNodeWith(moved.node(), moved)
+    torch._C._jit_pass_dce(graph)
 
 
 class Export(nn.Module):
