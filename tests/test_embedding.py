@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 import torch
 from support import random_model
-from targets import GPU
 
 import symnet_fast
+from symnet_fast.ops.weights import PRECISIONS
 
 DATA = Path(__file__).with_name("data")
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the checks use GNU tools")
@@ -33,7 +33,7 @@ def build(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("device", ["cpu", *["cuda"] * GPU])
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=[pytest.mark.hardware, pytest.mark.job])])
 def test_the_example_writes_what_python_does(build, tmp_path, device):
     model = random_model()
     model.attributes[0], model.objects[1] = 'navy, "deep"', "crème brûlée"
@@ -82,6 +82,53 @@ def test_a_truncated_foreign_or_newer_export_is_a_clear_error(build, tmp_path):
     messages = {"truncated": "is truncated", "foreign": "is not a symnet_fast", "newer": "version 2 and this release"}
     for name, message in messages.items():
         assert message in run(build / "check_scorer", tmp_path / name).stdout
+
+
+class FaultyExport(torch.nn.Module):
+    """An export as a faulty GPU would run it: one number of its last row is wrong."""
+
+    def __init__(self, export, fault):
+        super().__init__()
+        self.export, self.fault = export, fault
+
+    def forward(self, rows: torch.Tensor):
+        return self.export(rows)
+
+    @torch.jit.export
+    def rmd(self, rows: torch.Tensor):
+        rmd = self.export.rmd(rows)
+        rmd[-1, -1] += {"distance": 0.5, "nan": torch.nan}.get(self.fault, 0.0)
+        return rmd
+
+    @torch.jit.export
+    def top_pairs(self, rows: torch.Tensor, k: int, world: str):
+        scores, attributes, objects = self.export.top_pairs(rows, k, world)
+        scores[-1, 1] *= 0.8 if self.fault == "score" else 1.0
+        objects[-1, 0] = (objects[-1, 0] + int(self.fault == "name")) % len(self.export.objects)
+        return scores, attributes, objects
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+@pytest.mark.parametrize(
+    ("precision", "fault", "printed"),
+    [
+        ("fp16", "", "they agree"),
+        ("bf16", "", "they agree"),
+        ("fp16", "distance", "its moving distances are off"),
+        ("fp16", "nan", "its moving distances are off"),
+        ("fp16", "score", "its top pairs or their scores are wrong"),
+        ("fp16", "name", "its top pairs or their scores are wrong"),
+    ],
+)
+def test_the_comparison_with_the_cpu_allows_rounding_and_finds_one_wrong_number(
+    build, tmp_path, precision, fault, printed
+):
+    symnet_fast.export(random_model(objects=9), tmp_path / "m.pt", format="torchscript-portable")
+    rounded = torch.jit.load(tmp_path / "m.pt")
+    for weights in (rounded.folded.kernels.w1, rounded.folded.kernels.w2):
+        weights.copy_(weights.to(PRECISIONS[precision]))
+    torch.jit.script(FaultyExport(rounded, fault)).save(str(tmp_path / "gpu.pt"))
+    assert printed in run(build / "check_scorer", tmp_path / "m.pt", tmp_path / "gpu.pt", precision).stdout
 
 
 def test_the_example_explains_mistakes(build, tmp_path):

@@ -1,4 +1,5 @@
 // Checks what the example does not use. Prints "ok", or else the first thing that went wrong.
+// Given a second file and a precision, it runs the comparison of devices instead, with that file as the GPU's copy.
 #include <symnet_fast/scorer.h>
 
 #include <algorithm>
@@ -30,8 +31,13 @@ bool alike(const Pair& a, const Pair& b) {
 
 }  // namespace
 
-int main(int, char** argv) try {
+int main(int argc, char** argv) try {
   const symnet_fast::Scorer scorer(argv[1]);
+  if (argc == 4) {
+    const symnet_fast::detail::Comparison comparison(scorer.module(), torch::jit::load(argv[2]));
+    std::cout << comparison.difference(argv[3]).value_or("they agree") << '\n';
+    return 0;
+  }
   const size_t width = scorer.input_size(), rows = 16;
   const int64_t all_pairs = scorer.attributes().size() * scorer.objects().size();
   std::vector<float> input(rows * width);

@@ -18,6 +18,8 @@
 #include <string_view>
 #include <vector>
 
+#include "symnet_fast/detail/agreement.h"
+
 namespace symnet_fast {
 
 enum class World { kClosed, kOpen };  // the data set's pairs, or every attribute with every object
@@ -36,7 +38,8 @@ class Scorer {
   static constexpr int kNewestFormat = 1;
 
   // `device` is "cpu", "cuda", "cuda:1" and so on. `gpu_precision` is "fp16", "bf16" or "fp32"; it applies to the fused
-  // format on a GPU, and everything else runs in fp32.
+  // format on a GPU, and everything else runs in fp32. A GPU's results are compared with the CPU's here, and the
+  // constructor throws if they differ.
   explicit Scorer(const std::string& path, const std::string& device = "cpu", const std::string& gpu_precision = "fp16")
       : module_(load(path, device)),
         attributes_(names("attributes")),
@@ -47,6 +50,7 @@ class Scorer {
     }
     if (fused()) module_.get_method("set_gpu_precision")({gpu_precision});
     top_pairs(std::vector<float>(input_size()), 1);  // the first call compiles the methods and loads the kernels
+    if (!at::Device(device).is_cpu()) require_agreement(path, device, gpu_precision);
   }
 
   // `input` holds whole rows of input_size() floats, in host memory. Returns k pairs for each row, best first.
@@ -126,6 +130,16 @@ class Scorer {
     }
     if (!failure.empty()) throw std::runtime_error("cannot load " + path + ": " + failure);
     return module;
+  }
+
+  void require_agreement(const std::string& path, const std::string& device, const std::string& gpu_precision) const {
+    const torch::jit::Module on_cpu = load(path, "cpu");
+    const c10::InferenceMode inference;
+    const torch::jit::GraphOptimizerEnabledGuard unoptimized(false);
+    if (const auto difference = detail::Comparison(on_cpu, module_).difference(gpu_precision)) {
+      throw std::runtime_error("on '" + device + "', " + path + " does not give the CPU's results: " + *difference +
+                               "; use the CPU or --format torchscript-portable, and report what `symnet check` prints");
+    }
   }
 
   static std::string first_line(const std::string& text) { return text.substr(0, text.find('\n')); }
