@@ -28,7 +28,7 @@ TextEncoder = Annotated[str | None, typer.Option(help="A hub name or folder, in 
 Backbone = Annotated[
     str | None, typer.Option(help=f"A hub name or folder: for images ({DEFAULT_BACKBONE}), or what made the features.")
 ]
-Seed = Annotated[int, typer.Option(help="The same seed gives the same result.")]
+Seed = Annotated[int, typer.Option(help="On the CPU, the same seed gives the same result.")]
 Preset = Annotated[str | None, typer.Option(help=f"The paper's settings for {', '.join(PRESETS)}.")]
 Epochs = Annotated[int | None, typer.Option(help="The most epochs to train.")]
 Changes = Annotated[

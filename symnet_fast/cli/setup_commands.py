@@ -7,10 +7,10 @@ from typing import Annotated
 import typer
 
 from symnet_fast.cli import reports
-from symnet_fast.cli.options import (
-    AsJson,
-)
+from symnet_fast.cli.check_reports import check_json, check_report
+from symnet_fast.cli.options import AsJson
 from symnet_fast.cli.terminal import note, progress_bar
+from symnet_fast.workflows.check import run_check
 from symnet_fast.workflows.demo import run_demo
 from symnet_fast.workflows.info import describe_installation, find_cmake_prefix
 
@@ -39,3 +39,15 @@ def info(
         return
     facts = describe_installation()
     print(json.dumps(facts, indent=2) if as_json else reports.installation_report(facts))
+
+
+@app.command()
+def check(
+    device: Annotated[str | None, typer.Option(help="cpu, cuda, cuda:1 ... By default, all of them.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Test and time every backend on this machine. The exit status is 1 if one fails."""
+    with progress_bar("checking") as progress:
+        result = run_check(device, progress)
+    print(json.dumps(check_json(result), indent=2) if as_json else check_report(result))
+    raise typer.Exit(0 if result.passed else 1)

@@ -1,23 +1,17 @@
 """Features on disk, by an image's content and the backbone. It is also what lets an interrupted run go on."""
 
-import os
 import sqlite3
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
+from symnet_fast.cache import cache_folder
 from symnet_fast.errors import SymNetError
 
 _SCHEMA = "CREATE TABLE IF NOT EXISTS features (sha256 BLOB PRIMARY KEY, float32 BLOB NOT NULL)"
-
-
-def cache_folder() -> Path:
-    usual = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "symnet_fast")
-    return Path(os.environ.get("SYMNET_CACHE") or usual)
 
 
 class FeatureCache:

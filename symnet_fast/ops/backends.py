@@ -11,13 +11,15 @@ from torch import Tensor
 
 from symnet_fast.errors import SymNetError, require_choice, warn
 from symnet_fast.ops import cuda_backend, native, torch_backend, torch_fp16
+from symnet_fast.ops.qualification import verdicts
+from symnet_fast.ops.qualification.trial import Shape, Trial
 from symnet_fast.ops.weights import PRECISIONS, TransformWeights
 
 BACKENDS = ("cpu", "cuda", "triton", "torch")
 
 _GPU_BACKENDS = ("cuda", "triton", "torch")  # fastest first
-# Where "auto" starts in that list. It becomes "cuda" once `make gpu` has passed on real hardware.
-_FIRST_TESTED_ON_GPU = "torch"
+
+_warned: set[str] = set()
 
 
 @dataclass(frozen=True)
@@ -56,45 +58,84 @@ def why_missing(backend: str) -> str | None:
         return cuda_backend.why_missing()
     if backend == "triton":
         try:
-            importlib.import_module("symnet_fast.ops.triton_backend")
+            module = importlib.import_module("symnet_fast.ops.triton_backend")
         except ImportError as error:
             return f"Triton cannot be imported ({error}); it comes with the CUDA builds of torch on Linux"
-        if not (torch.cuda.is_available() or _triton_is_interpreted()):
-            return "torch finds no CUDA GPU"
+        if not _triton_is_interpreted():
+            return module.why_cannot_compile() if torch.cuda.is_available() else "torch finds no CUDA GPU"
     return None
 
 
-def automatic_on_gpu() -> list[str]:
-    """The installed backends that "auto" tries on a CUDA device, in order."""
-    requested = os.environ.get("SYMNET_GPU_BACKEND")
-    if requested:
-        require_choice("SYMNET_GPU_BACKEND", requested, _GPU_BACKENDS)
-        if reason := why_missing(requested):
-            raise SymNetError(f"SYMNET_GPU_BACKEND names the {requested!r} backend, which is unavailable: {reason}")
-    allowed = _GPU_BACKENDS[_GPU_BACKENDS.index(requested or _FIRST_TESTED_ON_GPU) :]
-    return [backend for backend in allowed if not why_missing(backend)]
+def requested_on_gpu() -> list[str]:
+    """The installed backends from the one in SYMNET_GPU_BACKEND on, which need no trial. Empty if it is unset."""
+    if not (requested := os.environ.get("SYMNET_GPU_BACKEND")):
+        return []
+    require_choice("SYMNET_GPU_BACKEND", requested, _GPU_BACKENDS)
+    if reason := why_missing(requested):
+        raise SymNetError(f"SYMNET_GPU_BACKEND names the {requested!r} backend, which is unavailable: {reason}")
+    return [backend for backend in _GPU_BACKENDS[_GPU_BACKENDS.index(requested) :] if not why_missing(backend)]
 
 
-def select(backend: str, device: torch.device, precision: str, width: int = 1) -> Backend:
-    """For embeddings of this width. Never substitutes for a backend that was asked for by name."""
+def for_training(device: torch.device) -> str:
+    """What training asks for. No trial covers the backward kernels or the graphed step, so on a GPU they are opt-in."""
+    return "torch" if device.type == "cuda" and not requested_on_gpu() else "auto"
+
+
+def select(backend: str, device: torch.device, precision: str, shape: Shape = Shape()) -> Backend:
+    """Never substitutes for a backend that was asked for by name."""
     require_choice("backend", backend, ("auto", *BACKENDS))
     require_choice("precision", precision, ("auto", *PRECISIONS))
-
-    def precision_on(name: str) -> str:
-        if precision != "auto":
-            return precision
-        # Plain torch also rounds the products' results, so it is less accurate in fp16 than the fused kernels.
-        return "fp16" if device.type == "cuda" and name in ("cuda", "triton") else "fp32"
-
-    if backend == "auto":
-        choices = automatic_on_gpu() if device.type == "cuda" else ["cpu", "torch"]
-        backend = next(name for name in choices if not why_unsuitable(name, device, precision_on(name), width))
+    if backend == "auto" and device.type == "cuda":
+        backend = automatic_on_gpu(device, precision, shape)
+    elif backend == "auto":
+        backend = "torch" if why_unsuitable("cpu", device, _precision_on("cpu", device, precision), 1) else "cpu"
         if backend == "cpu" and (reason := native.load_operators()):
             warn(f"scoring on the slower 'torch' backend, because {reason}")
             backend = "torch"
-    if reason := why_missing(backend) or why_unsuitable(backend, device, precision_on(backend), width):
+    precision = _precision_on(backend, device, precision)
+    if reason := why_missing(backend) or why_unsuitable(backend, device, precision, shape.width):
         raise SymNetError(f"the {backend!r} backend is unavailable: {reason}")
-    return _operators_of(backend, precision_on(backend))
+    return _operators_of(backend, precision)
+
+
+def automatic_on_gpu(
+    device: torch.device, precision: str, shape: Shape, fused: Sequence[str] = ("cuda", "triton")
+) -> str:
+    """The first of the `fused` backends that has passed its trial on this GPU, or else "torch"."""
+    if requested := requested_on_gpu():
+        suitable = (
+            name
+            for name in requested
+            if name in fused and not why_unsuitable(name, device, _precision_on(name, device, precision), shape.width)
+        )
+        return next(suitable, "torch")
+    if precision == "fp64":  # which no fused kernel has
+        return "torch"
+    chosen, obstacles = "torch", []
+    for name in fused:
+        if not (obstacle := _why_unproven(name, device, _precision_on(name, device, precision), shape)):
+            chosen = name
+            break
+        obstacles.append(obstacle)
+    message = f"scoring on the slower {chosen!r} backend, because {'; and '.join(obstacles)}. See `symnet check`"
+    if obstacles and message not in _warned:
+        _warned.add(message)
+        warn(message)
+    return chosen
+
+
+def _why_unproven(backend: str, device: torch.device, precision: str, shape: Shape) -> str | None:
+    if reason := why_missing(backend) or why_unsuitable(backend, device, precision, shape.width):
+        return f"{backend!r} is unavailable: {reason}"
+    verdict = verdicts.verdict_on(Trial(backend, str(device), precision, shape))
+    return None if verdict.passed else f"{backend!r} did not pass its trial in {precision}: {verdict.failure}"
+
+
+def _precision_on(backend: str, device: torch.device, precision: str) -> str:
+    if precision != "auto":
+        return precision
+    # Plain torch also rounds the products' results, so it is less accurate in fp16 than the fused kernels.
+    return "fp16" if device.type == "cuda" and backend in ("cuda", "triton") else "fp32"
 
 
 def _operators_of(backend: str, precision: str = "fp32") -> Backend:

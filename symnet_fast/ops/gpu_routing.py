@@ -1,8 +1,8 @@
 """Chooses what runs when Python calls `torch.ops.symnet_fast` on CUDA tensors.
 
-The CUDA kernels run if "auto" means them and they suit the call. Failing that, the differentiable operators take the
-Triton kernels on the same terms, and always for their backward pass. Plain torch runs otherwise. Packed weights go back
-to whichever made them.
+The operators for inference take the CUDA kernels as "auto" does, once those have passed their trial. The differentiable
+ones take them only with SYMNET_GPU_BACKEND, or failing that the Triton kernels, which also run their backward pass.
+Plain torch runs otherwise. Packed weights go back to whichever made them.
 """
 
 import importlib
@@ -11,20 +11,23 @@ from typing import Any
 
 from torch import Tensor
 
-from symnet_fast.ops import backends, backward, cuda_backend, torch_backend
+from symnet_fast.ops import backends, backward, torch_backend
 from symnet_fast.ops.cuda_backend import PACKED_TENSORS, kernels
+from symnet_fast.ops.qualification.trial import Shape
 from symnet_fast.ops.weights import PRECISIONS
 
 _PRECISION_OF = {dtype: name for name, dtype in PRECISIONS.items()}
 
 
-def uses_kernels(operand: Tensor, width: int) -> bool:
-    precision = _PRECISION_OF.get(operand.dtype, str(operand.dtype))
-    return "cuda" in backends.automatic_on_gpu() and not cuda_backend.why_unsuitable(operand.device, precision, width)
+def uses_kernels(operand: Tensor, shape: Shape) -> bool:
+    precision = _PRECISION_OF.get(operand.dtype)
+    if precision is None or not (operand.is_cuda or backends.requested_on_gpu()) or min(shape) < 1:
+        return False
+    return backends.automatic_on_gpu(operand.device, precision, shape, fused=["cuda"]) == "cuda"
 
 
 def uses_triton(f: Tensor) -> bool:
-    if not (f.is_cuda and f.dtype == PRECISIONS["fp32"] and "triton" in backends.automatic_on_gpu()):
+    if not (f.is_cuda and f.dtype == PRECISIONS["fp32"] and "triton" in backends.requested_on_gpu()):
         return False
     return not backends.why_unsuitable("triton", f.device, "fp32", width=1)
 
@@ -34,7 +37,13 @@ def pull_back_for(f: Tensor) -> backward.PullBack:
 
 
 def kernels_take(gate: Tensor, shift: Tensor, w1: Tensor, w2: Tensor, bias: Tensor) -> bool:
-    return w1.ndim == 3 and uses_kernels(w1, w1.shape[2])
+    if gate.ndim != 3 or w1.ndim != 3:  # plain torch says what is wrong
+        return False
+    return uses_kernels(w1, Shape(int(gate.shape[1]), width=int(w1.shape[2]), hidden=int(w1.shape[1])))
+
+
+def _kernels_train(*plain: Tensor) -> bool:
+    return bool(backends.requested_on_gpu()) and kernels_take(*plain)
 
 
 def pack(*plain: Tensor) -> list[Tensor]:
@@ -52,7 +61,7 @@ def transform_packed(f: Tensor, attribute: Tensor, packed: Sequence[Tensor], dec
 
 
 def moving_distances(f: Tensor, *plain: Tensor) -> tuple[Tensor, Tensor]:
-    if not kernels_take(*plain) and uses_triton(f):
+    if not _kernels_train(*plain) and uses_triton(f):
         return _triton().moving_distances(f, _packed_for_triton(plain))
     return moving_distances_packed(f, _packed_if_needed(plain))
 
@@ -61,13 +70,15 @@ def transform(
     f: Tensor, attribute: Tensor, gate: Tensor, shift: Tensor, w1: Tensor, w2: Tensor, bias: Tensor, decouple: bool
 ) -> Tensor:
     plain = (gate, shift, w1, w2, bias)
-    if not kernels_take(*plain) and uses_triton(f):
+    if not _kernels_train(*plain) and uses_triton(f):
         return _triton().transform(f, attribute, _packed_for_triton(plain), decouple)
     return transform_packed(f, attribute, _packed_if_needed(plain), decouple)
 
 
 def top_pairs(attribute_scores: Tensor, object_scores: Tensor, pair_bias: Tensor, k: int) -> tuple[Tensor, ...]:
-    fused = pair_bias.dtype == PRECISIONS["fp32"] and uses_kernels(pair_bias, width=1)
+    fused = (pair_bias.dtype, pair_bias.ndim) == (PRECISIONS["fp32"], 2) and uses_kernels(
+        pair_bias, Shape(*pair_bias.shape)
+    )
     return (kernels.top_pairs.default if fused else torch_backend.top_pairs)(
         attribute_scores, object_scores, pair_bias, k
     )
@@ -83,7 +94,7 @@ def _packed_for_triton(plain: Sequence[Tensor]) -> list[Tensor]:
 
 
 def _packed_if_needed(plain: Sequence[Tensor]) -> Sequence[Tensor]:
-    return kernels.pack.default(*plain) if kernels_take(*plain) else plain
+    return kernels.pack.default(*plain) if _kernels_train(*plain) else plain
 
 
 def _is_for_kernels(packed: Sequence[Tensor]) -> bool:

@@ -1,16 +1,37 @@
 """Packs weights for the Triton kernels, checks arguments and launches them. Importing it needs Triton."""
 
+import functools
+import subprocess
 from collections.abc import Sequence
+from pathlib import Path
 
 import torch
+import triton
 from torch import Tensor
 from torch.nn import functional as F
 
+from symnet_fast.cache import can_write_in, writable_cache_folder
 from symnet_fast.errors import SymNetError
 from symnet_fast.kernels import launch, launch_backward, tiling
 from symnet_fast.ops import fakes
 from symnet_fast.ops.checks import check_indices, check_rows, check_weights, require
 from symnet_fast.ops.weights import round_up
+
+
+@functools.cache
+def why_cannot_compile() -> str | None:
+    """Triton builds a C extension on first use, and keeps that and every kernel on disk."""
+    try:
+        if not can_write_in(Path(triton.knobs.cache.dir)):
+            triton.knobs.cache.dir = str(writable_cache_folder("triton"))
+        triton.runtime.driver.active.utils  # noqa: B018  (reading it builds the extension)
+    except (AssertionError, ImportError, OSError, RuntimeError, subprocess.CalledProcessError) as error:
+        cause = "the compiler failed" if isinstance(error, subprocess.CalledProcessError) else str(error).strip()
+        return (
+            f"Triton cannot build its launcher ({cause.partition(chr(10))[0]}); "
+            "at run time it needs a C compiler, on PATH or in CC, and Python's headers"
+        )
+    return None
 
 
 def pack(*plain: Tensor, operand_dtype: torch.dtype) -> list[Tensor]:

@@ -8,12 +8,16 @@ from symnet_fast.model.config import Architecture
 from symnet_fast.model.folding import Folded
 from symnet_fast.ops import backends, torch_backend
 from symnet_fast.ops.checks import check_indices, require
+from symnet_fast.ops.qualification.trial import Shape
 from symnet_fast.runtime.plain import plain_kernels
 
 
-def backend_for(sizes: Architecture, backend: str, device: torch.device, precision: str) -> backends.Backend:
+def backend_for(
+    folded: Folded, sizes: Architecture, backend: str, device: torch.device, precision: str
+) -> backends.Backend:
     if (variant := sizes.unfused_variant) is None:
-        return backends.select(backend, device, precision, sizes.embedding_dim)
+        shape = Shape(folded.gamma.shape[1], len(folded.object_head.output_bias), sizes.embedding_dim, sizes.hidden_dim)
+        return backends.select(backend, device, precision, shape)
     if backend not in ("auto", "torch") or precision not in ("auto", "fp32", "fp64"):
         raise SymNetError(f"a model with {variant} runs only on the 'torch' backend, in fp32 or fp64")
     if backend == "auto":

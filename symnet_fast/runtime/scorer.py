@@ -49,13 +49,13 @@ class Scorer:
         self.device = backends.find_device(device)
         self._device_type = self.device.type  # reading it from the device takes microseconds
         self._architecture = model.architecture
-        self._backend = backend_for(self._architecture, backend, self.device, precision)
+        folded = self._fold(model)
+        self._backend = backend_for(folded, self._architecture, backend, self.device, precision)
         self.precision = self._backend.precision
         self.attributes, self.objects, self.feature_dim = list(model.attributes), list(model.objects), model.feature_dim
 
         self._dtype = accumulator_dtype(PRECISIONS[self.precision])
         self._chunk_rows = CPU_CHUNK_ROWS if self.device.type == "cpu" else gpu_chunk_rows(model)
-        folded = self._fold(model)
         self._feature_mean, self._gamma = self._place(folded.feature_mean), self._place(folded.gamma)
         self._embedder, self._object_head = (
             [*map(self._place, part)] for part in (folded.embedder, folded.object_head)
@@ -125,7 +125,9 @@ class Scorer:
         if known is not None:
             if known.dtype != torch.int64 or known.shape != (len(features),):
                 raise SymNetError(f"objects must be {len(features)} integers, got {known.dtype} {list(known.shape)}")
-            if ((known < -1) | (known >= len(self.objects))).any():
+            if self._cannot_wait():
+                known = known.masked_fill(known < -1, len(self.objects))  # no object at all, so the row is NaN
+            elif ((known < -1) | (known >= len(self.objects))).any():
                 raise SymNetError(f"objects must hold indices from 0 to {len(self.objects) - 1}, or -1")
         return self.ranking(k, world, candidates)(features, known)
 
@@ -197,6 +199,12 @@ class Scorer:
         require_features(rows, width, name)
         if isinstance(rows, Tensor) and not rows.is_cpu and rows.device != self.device:
             raise SymNetError(f"{name} must be on the CPU or on the scorer's device, {self.device}; got {rows.device}")
+
+    def _cannot_wait(self) -> bool:
+        """Whether the call is being compiled or captured, so that no value can be read from the device."""
+        return torch.compiler.is_compiling() or (
+            self._device_type == "cuda" and torch.cuda.is_current_stream_capturing()
+        )
 
     def _without_autocast(self) -> AbstractContextManager[object]:
         """A caller's autocast would lower the precision unseen. Entering the context is slow, so it is avoided."""

@@ -18,6 +18,7 @@ from symnet_fast.model.folding import Affine, before_norm, stacked, through_norm
 from symnet_fast.model.layers import Transform
 from symnet_fast.model.symnet import SymNet
 from symnet_fast.ops import backends, native
+from symnet_fast.ops.qualification.trial import Shape
 from symnet_fast.ops.weights import TransformWeights
 
 STEPS = ("auto", "fused", "reference")
@@ -46,7 +47,7 @@ def choose_grid(step: str, sizes: Architecture, device: torch.device) -> Grid:
             raise SymNetError(f"the fused step is unavailable: {reason}")
         warn(f"training on the slower reference step, because {reason}")
         return REFERENCE
-    name = backends.select("auto", device, "auto", sizes.embedding_dim).name
+    name = backends.select(backends.for_training(device), device, "auto", Shape(width=sizes.embedding_dim)).name
     # Not fp16, in which the weights' gradients would need a loss scale.
     return Grid(name, partial(fused_distances, operands=torch.bfloat16 if name in ("cuda", "triton") else None))
 

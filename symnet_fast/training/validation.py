@@ -19,6 +19,7 @@ from symnet_fast.metrics.ranking import Ranking
 from symnet_fast.model.config import WORLDS
 from symnet_fast.model.scores import attribute_log_probabilities
 from symnet_fast.model.symnet import SymNet
+from symnet_fast.ops import backends
 from symnet_fast.runtime.scorer import Scorer
 from symnet_fast.training.cooccurrence import PRIOR_WEIGHTS, pair_prior
 
@@ -45,7 +46,8 @@ class Validation(ABC):
     def _quality(self, model: SymNet, logits: Tensor, objects: Tensor) -> float: ...
 
     def _scores(self, model: SymNet) -> tuple[Tensor, Tensor]:
-        scorer = Scorer(model, self._device, "fp32", "torch" if model.architecture.unfused_variant else "auto")
+        backend = "torch" if model.architecture.unfused_variant else backends.for_training(self._device)
+        scorer = Scorer(model, self._device, "fp32", backend)
         return scorer.attribute_logits(self._data.features), scorer.object_log_probabilities(self._data.features)
 
 
