@@ -13,13 +13,12 @@ BUILD_INPUTS := $(filter csrc/%,$(NATIVE)) CMakeLists.txt $(wildcard cmake/*) se
 PIP_INSTALL := $(BIN)/pip install --quiet
 WITH_KERNEL_TESTS := -G Ninja -DSYMNET_TESTS=ON
 SANITIZE := -g1 -fsanitize=address,undefined -fno-sanitize-recover=all
-UNDER_ASAN = PYTHONPATH=build/asan/site ASAN_OPTIONS=detect_leaks=0 \
+UNDER_ASAN = PYTHONPATH=$(abspath build/asan/site)$(1) ASAN_OPTIONS=detect_leaks=0 OMP_NUM_THREADS=1 \
     LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)"
-COMPUTE_SANITIZER ?= $(or $(shell command -v compute-sanitizer),/usr/local/cuda/bin/compute-sanitizer)
+# Without an installed nvcc, NVIDIA's from PyPI builds the CUDA kernels. torch pins its version.
+HAS_NVCC := $(shell command -v nvcc || command -v /usr/local/cuda/bin/nvcc)
+PYPI_NVCC := $(if $(HAS_NVCC)$(filter OFF,$(SYMNET_CUDA)),,"cuda-toolkit[nvcc,cudart,cccl,crt,nvvm]; sys_platform == 'linux'")
 RESULTS ?= bench/results
-IN_GPU_BUILD = PYTHONPATH=build/gpu/site:. $(PYTHON) -P
-# Triton compiles a kernel for each shape, so the GPU tests use several processes where pytest-xdist is installed.
-WORKERS = $$($(PYTHON) -c 'import xdist; print("-n auto --maxprocesses 8")' 2> /dev/null)
 
 # $(call build_in,folder,python,CMake options) builds the package's native parts and the native tests there.
 define build_in
@@ -37,7 +36,8 @@ rm -rf $(1)/site/symnet_fast/lib $(1)/site/symnet_fast/_C.*
 cmake --install $(1) --prefix $(1)/site/symnet_fast
 endef
 
-.PHONY: demo dev test lint format bench gpu gpu-test build-asan test-asan test-arm test-package clean
+.PHONY: demo dev test lint format bench gpu gpu-test gpu-build \
+    build-asan install-asan test-asan test-pretend-gpu test-arm test-package clean
 
 demo: $(VENV)/.built
 	$(BIN)/symnet demo
@@ -62,32 +62,39 @@ format: $(VENV)/.dev
 bench: dev
 	$(BIN)/python -m bench
 
-# Everything that needs a GPU. It uses $(PYTHON)'s own packages and downloads nothing.
-gpu: gpu-test
-	$(IN_GPU_BUILD) -m bench.gpu --out $(RESULTS)
-	SYMNET_GPU_BACKEND=cuda $(IN_GPU_BUILD) -m bench.training --device cuda
+# Everything that needs a GPU, or only the STAGES that are named. It uses $(PYTHON)'s own packages and downloads nothing.
+gpu:
+	$(PYTHON) tools/gpu_stages.py --results "$(RESULTS)" $(STAGES)
 
-gpu-test:
-	$(PYTHON) -c 'import sys, torch; sys.exit(0 if torch.cuda.is_available() else "torch finds no CUDA GPU")'
-	$(call build_in,build/gpu,$(PYTHON),-DSYMNET_CUDA=ON)
+gpu-test: STAGES = first cuda triton jobs
+gpu-test: gpu
+
+gpu-build: GPU_ARCHITECTURE ?= $(shell $(PYTHON) -c 'import torch; print("%d%d" % torch.cuda.get_device_capability())')
+gpu-build:
+	$(call build_in,build/gpu,$(PYTHON),-DSYMNET_CUDA=ON \
+	    -DSYMNET_CUDA_ARCHITECTURES=$(or $(GPU_ARCHITECTURE),$(error torch finds no CUDA GPU)))
 	$(call install_in,build/gpu)
-	$(IN_GPU_BUILD) -m pytest -q $(WORKERS) -k "gpu or cuda"
-	$(COMPUTE_SANITIZER) --tool memcheck --error-exitcode 1 build/gpu/tests/native/check_cuda
 
 # A target of its own, so that a parallel make compiles it while pip installs the extras.
 build-asan: $(VENV)/.tools
 	$(call build_in,build/asan,$(BIN)/python,-DSYMNET_CUDA=EMULATED -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS="$(SANITIZE)")
 
+install-asan: $(VENV)/.dev build-asan
+	$(call install_in,build/asan)
+
 # The kernels alone, then the property tests through the bindings. Python itself leaks, so leaks count only in the first.
 # The CUDA kernels run in tests/emulator.
-test-asan: $(VENV)/.dev build-asan
-	$(call install_in,build/asan)
+test-asan: install-asan
 	build/asan/tests/native/check_kernels
 	build/asan/tests/native/check_cuda
 	$(UNDER_ASAN) $(BIN)/symnet info | grep 'CUDA kernels.*emulator'
 	$(UNDER_ASAN) $(BIN)/pytest -q --capture=sys tests/test_kernels.py -k "cpu or numpy"
-	$(UNDER_ASAN) $(BIN)/pytest -q --capture=sys -k "cuda and gpu" \
-	    tests/test_kernels.py tests/test_scorer.py tests/test_gpu_backends.py tests/test_bench.py
+	$(UNDER_ASAN) $(BIN)/pytest -q --capture=sys -m "cuda and not hardware"
+
+# Whole jobs with --device cuda, on tests/pretend_gpu and the emulated kernels.
+test-pretend-gpu: install-asan
+	$(call UNDER_ASAN,:$(abspath tests/pretend_gpu)) $(BIN)/symnet info | grep 'GPUs.*Pretend GPU'
+	$(call UNDER_ASAN,:$(abspath tests/pretend_gpu)) $(BIN)/pytest -q --capture=sys -m "cuda_device and not hardware"
 
 # Needs Debian's g++-aarch64-linux-gnu and qemu-user. The last line fails unless the kernel uses NEON multiply-adds.
 test-arm: $(VENV)/.tools
@@ -118,7 +125,7 @@ build/other-torch/.tools:
 $(VENV)/.tools:
 	$(PYTHON) -c 'import sys; sys.exit("symnet_fast needs Python 3.11 or later" if sys.version_info < (3, 11) else 0)'
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install $(TORCH) "setuptools>=77" cmake ninja pybind11
+	$(BIN)/pip install $(TORCH) "setuptools>=77" cmake ninja pybind11 $(PYPI_NVCC)
 	touch $@
 
 $(VENV)/.built: $(VENV)/.tools $(BUILD_INPUTS)

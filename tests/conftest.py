@@ -7,21 +7,22 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import targets
 from hypothesis import HealthCheck, settings
 from PIL import Image
 from support import write_animals, write_dataset, write_table
-from targets import EMULATED, GPU
+from targets import EMULATED, GPU, PRETEND
 
 import symnet_fast
 from symnet_fast.cli import main
 from symnet_fast.ops import cuda_backend, native
 
-if EMULATED:
+if EMULATED and not PRETEND:
     cuda_backend.why_missing = native.load_cuda_operators
     cuda_backend.why_not_on = lambda device: None
 
 # Triton reads this when a kernel is defined, so it is set before any test imports one.
-if not GPU:
+if not GPU and not PRETEND:
     os.environ.setdefault("TRITON_INTERPRET", "1")
 
 if not GPU and importlib.util.find_spec("triton"):
@@ -36,9 +37,20 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(tryfirst=True)  # before -m selects
 def pytest_collection_modifyitems(items):
-    """The two long trainings go first, so that parallel workers finish together."""
+    for item in items:
+        for marker, present in (("hardware", GPU), ("cuda_device", GPU or PRETEND), ("cuda", True)):
+            if item.get_closest_marker(marker):
+                item.add_marker("gpu")
+                item.add_marker(pytest.mark.skipif(not present, reason="there is no GPU"))
+    # The two long trainings go first, so that parallel workers finish together.
     items.sort(key=lambda item: "accuracy_floor" not in item.name)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    targets.running_test = item
 
 
 @pytest.fixture(autouse=True)

@@ -50,6 +50,12 @@ def relative_error(got, exact, floor=0.0):
     return float((got.cpu().double() - exact).norm() / max(float(exact.norm()), float(floor), 1e-300))
 
 
+def worst_row_error(got, exact):
+    """The largest relative error of any one row, which a norm over thousands of rows would hide."""
+    assert got.shape == exact.shape
+    return float(((got.cpu().double() - exact.cpu()).norm(dim=-1) / exact.cpu().norm(dim=-1)).max())
+
+
 def strided(tensor):
     """The same values in memory that is neither contiguous nor at the start of its storage."""
     spread = tensor.new_full([2 * size + 1 for size in reversed(tensor.shape)], -7)

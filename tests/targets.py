@@ -1,6 +1,7 @@
 """Every backend and binding behind one interface, so that the same properties are tested on all of them."""
 
 import importlib.util
+import sys
 
 import pytest
 import torch
@@ -9,13 +10,16 @@ from symnet_fast import _C
 from symnet_fast.ops import backends
 
 EMULATED = _C.build_info()["cuda"]["compiler"] == "emulator"  # the CUDA kernels then take CPU tensors
-GPU = torch.cuda.is_available() and not EMULATED
-CUDA_DEVICE = torch.device("cuda", 0) if GPU else torch.device("cpu")
+PRETEND = "pretend_runtime" in sys.modules
+GPU = torch.cuda.is_available() and not EMULATED and not PRETEND
+CUDA_DEVICE = torch.device("cuda", 0) if GPU or PRETEND else torch.device("cpu")
+
+running_test = None  # conftest.py sets it
 
 # RMD is a difference of close distances, so fp16's and bf16's errors are measured against at least the norm of f.
 TOLERANCES = {"fp32": 1e-5, "fp16": 1e-3, "bf16": 1e-2}
 
-# A label is backend-variant-precision. The Makefile selects tests by "gpu" and "cuda" in their names.
+# A label is backend-variant-precision.
 FP32_TARGETS = [
     "cpu--fp32",
     *(f"numpy-{name}-fp32" for name, isa in _C.build_info()["instruction_sets"].items() if isa["supported"]),
@@ -34,7 +38,22 @@ HALF_TARGETS = [
 ]
 
 
+def marked(labels):
+    """Test parameters with the markers that their labels call for."""
+    return [pytest.param(label, marks=marks_for(label)) for label in labels]
+
+
+def marks_for(label):
+    return [pytest.mark.gpu] * ("gpu" in label) + [pytest.mark.cuda] * label.startswith("cuda")
+
+
+def on_hardware(*values):
+    return [pytest.param(value, marks=pytest.mark.hardware) for value in values]
+
+
 def require_backend(name):
+    for marker in {"cuda": ["gpu", "cuda"], "triton": ["gpu"]}.get(name, []):
+        assert running_test.get_closest_marker(marker), f"without the marker {marker!r}, no GPU run selects this test"
     if name == "triton" and importlib.util.find_spec("triton") is None:
         pytest.skip("Triton is not installed")
     if name == "cuda" and not (GPU or EMULATED):
@@ -49,7 +68,7 @@ def find_target(label):
     if name == "numpy":
         return numpy_backend(variant), device
     if "." in variant:
-        return array_backend(precision, kernel="mma" if variant.endswith("mma") else None), device
+        return array_backend(precision, kernel=variant[4:] if variant.endswith("mma") else None), device
     return backends.select(name, device, precision), device
 
 

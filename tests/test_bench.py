@@ -44,10 +44,12 @@ def test_the_baseline_and_the_retrieval_benchmark_beat_chance(monkeypatch, toy, 
         assert float(row["SymNet"]) > 2 * float(row["Chance"]), row
 
 
+@pytest.mark.cuda
 @pytest.mark.skipif(not EMULATED, reason="this rehearses the GPU benchmark in the emulator")
 def test_the_cuda_gpu_benchmark_checks_and_reports_every_contender(monkeypatch, tmp_path):
     monkeypatch.syspath_prepend(Path(__file__).parents[1])
-    from bench.gpu import __main__, cases, measure
+    from bench.gpu import __main__, cases, contenders, measure
+    from bench.gpu import report as report_module
 
     def tick(call):
         call()
@@ -64,9 +66,20 @@ def test_the_cuda_gpu_benchmark_checks_and_reports_every_contender(monkeypatch, 
     for name, value in (sizes | {"random_preset": lambda _: random_model()}).items():
         monkeypatch.setattr(cases, name, value)
 
+    plot = report_module.plot
+    monkeypatch.setattr(
+        report_module, "plot", lambda results, path: "single_image_us" in results and plot(results, path)
+    )
     __main__.main(["--out", str(tmp_path)], "cpu")
     report = (tmp_path / "gpu.md").read_text()
     assert report.count("| yes |") + report.count("| NO |") == 18
     assert report.count("| distances |") == 43 and report.count("| top pairs |") == 5
     assert "| One image to its top pairs, as a plain call, in 250 µs | 1500 µs | NO |" in report
     assert (tmp_path / "gpu.png").read_bytes().startswith(b"\x89PNG")
+
+    monkeypatch.setattr(contenders.Contenders, "rmd_mma", lambda _: lambda f: torch.zeros(len(f), 5))
+    with pytest.raises(SystemExit, match="some contenders failed"):
+        __main__.main(["--out", str(tmp_path), "--name", "first", "--headline"], "cpu")
+    report = (tmp_path / "first.md").read_text()
+    assert "90% of the fp16 matrix product" in report and report.count("| distances |") == 5
+    assert f"**{contenders.MMA} failed**: {contenders.MMA} is wrong" in report

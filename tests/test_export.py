@@ -8,7 +8,6 @@ from pathlib import Path
 import pytest
 import torch
 from support import random_model, relative_error
-from targets import GPU
 
 import symnet_fast
 from symnet_fast import Scorer, SymNetError
@@ -99,8 +98,9 @@ def test_the_weights_follow_a_change_of_device(scripted):
     assert module.to("meta").rmd(torch.ones(3, 12)).device.type == "meta"
 
 
-@pytest.mark.skipif(not GPU, reason="there is no GPU")
-@pytest.mark.parametrize("variable", ["", "cuda"])
+@pytest.mark.hardware
+@pytest.mark.job
+@pytest.mark.parametrize("variable", ["", "torch"])
 def test_the_same_file_runs_on_a_gpu(scripted, monkeypatch, variable):
     monkeypatch.setenv("SYMNET_GPU_BACKEND", variable)
     (path, model), features = scripted, torch.randn(9, 12)

@@ -8,24 +8,24 @@ import numpy as np
 import pytest
 import torch
 from support import random_model, relative_error
-from targets import CUDA_DEVICE, GPU, DeviceArray, require_backend
+from targets import CUDA_DEVICE, GPU, DeviceArray, marked, require_backend
 
 import symnet_fast
-from symnet_fast import _C, Scorer, SymNetError
+from symnet_fast import _C, Scorer
 from symnet_fast.model.folding import fold
 from symnet_fast.ops import backends, cuda_backend
 
-needs_hardware = pytest.mark.skipif(not GPU, reason="there is no GPU")
+pytestmark = pytest.mark.gpu
 ops = torch.ops.symnet_fast
 
 
-@pytest.fixture(params=["cuda", "triton"])
+@pytest.fixture(params=marked(["cuda", "triton"]))
 def scorer(request):
     require_backend(request.param)
     return Scorer(random_model(attributes=7, width=40, hidden=70), CUDA_DEVICE, "fp16", request.param)
 
 
-@pytest.fixture
+@pytest.fixture(params=marked(["cuda"]))
 def weights():
     require_backend("cuda")
     return fold(random_model()).transforms.to(CUDA_DEVICE, torch.float32)
@@ -77,7 +77,7 @@ def test_threads_share_a_scorer_on_streams_of_their_own(scorer):
         assert all(map(same, pool.map(work, batches), alone))
 
 
-@needs_hardware
+@pytest.mark.hardware
 def test_the_kernels_follow_the_current_stream(scorer):
     features, late = randn(9, 12), torch.zeros(9, 12, device=CUDA_DEVICE)
     wanted = scorer.top_pairs(features, 3)
@@ -89,7 +89,7 @@ def test_the_kernels_follow_the_current_stream(scorer):
     assert same(got, wanted)
 
 
-@needs_hardware
+@pytest.mark.hardware
 def test_a_graph_replays_on_new_input_even_if_it_overflows(scorer):
     features, graph = randn(9, 12), torch.cuda.CUDAGraph()
     everything(scorer, features)
@@ -109,7 +109,7 @@ def test_a_gpu_other_than_the_current_one(scorer):
     assert torch.cuda.current_device() == 0
 
 
-@needs_hardware
+@pytest.mark.hardware
 def test_offsets_beyond_32_bits():
     """One test, so that parallel workers do not each take the memory."""
     if torch.cuda.mem_get_info()[0] < 20 << 30:
@@ -132,7 +132,7 @@ def check_the_last_of_many_rows(name, attributes, width):
     assert relative_error(moved, model.couple(f[-5:].cpu().double(), attribute[-5:].cpu())) < 1e-3
 
 
-@needs_hardware
+@pytest.mark.hardware
 @pytest.mark.parametrize("name", ["cuda", "triton"])
 def test_fp16_names_the_same_top_pair_on_real_data(name, test_data, tmp_path):
     folder = test_data / "fashion"
@@ -148,53 +148,13 @@ def test_fp16_names_the_same_top_pair_on_real_data(name, test_data, tmp_path):
     )
 
 
-@pytest.fixture
-def every_backend_installed(monkeypatch):
-    monkeypatch.setattr(backends, "why_missing", lambda name: None)
-    monkeypatch.setattr(backends, "_operators_of", lambda *choice: choice)
-    monkeypatch.setattr(backends, "_triton_is_interpreted", lambda: False)
-    monkeypatch.setattr(cuda_backend, "why_not_on", lambda device: None)
-    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (9, 0))
-
-
-@pytest.mark.usefixtures("every_backend_installed")
-@pytest.mark.parametrize(
-    ("variable", "precision", "width", "chosen"),
-    [
-        ("", "auto", 300, ("torch", "fp32")),
-        ("cuda", "auto", 1024, ("cuda", "fp16")),
-        ("cuda", "fp32", 300, ("cuda", "fp32")),
-        ("cuda", "auto", 1025, ("triton", "fp16")),
-        ("cuda", "fp64", 300, ("torch", "fp64")),
-        ("triton", "bf16", 300, ("triton", "bf16")),
-    ],
-)
-def test_what_auto_means(monkeypatch, variable, precision, width, chosen):
-    monkeypatch.setenv("SYMNET_GPU_BACKEND", variable)
-    assert backends.select("auto", torch.device("cuda", 0), precision, width) == chosen
-
-
-@pytest.mark.usefixtures("every_backend_installed")
-def test_a_named_backend_is_never_replaced(monkeypatch):
-    gpu = torch.device("cuda", 0)
-    with pytest.raises(SymNetError, match="up to 1024 wide, not 1025"):
-        backends.select("cuda", gpu, "auto", 1025)
-    monkeypatch.setenv("SYMNET_GPU_BACKEND", "wgmma")
-    with pytest.raises(SymNetError, match="unknown SYMNET_GPU_BACKEND 'wgmma'"):
-        backends.select("auto", gpu, "auto")
-    monkeypatch.setenv("SYMNET_GPU_BACKEND", "cuda")
-    monkeypatch.setattr(backends, "why_missing", lambda name: "no nvcc")
-    with pytest.raises(SymNetError, match=r"SYMNET_GPU_BACKEND names the 'cuda' backend.*no nvcc"):
-        backends.select("auto", gpu, "auto")
-
-
 def on_cuda_key(operator, *arguments):
     return operator.default.redispatch(torch.DispatchKeySet(torch.DispatchKey.CUDA), *arguments)
 
 
 @pytest.mark.parametrize(
     ("variable", "dtype", "fused"),
-    [("", torch.float32, False), ("cuda", torch.float64, False)]
+    [("torch", torch.float32, False), ("cuda", torch.float64, False)]
     + [("cuda", dtype, True) for dtype in (torch.float32, torch.float16, torch.bfloat16)],
 )
 def test_the_public_operators_reach_the_cuda_kernels(monkeypatch, weights, variable, dtype, fused):
@@ -212,6 +172,7 @@ def test_the_public_operators_reach_the_cuda_kernels(monkeypatch, weights, varia
     assert relative_error(torch.stack(distances), exact) < {torch.float16: 1e-3, torch.bfloat16: 1e-2}.get(dtype, 1e-5)
 
 
+@pytest.mark.cuda
 @pytest.mark.parametrize("width", [1, 64, 65, 200, 300, 305, 500, 700, 1024])
 def test_the_cuda_fake_pack_has_the_real_layout(width):
     require_backend("cuda")
@@ -264,7 +225,7 @@ def test_other_mistakes_with_cuda_arrays(weights):
             mistake()
 
 
-@needs_hardware
+@pytest.mark.hardware
 def test_cuda_arrays_are_waited_for(weights):
     packed, f, late = _C.cuda.pack(*weights), randn(3, 20), torch.zeros(3, 20, device=CUDA_DEVICE)
     wanted, got, producer, consumer = randn(2, 3, 5), randn(2, 3, 5), torch.cuda.Stream(), torch.cuda.Stream()

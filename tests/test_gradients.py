@@ -4,9 +4,10 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import relative_error, seeds, strided
-from targets import CUDA_DEVICE, GPU, require_backend
+from support import relative_error, seeds, strided, worst_row_error
+from targets import CUDA_DEVICE, GPU, marked, on_hardware, require_backend
 
+from symnet_fast.model.presets import PRESETS
 from symnet_fast.ops import backward, torch_backend
 from symnet_fast.ops.weights import PRECISIONS, TransformWeights
 
@@ -47,7 +48,7 @@ def by_target(target, f, weights, attribute, upstream):
 
 
 @pytest.mark.parametrize("of_distances", [True, False])
-@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("target", marked(TARGETS))
 @settings(max_examples=8)
 @given(seeds, st.sampled_from([0, 1, 5, 35]), st.integers(1, 4), *[st.sampled_from([1, 7, 64, 67])] * 2)
 def test_every_gradient(target, of_distances, seed, images, attributes, width, hidden):
@@ -59,7 +60,7 @@ def test_every_gradient(target, of_distances, seed, images, attributes, width, h
         assert relative_error(gradient, wanted, floor=upstream.norm()) < TOLERANCES[target[-4:]]
 
 
-@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("target", marked(TARGETS))
 def test_blocks_spans_tiny_gradients_and_a_zero_distance(target, monkeypatch):
     monkeypatch.setattr(torch_backend, "grid_blocks", lambda f, _: [slice(0, 2), slice(2, None)])
     if target != "torch-fp32":
@@ -73,13 +74,34 @@ def test_blocks_spans_tiny_gradients_and_a_zero_distance(target, monkeypatch):
     assert max(relative_error(got[place], exact[place]) for place in wide) < TOLERANCES[target[-4:]]
 
 
+@pytest.mark.decisive
+@pytest.mark.parametrize("preset", ["mit-states", "sun"])
+@pytest.mark.parametrize("target", marked(TARGETS[1:]))
+def test_every_gradient_at_full_size(target, preset):
+    """Without a GPU, a few rows rehearse it."""
+    if not GPU and (target, preset) != ("triton.gpu-fp16", "mit-states"):
+        pytest.skip("too slow without a GPU")
+    sizes = PRESETS[preset]
+    images, attributes = (2003, sizes.attributes) if GPU else (3, 2)
+    f, weights = random_inputs(0, images, attributes, sizes.architecture.embedding_dim, sizes.architecture.hidden_dim)
+    upstream = torch.randn(2, images, attributes).double()
+    on_device = weights.to(CUDA_DEVICE, torch.float64)
+    blocks = zip(f.to(CUDA_DEVICE).split(100), upstream.to(CUDA_DEVICE).split(100, dim=1), strict=True)
+    of_rows, *of_weights = zip(*(by_autograd(rows, on_device, None, part) for rows, part in blocks), strict=True)
+    exact = [torch.cat(of_rows).cpu(), *(sum(parts).cpu() for parts in of_weights)]
+    got, tolerance = by_target(target, f, weights, None, upstream), TOLERANCES[target[-4:]]
+    for gradient, wanted in zip(got, exact, strict=True):
+        assert relative_error(gradient, wanted, floor=upstream.norm()) < tolerance
+    assert worst_row_error(got[0], exact[0]) < 2 * tolerance
+
+
 def loss_of(x, attribute, *weights):
     f = x @ torch.eye(x.shape[1]).to(x)  # which autocast lowers
     plus, minus = ops.moving_distances(f, *weights)
     return (minus - plus).square().mean() + ops.transform(f, attribute, *weights, True).square().mean()
 
 
-@pytest.mark.parametrize("place", ["cpu", *["gpu-torch", "gpu-triton", "gpu-cuda"] * GPU])
+@pytest.mark.parametrize("place", ["cpu", *on_hardware("gpu-torch", "gpu-triton", "gpu-cuda")])
 @pytest.mark.parametrize(("autocast", "compiled"), [(True, False), (False, True), (True, True)])
 def test_gradients_under_autocast_and_compile(place, autocast, compiled, monkeypatch):
     monkeypatch.setenv("SYMNET_GPU_BACKEND", place.partition("-")[2])

@@ -12,7 +12,6 @@ import pytest
 import torch
 from PIL import Image
 from support import relative_error, write_table
-from targets import GPU
 from tiny_backbones import save_backbone
 
 import symnet_fast
@@ -45,7 +44,7 @@ def records(path):
     return list(csv.DictReader(path.read_text(encoding="utf-8").splitlines()))
 
 
-@pytest.mark.parametrize("device", ["cpu", *["cuda"] * GPU])
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=[pytest.mark.cuda_device, pytest.mark.job])])
 def test_extract_gives_the_backbones_features_with_ids(photos, tmp_path, device):
     features, notes = extract(photos, tmp_path / "f.npy", device=device)
     pixels = np.stack([Image.open(path).resize((16, 16), Image.BICUBIC) for path in sorted(photos.folder.iterdir())])

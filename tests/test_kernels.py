@@ -7,20 +7,21 @@ import torch
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from support import random_model, relative_error, seeds, strided, torch_threads
-from targets import EMULATED, FP32_TARGETS, GPU, HALF_TARGETS, TOLERANCES, find_target
+from targets import EMULATED, FP32_TARGETS, GPU, HALF_TARGETS, TOLERANCES, find_target, marked
 
 from symnet_fast import SymNet
 from symnet_fast.model.folding import fold
 
 TOLERANCE = TOLERANCES["fp32"]
+FP16_TARGETS = [label for label in HALF_TARGETS if label.endswith("fp16")]
 
 
-@pytest.fixture(scope="module", params=FP32_TARGETS + HALF_TARGETS)
+@pytest.fixture(scope="module", params=marked(FP32_TARGETS + HALF_TARGETS))
 def target(request):
     return find_target(request.param)
 
 
-@pytest.fixture(scope="module", params=FP32_TARGETS)
+@pytest.fixture(scope="module", params=marked(FP32_TARGETS))
 def fp32_target(request):
     """Ranking and argument checks do not depend on the precision."""
     return find_target(request.param)
@@ -163,7 +164,7 @@ OVERFLOWS = {  # each leaves fp16's range in another place, in every row
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")  # NumPy's, from Triton's interpreter
-@pytest.mark.parametrize("label", ["torch--fp16", *(label for label in HALF_TARGETS if label.endswith("fp16"))])
+@pytest.mark.parametrize("label", marked(["torch--fp16", *FP16_TARGETS]))
 @pytest.mark.parametrize("place", OVERFLOWS)
 def test_fp16_overflow_is_redone_in_fp32(label, place):
     backend, _ = target = find_target(label)
@@ -175,7 +176,7 @@ def test_fp16_overflow_is_redone_in_fp32(label, place):
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-@pytest.mark.parametrize("label", [label for label in HALF_TARGETS if label.endswith("fp16")])
+@pytest.mark.parametrize("label", marked(FP16_TARGETS))
 def test_only_the_rows_that_overflow_are_redone(label):
     backend, _ = target = find_target(label)
     model, _, packed, f, attribute = Case(images=120).build(target)

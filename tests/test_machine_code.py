@@ -12,6 +12,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
+from wgmma_races import races_in
 
 from symnet_fast import _C
 from symnet_fast.ops import native
@@ -20,6 +21,8 @@ SHARED_KIB = {80: 163, 86: 99, 90: 227}
 TRITON_CASES = [  # the GPU, D, the operands' type, the kind of rows, and whether it redoes overflowed rows
     (90, 300, "fp16", "IMAGES", False),
     (90, 128, "bf16", "PAIRS", False),
+    (90, 64, "fp16", "IMAGES", False),
+    (90, 64, "fp16", "GIVEN", False),
     (90, 300, "fp32", "PAIRS", True),
     (80, 300, "fp16", "IMAGES", False),
     (86, 300, "bf16", "GIVEN", False),
@@ -69,7 +72,9 @@ def test_every_architecture_has_every_kernel_and_none_spills(library):
     assert [kernel for kernel in kernels if kernel[3]] == []
 
 
-def test_the_hopper_kernels_run_their_products_in_the_background(library):
+@pytest.mark.gpu
+@pytest.mark.decisive  # a GPU's machine may have another ptxas
+def test_the_hopper_kernels_run_their_products_in_the_background_with_no_race(library):
     if 90 not in _C.build_info()["cuda"]["architectures"]:
         pytest.skip("the build leaves out sm_90")
     kernels = [kernel for kernel in resources(library) if "wgmma_kernel" in kernel[1]]
@@ -79,6 +84,32 @@ def test_the_hopper_kernels_run_their_products_in_the_background(library):
     # ptxas only remarks on it when it has to follow every product with a wait. The source has three.
     code = cuobjdump("-sass", "-arch", "sm_90a", "-fun", ",".join(kernel[1] for kernel in kernels), library)
     assert code.count("WARPGROUP.DEPBAR") == 3 * len(kernels)
+    assert list(races_in(code).values()) == [[]] * len(kernels)
+    assert all(races_in(code.replace("gsb0, 0x0", "gsb0, 0x1")).values())  # as they would be with a weaker wait
+
+
+@pytest.mark.parametrize(
+    ("in_the_loop", "races"),
+    [
+        ("MOV R9, R2", 1),  # an input of the product that the last turn left running
+        ("LDS.128 R8, [R2]", 1),
+        ("FADD R2, R2, -R55", 1),  # one of its sums
+        ("STS.64 [R2], R23", 1),
+        ("MOV R2, R9", 0),
+        ("MOV R56, R2", 0),
+        ("WARPGROUP.DEPBAR.LE gsb0, 0x0 ; /*0008*/ MOV R9, R24", 0),
+    ],
+)
+def test_a_planted_race_is_found(in_the_loop, races):
+    listing = f"""Function : loop
+        /*0000*/ {in_the_loop} ;
+        /*0010*/ HGMMA.64x64x16.F32 R24, R8, gdesc[UR4], R24, gsb0 ;
+        /*0020*/ WARPGROUP.DEPBAR.LE gsb0, 0x1 ;
+        /*0030*/ @P0 BRA 0x0 ;
+        /*0040*/ WARPGROUP.DEPBAR.LE gsb0, 0x0 ;
+        /*0050*/ FADD R8, R24, R25 ;
+        /*0060*/ EXIT ;"""
+    assert len(races_in(listing)["loop"]) == races
 
 
 def compile_forward(capability, width, operand, kind, redo):
@@ -116,10 +147,13 @@ def compile_with_triton(function, capability, types, constants, options):
     with tempfile.NamedTemporaryFile() as file:
         Path(file.name).write_bytes(kernel.asm["cubin"])
         ((*_, stack),) = resources(file.name)
-    return {"shared": kernel.metadata.shared, "stack": stack, "tensor_cores": "mma" in kernel.asm["ttgir"]}
+        races = list(races_in(cuobjdump("-sass", file.name)).values()) if capability == 90 else []
+    tensor_cores = "mma" in kernel.asm["ttgir"]
+    return {"shared": kernel.metadata.shared, "stack": stack, "tensor_cores": tensor_cores, "races": races}
 
 
-def test_the_triton_kernels_fit_each_architecture():
+@pytest.mark.gpu
+def test_the_triton_kernels_fit_each_architecture_and_have_no_race():
     pytest.importorskip("triton")
     output = subprocess.check_output([sys.executable, __file__], env=os.environ | {"TRITON_INTERPRET": "0"}, text=True)
     cases = [(case[0], case[2], case[4], case) for case in TRITON_CASES] + [(*c[:2], False, c) for c in BACKWARD_CASES]
@@ -127,6 +161,7 @@ def test_the_triton_kernels_fit_each_architecture():
         assert kernel["shared"] <= SHARED_KIB[capability] << 10, case
         assert kernel["tensor_cores"] == (operand != "fp32"), case  # fp32 must not slip into TF32
         assert redo or kernel["stack"] == 0, case
+        assert kernel["races"] == [[]] * (capability == 90 and operand != "fp32"), case
 
 
 if __name__ == "__main__":

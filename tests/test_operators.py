@@ -8,13 +8,14 @@ import sys
 import pytest
 import torch
 from support import random_model, relative_error, strided
+from targets import on_hardware
 
 from symnet_fast import _C
 from symnet_fast.model.folding import fold
 from symnet_fast.ops import torch_backend
 
 ops = torch.ops.symnet_fast
-PLACES = ["cpu", *["gpu-torch", "gpu-cuda"] * torch.cuda.is_available()]
+PLACES = ["cpu", *on_hardware("gpu-torch", "gpu-cuda")]
 NAMES = ["pack", "moving_distances", "moving_distances_packed", "transform", "transform_packed", "top_pairs"]
 
 

@@ -8,7 +8,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import random_model, relative_error, seeds
-from targets import CUDA_DEVICE, require_backend
+from targets import CUDA_DEVICE, marked, marks_for, require_backend
 
 from symnet_fast import Scorer, SymNetError, SymNetWarning
 from symnet_fast.ops import native
@@ -20,7 +20,7 @@ def scorer_on(label, model, precision="fp32"):
     return Scorer(model, CUDA_DEVICE if gpu else "cpu", precision, backend)
 
 
-@pytest.mark.parametrize("backend", ["cpu", "torch", "triton-gpu", "cuda-gpu"])
+@pytest.mark.parametrize("backend", marked(["cpu", "torch", "triton-gpu", "cuda-gpu"]))
 @settings(max_examples=12)
 @given(
     seed=seeds,
@@ -52,9 +52,9 @@ def test_every_method_matches_the_reference(backend, seed, images, scoring, worl
         ("torch", "fp64", 1e-12),
         ("torch", "fp16", 1e-3),
         ("torch", "bf16", 1e-2),
-        ("triton-gpu", "fp16", 1e-3),
-        ("cuda-gpu", "fp16", 1e-3),
-        ("cuda-gpu", "bf16", 1e-2),
+        pytest.param("triton-gpu", "fp16", 1e-3, marks=marks_for("triton-gpu")),
+        pytest.param("cuda-gpu", "fp16", 1e-3, marks=marks_for("cuda-gpu")),
+        pytest.param("cuda-gpu", "bf16", 1e-2, marks=marks_for("cuda-gpu")),
     ],
 )
 def test_other_precisions(backend, precision, tolerance):
@@ -65,7 +65,7 @@ def test_other_precisions(backend, precision, tolerance):
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")  # NumPy's, from Triton's interpreter
-@pytest.mark.parametrize("backend", ["torch", "triton-gpu", "cuda-gpu"])
+@pytest.mark.parametrize("backend", marked(["torch", "triton-gpu", "cuda-gpu"]))
 def test_rows_that_overflow_fp16_are_recomputed(backend):
     model, features = random_model().double(), torch.randn(3, 12)
     features[1] *= 1e6
@@ -97,6 +97,16 @@ def test_given_candidates_replace_the_world():
     both = model.pair_scores(features, "open")[:, [1, 4], [3, 0]]
     torch.testing.assert_close(top.scores, (both / both.sum(1, keepdim=True)).sort(descending=True).values)
     assert set(zip(top.attributes.flatten().tolist(), top.objects.flatten().tolist(), strict=True)) == {(1, 3), (4, 0)}
+
+
+def test_known_objects_compile_into_one_graph_where_a_bad_index_spoils_its_row():
+    scorer, features = Scorer(random_model()), torch.randn(4, 12)
+    compiled = torch.compile(
+        lambda known: scorer.top_pairs(features, 1, objects=known), fullgraph=True, backend="eager"
+    )
+    top, wanted = compiled(torch.tensor([2, -1, 4, -2])), scorer.top_pairs(features[:2], 1, objects=np.array([2, -1]))
+    torch.testing.assert_close([result[:2] for result in top], list(wanted))
+    assert top.scores[2:].isnan().all() and top.objects[:, 0].tolist()[::2] == [2, -1]
 
 
 def test_a_scorer_is_a_snapshot_and_leaves_the_model_alone():

@@ -1,4 +1,4 @@
-"""Runs the GPU benchmark and prints the report. A full run also writes gpu.md, gpu.json and gpu.png."""
+"""Runs the GPU benchmark and prints the report. It saves the report, its figures and a plot after every case."""
 
 import argparse
 import json
@@ -22,6 +22,8 @@ def main(arguments: list[str], device_name: str = "cuda") -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.gpu", description=__doc__)
     parser.add_argument("--presets", nargs="+", choices=PRESETS, default=PRESETS)
     parser.add_argument("--out", type=Path, default=Path(__file__).parents[1] / "results", help="a folder")
+    parser.add_argument("--name", help="of the files; by default gpu, and none are written for some of the presets")
+    parser.add_argument("--headline", action="store_true", help="only the fused distances at mit-states, in a minute")
     parser.add_argument("--triton-tilings", action="store_true", help="only time other block sizes for Triton")
     options = parser.parse_args(arguments)
     if reason := backends.why_missing("triton" if options.triton_tilings else "cuda"):
@@ -33,21 +35,33 @@ def main(arguments: list[str], device_name: str = "cuda") -> None:
 
     versions = [f"{package.__name__} {package.__version__}" for package in (symnet_fast, torch, triton)]
     versions += [f"Python {platform.python_version()}", _C.build_info()["cuda"]["compiler"]]
+    presets = [cases.HEADLINE] if options.headline else options.presets
+    chosen = ["--headline"] if options.headline else [] if presets == PRESETS else ["--presets", *presets]
+    name = options.name or (None if chosen else "gpu")
     results: dict[str, Any] = {
-        "command": parser.prog + ("" if options.presets == PRESETS else " --presets " + " ".join(options.presets)),
+        "command": " ".join([parser.prog, *chosen]),
         "machine": measure.machine() | {"Versions": ", ".join(versions)},
-        "single_image_us": cases.single_image_microseconds(device),
-        "working_mib": {preset: cases.working_mib(preset, device) for preset in options.presets},
         "product_tflops": cases.product_tflops(device),
-        "cases": [case for preset in options.presets for case in cases.measure_preset(preset, device)],
+        "cases": [],
+        "working_mib": {},
     }
-    text = report.markdown(results)
-    print(text)
-    if options.presets == PRESETS:
-        options.out.mkdir(parents=True, exist_ok=True)
-        (options.out / "gpu.json").write_text(json.dumps(results, indent=1) + "\n")
-        (options.out / "gpu.md").write_text(text, encoding="utf-8")
-        report.plot(results, options.out / "gpu.png")
+
+    def save() -> None:
+        if name:
+            report.save(results, options.out, name)
+
+    for preset in presets:
+        for case in cases.measure_preset(preset, device, options.headline):
+            results["cases"] = [*(other for other in results["cases"] if other is not case), case]
+            save()
+    if not options.headline:
+        results["working_mib"] = {preset: cases.working_mib(preset, device) for preset in presets}
+    if cases.HEADLINE in presets:
+        results["single_image_us"] = cases.single_image_microseconds(device)
+    save()
+    print(report.markdown(results, name))
+    if any(case["failures"] for case in results["cases"]):
+        raise SystemExit("some contenders failed")
 
 
 if __name__ == "__main__":

@@ -2,6 +2,8 @@
 
 import copy
 import sys
+import traceback
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -30,11 +32,12 @@ def product_tflops(device: torch.device) -> dict[str, float]:
     return rates(2 * PRODUCT_SIZE**3 / 1e12, measure.sustained_seconds(lambda: square @ square.T))
 
 
-def measure_preset(preset: str, device: torch.device) -> list[dict[str, Any]]:
+def measure_preset(preset: str, device: torch.device, only_headline: bool = False) -> Iterator[dict[str, Any]]:
+    """Yields each case again whenever a contender has joined it. Ours go first, as compiling a rival takes minutes."""
     model = random_preset(preset)
     exact_model, contenders = copy.deepcopy(model).to(device, torch.float64), Contenders(model, device)
 
-    def case(task: str, runs: dict[str, Run], batch: Tensor) -> dict[str, Any]:
+    def case(task: str, runs: dict[str, Run], batch: Tensor) -> Iterator[dict[str, Any]]:
         print(f"timing {preset}, {task}, B = {len(batch)}", file=sys.stderr)
         last = batch[-CHECKED_ROWS:].double()
         if task == "distances":
@@ -42,30 +45,36 @@ def measure_preset(preset: str, device: torch.device) -> list[dict[str, Any]]:
             exact = minus - plus
         else:
             exact = exact_model.pair_scores(last, "open").flatten(1).topk(TOP_K).values
-        results = {name: _time(name, run, batch, exact) for name, run in runs.items()}
-        for result in results.values():
-            result["tflops"] = round(result["images_per_s"]["median"] * operations_per_image(model) / 1e12, 1)
-        return {"task": task, "preset": preset, "batch": len(batch), "contenders": results}
+        found: dict[str, Any] = {"task": task, "preset": preset, "batch": len(batch), "contenders": {}, "failures": {}}
+        for name, run in runs.items():
+            try:
+                found["contenders"][name] = result = _time(name, run, batch, exact)
+                result["tflops"] = round(result["images_per_s"]["median"] * operations_per_image(model) / 1e12, 1)
+            except (Exception, SystemExit) as error:  # a wrong result, or a compiler's own error
+                traceback.print_exc()
+                found["failures"][name] = str(error).strip().partition("\n")[0]
+            yield found
 
     features = torch.randn(LARGE, model.feature_dim, device=device)
     f = torch.randn(LARGE, model.architecture.embedding_dim, device=device)
-    runs = {
-        COMPILED: contenders.rmd_compiled(),
-        TRITON: contenders.rmd_fused("triton", "fp16"),
-        MMA: contenders.rmd_mma(),
+    fused = {
         OURS: contenders.rmd_fused("cuda", "fp16"),
+        MMA: contenders.rmd_mma(),
+        TRITON: contenders.rmd_fused("triton", "fp16"),
     }
-    cases = [case("distances", runs, f[:SMALL])]
+    others = {}
     if preset == HEADLINE:
-        others = {f"CUDA {precision}": contenders.rmd_fused("cuda", precision) for precision in ("fp32", "bf16")}
-        runs = {AS_WRITTEN: contenders.rmd_as_written, **others, **runs}
-    cases.append(case("distances", runs, f))
+        others = {f"CUDA {precision}": contenders.rmd_fused("cuda", precision) for precision in ("bf16", "fp32")}
+        others[AS_WRITTEN] = contenders.rmd_as_written
+    if only_headline:
+        yield from case("distances", fused | others, f)
+        return
+    rival = {COMPILED: contenders.rmd_compiled()}
+    yield from case("distances", fused | others | rival, f)
+    yield from case("distances", fused | rival, f[:SMALL])
     if preset in RANKED_PRESETS:
-        runs = {AS_WRITTEN: contenders.top_as_written} if preset == HEADLINE else {}
-        cases.append(
-            case("top pairs", runs | {COMPILED: contenders.top_compiled(), OURS: contenders.top_fused()}, features)
-        )
-    return cases
+        runs = {OURS: contenders.top_fused()} | ({AS_WRITTEN: contenders.top_as_written} if preset == HEADLINE else {})
+        yield from case("top pairs", runs | {COMPILED: contenders.top_compiled()}, features)
 
 
 def _time(name: str, run: Run, batch: Tensor, exact: Tensor) -> dict[str, Any]:

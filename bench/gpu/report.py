@@ -1,5 +1,6 @@
 """Writes the GPU results as Markdown, with a verdict on each target, and as a plot."""
 
+import json
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +11,17 @@ from bench.gpu.contenders import AS_WRITTEN, COMPILED, MMA, OURS, TRITON
 from bench.report import Verdict, heading, speed
 
 
-def markdown(results: dict[str, Any]) -> str:
+def save(results: dict[str, Any], folder: Path, name: str) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / f"{name}.json").write_text(json.dumps(results, indent=1) + "\n")
+    (folder / f"{name}.md").write_text(markdown(results, name), encoding="utf-8")
+    plot(results, folder / f"{name}.png")
+
+
+def markdown(results: dict[str, Any], name: str | None) -> str:
     lines = [
         *heading("GPU", results, _verdicts(results)),
-        "![Images a second](gpu.png)",
-        "",
+        *([f"![Images a second]({name}.png)", ""] if name else []),
         "## Every contender",
         "",
         "The median, ± half the interquartile range. The error is a relative norm against float64.",
@@ -28,11 +35,15 @@ def markdown(results: dict[str, Any]) -> str:
             f"{result['tflops']:.0f} | {result['peak_mib']:.0f} | {result['error']:.0e} |"
             for name, result in case["contenders"].items()
         ]
+    for case in results["cases"]:
+        lines += [f"\n{_title(case)}: **{contender} failed**: {why}" for contender, why in case["failures"].items()]
     return "\n".join(lines) + "\n"
 
 
 def plot(results: dict[str, Any], path: Path) -> None:
-    shown = [case for case in results["cases"] if case["batch"] == cases.LARGE]
+    shown = [case for case in results["cases"] if case["batch"] == cases.LARGE and case["contenders"]]
+    if not shown:
+        return
     heights = [len(case["contenders"]) for case in shown]
     figure = Figure(figsize=(8, 0.24 * sum(heights) + 0.65 * len(shown) + 0.5), layout="constrained")
     for axes, case in zip(figure.subplots(len(shown), squeeze=False, height_ratios=heights)[:, 0], shown, strict=True):
@@ -46,30 +57,40 @@ def plot(results: dict[str, Any], path: Path) -> None:
     figure.savefig(path, dpi=110)
 
 
-def _lead(case: dict[str, Any], name: str, rival: str, least: float) -> Verdict:
+def _title(case: dict[str, Any]) -> str:
+    return f"{case['preset']}, {case['task']}, B = {case['batch']:,}"
+
+
+def _lead(case: dict[str, Any], name: str, rival: str, least: float) -> list[Verdict]:
+    """Nothing unless both were timed."""
+    if not {name, rival} <= case["contenders"].keys():
+        return []
     ours, theirs = (case["contenders"][each]["images_per_s"]["median"] for each in (name, rival))
-    target = f"{case['preset']}, {case['task']}, B = {case['batch']:,}: {name} at {least:g} times {rival}"
-    return target, f"{ours / theirs:.2f} times", ours >= least * theirs
+    return [
+        (f"{_title(case)}: {name} at {least:g} times {rival}", f"{ours / theirs:.2f} times", ours >= least * theirs)
+    ]
 
 
 def _verdicts(results: dict[str, Any]) -> list[Verdict]:
     verdicts = []
     for case in results["cases"]:
         if case["task"] == "top pairs":
-            verdicts.append(_lead(case, OURS, COMPILED, 2))
-            verdicts += [_lead(case, OURS, AS_WRITTEN, 30)] if AS_WRITTEN in case["contenders"] else []
+            verdicts += _lead(case, OURS, COMPILED, 2) + _lead(case, OURS, AS_WRITTEN, 30)
         elif case["preset"] != cases.HEADLINE:
-            verdicts.append(_lead(case, OURS, COMPILED, 1.5))
+            verdicts += _lead(case, OURS, COMPILED, 1.5)
         elif case["batch"] == cases.LARGE:
-            tflops, ceiling = case["contenders"][OURS]["tflops"], results["product_tflops"]["median"]
-            measured = f"{tflops / ceiling:.0%}: {tflops:.0f} TFLOP/s against {ceiling:.0f}"
-            verdicts.append((f"{case['preset']}: 90% of the fp16 matrix product", measured, tflops >= 0.9 * ceiling))
-            verdicts += [_lead(case, MMA, COMPILED, 1.3), _lead(case, TRITON, COMPILED, 1.2)]
-    for way, most in (("graph replay", 100), ("plain call", 250)):
+            if OURS in case["contenders"]:
+                tflops, ceiling = case["contenders"][OURS]["tflops"], results["product_tflops"]["median"]
+                measured = f"{tflops / ceiling:.0%}: {tflops:.0f} TFLOP/s against {ceiling:.0f}"
+                target = f"{case['preset']}: 90% of the fp16 matrix product"
+                verdicts.append((target, measured, tflops >= 0.9 * ceiling))
+            verdicts += _lead(case, MMA, COMPILED, 1.3) + _lead(case, TRITON, COMPILED, 1.2)
+    for way, most in (("graph replay", 100), ("plain call", 250)) if "single_image_us" in results else ():
         time = results["single_image_us"][way]["median"]
         verdicts.append((f"One image to its top pairs, as a {way}, in {most} µs", f"{time:.0f} µs", time <= most))
-    memory = max(mib for by_batch in results["working_mib"].values() for mib in by_batch.values())
-    verdicts.append(("Working memory under 64 MiB at any B", f"at most {memory:.0f} MiB", memory < 64))
+    if memory := [mib for by_batch in results["working_mib"].values() for mib in by_batch.values()]:
+        verdicts.append(("Working memory under 64 MiB at any B", f"at most {max(memory):.0f} MiB", max(memory) < 64))
     distances = [case["contenders"] for case in results["cases"] if case["task"] == "distances"]
-    error = max(contenders[name]["error"] for contenders in distances for name in (OURS, MMA, TRITON))
-    return [*verdicts, ("fp16 RMD within 1e-3 of float64", f"at most {error:.1e}", error < 1e-3)]
+    if errors := [timed[name]["error"] for timed in distances for name in (OURS, MMA, TRITON) if name in timed]:
+        verdicts.append(("fp16 RMD within 1e-3 of float64", f"at most {max(errors):.1e}", max(errors) < 1e-3))
+    return verdicts

@@ -1,0 +1,3 @@
+import pretend_runtime
+
+pretend_runtime.install()
