@@ -9,7 +9,6 @@ option(SYMNET_PYTHON "Build the symnet_fast._C module" OFF)
 option(SYMNET_TESTS "Build the kernels' own test programs" OFF)
 set(SYMNET_CUDA AUTO CACHE STRING "Build the CUDA kernels: ON, OFF, or AUTO for wherever nvcc works")
 set(SYMNET_CUDA_ARCHITECTURES "80,90" CACHE STRING "The GPUs to compile for. Code for 80 also runs on 86, 87 and 89")
-set(SYMNET_PACKAGE_FOLDERS "" CACHE STRING "Python's package folders, besides torch's, that may hold nvcc from PyPI")
 
 if(NOT CMAKE_CXX_COMPILER_ID MATCHES "GNU|Clang")
   message(FATAL_ERROR "The kernels use GCC's vector extensions and need GCC or Clang, not ${CMAKE_CXX_COMPILER_ID}")

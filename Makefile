@@ -107,7 +107,7 @@ test-arm: $(VENV)/.tools
 # A wheel built from the sdist against $(TORCH), as if without nvcc, installed beside $(OTHER_TORCH) and tested there.
 test-package: $(VENV)/.dev build/other-torch/.tools
 	rm -rf build/dist
-	SYMNET_CUDA=OFF $(BIN)/python -m build --no-isolation --outdir build/dist > /dev/null
+	SYMNET_CUDA=OFF $(BIN)/python -m build --no-isolation --skip-dependency-check --outdir build/dist > /dev/null
 	build/other-torch/bin/pip install --quiet $(OTHER_TORCH) build/dist/*.whl
 	build/other-torch/bin/pip install --quiet --force-reinstall --no-deps build/dist/*.whl
 	cd build && other-torch/bin/symnet info && other-torch/bin/pytest -q ../tests/test_kernels.py \

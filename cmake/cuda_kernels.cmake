@@ -32,12 +32,8 @@ macro(go_without_cuda reason)
   set(SYMNET_NO_CUDA "${reason}")
 endmacro()
 
-# An installed toolkit comes first. NVIDIA's from PyPI lies among Python's packages, as nvidia/cu13 and so on.
-set(pypi_toolkits "")
-foreach(folder IN LISTS SYMNET_PACKAGE_FOLDERS ITEMS "${TORCH_ROOT}/..")
-  file(GLOB found "${folder}/nvidia/cu[0-9]*")
-  list(APPEND pypi_toolkits ${found})
-endforeach()
+# An installed toolkit comes first. NVIDIA's from PyPI lies beside torch, as nvidia/cu13 and so on.
+file(GLOB pypi_toolkits "${TORCH_ROOT}/../nvidia/cu[0-9]*")
 find_program(SYMNET_NVCC NAMES $ENV{CUDACXX} nvcc HINTS ENV CUDA_HOME ENV CUDA_PATH
   PATHS /usr/local/cuda ${pypi_toolkits} PATH_SUFFIXES bin)
 if(CMAKE_CUDA_COMPILER)
