@@ -7,6 +7,8 @@
 #include <future>
 #include <iostream>
 
+#include "released_use.h"
+
 namespace {
 
 using symnet_fast::Pair;

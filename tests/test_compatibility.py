@@ -1,0 +1,71 @@
+"""Programs and pickles of a release keep working. tests/embedding/released_use.h does the same for the C++ header."""
+
+import gzip
+import json
+import pickle
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from public_surface import describe
+
+import symnet_fast
+from symnet_fast.model.backbone import Backbone
+from symnet_fast.model.config import BackboneRecord
+
+DATA = Path(__file__).with_name("data")
+RELEASED = json.loads((DATA / "surface_0.1.0.json").read_text())
+FEATURES = np.load(DATA / "features.npy")[:3]
+
+
+@pytest.mark.parametrize("section", RELEASED)
+def test_nothing_released_has_changed_and_what_is_new_is_optional(section):
+    today = json.loads(json.dumps(describe()[section]))
+    for name, released in RELEASED[section].items():
+        assert {key: today[name].get(key) for key in released} == released, name
+        added = [facts for key, facts in today[name].items() if key not in released and isinstance(facts, dict)]
+        assert not [facts for facts in added if facts.get("required") or facts["default"] == "required"], name
+
+
+@pytest.mark.parametrize("imports", ["torch, symnet_fast", "symnet_fast, torch"])
+def test_importing_the_package_defines_the_operators(imports):
+    program = f"import sys, {imports}; print(torch.jit.load(sys.argv[1]).top_pairs(torch.ones(2, 4), 1)[0].shape)"
+    assert "[2, 1]" in subprocess.check_output([sys.executable, "-P", "-c", program, DATA / "export_v1.pt"], text=True)
+
+
+@pytest.fixture(scope="module")
+def pickles():
+    """Each is an object's pickle, the method to call, and what that gave under the release."""
+    return pickle.loads(gzip.decompress((DATA / "pickles_0.1.0.pkl.gz").read_bytes()))
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *(f"scorer {kind}" for kind in ("cpu", "torch", "fp16", "fp64", "l1", "linear")),
+        *("class scorer", "class scorer with symnet", "estimator", "symnet"),
+    ],
+)
+def test_a_pickle_of_the_release_gives_its_results_and_pickles_again(pickles, name):
+    stored, calls = pickles[name]
+    for restored in (first := pickle.loads(stored), pickle.loads(pickle.dumps(first))):
+        for method, arguments, wanted in calls:
+            got = getattr(restored, method)(*arguments)
+            torch.testing.assert_close(got, wanted, **{"rtol": 1e-2, "atol": 1e-2} if "fp16" in name else {})
+
+
+@pytest.mark.parametrize("pooling", ["image", "box"])
+def test_a_feature_cache_of_format_1_is_still_found(pooling, feature_cache, tmp_path, monkeypatch):
+    """The backbone here cannot run, so its features can only come from the cache."""
+    backbone = Backbone(
+        BackboneRecord("example/tiny", 8, [0.5] * 3, [0.25] * 3, "stretch", [1.5, -2], pooling), None, None
+    )
+    backbone.feature_dim = 3
+    monkeypatch.setattr("symnet_fast.workflows.inputs.load_backbone", lambda *_, **__: backbone)
+    shutil.copytree(DATA / "cache_v1", feature_cache)
+    symnet_fast.extract(feature_cache / f"{pooling}.csv", out=tmp_path / "f.npy")
+    assert np.load(tmp_path / "f.npy").tolist() == [{"image": [1, 2, 3], "box": [4, 5, 6]}[pooling]]
