@@ -10,10 +10,10 @@ import numpy as np
 import torch
 
 from bench.measure import Call, race, rates
-from symnet_fast.data.listing import list_images
-from symnet_fast.model.backbone import load_backbone
+from symnet_fast.backbones.backbone import load_backbone
+from symnet_fast.backbones.extractor import Extractor
+from symnet_fast.features.listing import list_images
 from symnet_fast.ops.backends import find_device
-from symnet_fast.runtime.extractor import Extractor
 from symnet_fast.workflows.inputs import DEFAULT_BACKBONE
 
 _LEAST_SHARE = 0.85

@@ -11,9 +11,9 @@ from torch.nn import functional as F
 
 from symnet_fast import SymNet, load
 from symnet_fast.cli.reports import markdown_table
-from symnet_fast.data.dataset import Dataset
-from symnet_fast.data.features import open_features
-from symnet_fast.data.labels import read_dataset
+from symnet_fast.datasets.dataset import Dataset
+from symnet_fast.datasets.labels import read_dataset
+from symnet_fast.features.matrices import open_features
 from symnet_fast.runtime.queries import Query
 
 _DEPTH, _EDITS = 5, 500

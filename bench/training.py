@@ -13,15 +13,15 @@ import torch
 
 from bench.measure import Call, added_mib, race
 from symnet_fast import SymNet
-from symnet_fast.data.dataset import Dataset
+from symnet_fast.datasets.dataset import Dataset
 from symnet_fast.ops.backends import find_device
+from symnet_fast.progress import silent
 from symnet_fast.training.batches import Batches
 from symnet_fast.training.grid import REFERENCE, Grid, choose_grid
 from symnet_fast.training.recipes import find_recipe
 from symnet_fast.training.state import TrainingState
 from symnet_fast.training.step import GraphedStep, Step
 from symnet_fast.training.trainer import Trainer, objective_for
-from symnet_fast.workflows.progress import silent
 
 _SCHEDULE_IMAGES, _SCHEDULE_EPOCHS, _SCHEDULE_VAL_IMAGES = 34_562, 320, 1000
 _WARM_UP_ON_A_GPU = 6  # steps, past the capture of a graph

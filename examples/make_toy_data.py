@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from symnet_fast.data.shapes import ATTRIBUTES, OBJECTS, draw_pictures, extract_features
+from symnet_fast.datasets.shapes import ATTRIBUTES, OBJECTS, draw_pictures, extract_features
 
 folder = Path("toy")
 (folder / "images").mkdir(parents=True, exist_ok=True)

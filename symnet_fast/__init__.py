@@ -9,8 +9,8 @@ from symnet_fast import metrics, zsl
 from symnet_fast.errors import SymNetError, SymNetWarning
 from symnet_fast.model.symnet import SymNet
 from symnet_fast.runtime.scorer import Scorer
+from symnet_fast.streaming.batch_scorer import BatchScorer
 from symnet_fast.workflows.ablate import ablate
-from symnet_fast.workflows.batch_scorer import BatchScorer
 from symnet_fast.workflows.check_data import check_data
 from symnet_fast.workflows.evaluate import evaluate
 from symnet_fast.workflows.export import export

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import symnet_fast
-from symnet_fast.workflows import cluster
+from symnet_fast.streaming import cluster
 
 
 class DiesOnce(cluster._Worker):

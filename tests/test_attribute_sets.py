@@ -11,9 +11,9 @@ from support import write_table
 
 import symnet_fast
 from symnet_fast import SymNetError
-from symnet_fast.data.classes import read_class_table
-from symnet_fast.data.labels import dataset_of, read_splits
-from symnet_fast.data.layouts import read_labels
+from symnet_fast.datasets.classes import read_class_table
+from symnet_fast.datasets.labels import dataset_of, read_splits
+from symnet_fast.datasets.layouts import read_labels
 
 NAMES = ["has wing", "metal/steel", "round"]
 FLAGS = np.array([[(i >> bit) & 1 for bit in range(3)] for i in range(48)])

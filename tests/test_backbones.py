@@ -13,8 +13,8 @@ from tiny_backbones import MEAN, VISION, save_backbone, transformers
 
 import symnet_fast
 from symnet_fast import Scorer, SymNetError
+from symnet_fast.backbones.backbone import Backbone, load_backbone
 from symnet_fast.exporting.torchscript import TracedBackbone
-from symnet_fast.model.backbone import Backbone, load_backbone
 from symnet_fast.model.config import BackboneRecord
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit")

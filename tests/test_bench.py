@@ -9,8 +9,8 @@ from support import random_model
 from targets import EMULATED, DeviceArray
 
 import symnet_fast
-from symnet_fast.data.features import open_features
-from symnet_fast.data.labels import read_dataset
+from symnet_fast.datasets.labels import read_dataset
+from symnet_fast.features.matrices import open_features
 
 
 def test_the_benchmark_runs_and_checks_every_contender():

@@ -10,9 +10,9 @@ from support import read_records, write_table
 
 import symnet_fast
 from symnet_fast import SymNetError, SymNetWarning
-from symnet_fast.data import images
-from symnet_fast.data.listing import list_images
-from symnet_fast.model.backbone import load_backbone
+from symnet_fast.backbones.backbone import load_backbone
+from symnet_fast.features import images
+from symnet_fast.features.listing import list_images
 
 HEADER = ("image", "xmin", "ymin", "xmax", "ymax")
 

@@ -14,7 +14,7 @@ import torch
 from public_surface import describe
 
 import symnet_fast
-from symnet_fast.model.backbone import Backbone
+from symnet_fast.backbones.backbone import Backbone
 from symnet_fast.model.config import BackboneRecord
 
 DATA = Path(__file__).with_name("data")

@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from symnet_fast import SymNetError
-from symnet_fast.data import images
+from symnet_fast.features import images
 
 RED, BLUE, WHITE = (200, 30, 30), (30, 30, 200), (255, 255, 255)
 

@@ -13,7 +13,7 @@ from torch.nn import functional as F
 import symnet_fast
 from symnet_fast import SymNetError, SymNetWarning
 from symnet_fast.runtime.movers import PackedMover
-from symnet_fast.workflows.tagging import Tagger
+from symnet_fast.streaming.pipeline import Tagger
 
 
 @pytest.fixture

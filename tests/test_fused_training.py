@@ -13,7 +13,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import symnet_fast
 from symnet_fast import SymNetError, SymNetWarning
-from symnet_fast.data.dataset import Dataset
+from symnet_fast.datasets.dataset import Dataset
 from symnet_fast.training.batches import Batches
 from symnet_fast.training.grid import REFERENCE, Grid, fused_distances
 from symnet_fast.training.recipes import LossWeights, Recipe

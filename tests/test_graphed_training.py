@@ -8,11 +8,11 @@ import torch
 from support import relative_error
 from targets import on_hardware
 
-from symnet_fast.data.dataset import Dataset
+from symnet_fast.datasets.dataset import Dataset
+from symnet_fast.progress import silent
 from symnet_fast.training import trainer
 from symnet_fast.training.recipes import find_recipe
 from symnet_fast.training.step import Step
-from symnet_fast.workflows.progress import silent
 
 pytestmark = [pytest.mark.cuda_device, pytest.mark.job]
 

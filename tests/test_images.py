@@ -16,7 +16,7 @@ from tiny_backbones import save_backbone
 
 import symnet_fast
 from symnet_fast import SymNetError, SymNetWarning
-from symnet_fast.data import images
+from symnet_fast.features import images
 
 SMALL = {"epochs": 2, "settings": {"embedding_dim": 8, "hidden_dim": 8, "attention_dim": 8, "classifier_dim": 8}}
 

@@ -13,9 +13,9 @@ from support import write_table
 
 import symnet_fast
 from symnet_fast import SymNetError, SymNetWarning
-from symnet_fast.data.features import open_features
-from symnet_fast.data.layouts import read_labels
-from symnet_fast.model.text_encoder import encode_names
+from symnet_fast.backbones.text_encoder import encode_names
+from symnet_fast.datasets.layouts import read_labels
+from symnet_fast.features.matrices import open_features
 
 RECORDS = [
     {"ID": 7, " Attribute": "NA", "object": "None", "x": [1]},

@@ -7,7 +7,7 @@ import pytest
 import torch
 from support import random_model
 
-from symnet_fast.data.dataset import Dataset
+from symnet_fast.datasets.dataset import Dataset
 from symnet_fast.training.batches import Batch, Batches
 from symnet_fast.training.recipes import Recipe
 from symnet_fast.training.single_attribute import SingleAttribute

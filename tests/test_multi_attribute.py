@@ -9,9 +9,9 @@ from support import random_model, read_records, write_table
 
 import symnet_fast
 from symnet_fast import SymNetError, SymNetWarning
-from symnet_fast.data.features import open_features
-from symnet_fast.data.labels import read_dataset
-from symnet_fast.data.splits import hold_out_validation
+from symnet_fast.datasets.labels import read_dataset
+from symnet_fast.datasets.splits import hold_out_validation
+from symnet_fast.features.matrices import open_features
 from symnet_fast.metrics.attributes import correlation_of
 from symnet_fast.training.batches import Batch
 from symnet_fast.training.multi_attribute import (

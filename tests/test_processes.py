@@ -7,8 +7,8 @@ import torch
 
 from symnet_fast import SymNetError, SymNetWarning
 from symnet_fast.errors import require_choice, warn
+from symnet_fast.progress import silent
 from symnet_fast.workflows.processes import in_processes
-from symnet_fast.workflows.progress import silent
 
 
 @pytest.mark.parametrize("jobs", [1, 2])

@@ -12,7 +12,7 @@ from support import read_records
 
 import symnet_fast
 from symnet_fast import zsl
-from symnet_fast.data.features import open_features
+from symnet_fast.features.matrices import open_features
 
 DATA = Path(__file__).parent / "data"
 FEATURES = torch.from_numpy(np.load(DATA / "features.npy")[:3])

@@ -19,10 +19,10 @@ from support import random_model, read_records, write_table
 
 import symnet_fast
 from symnet_fast import SymNetError, SymNetWarning
-from symnet_fast.data import table as tables
-from symnet_fast.data.extracted import Notes, write_extracted
-from symnet_fast.runtime.pipeline import ahead
-from symnet_fast.workflows.tagging import Tagger
+from symnet_fast.features.notes import Notes, write_extracted
+from symnet_fast.formats import table as tables
+from symnet_fast.streaming.overlap import ahead
+from symnet_fast.streaming.pipeline import Tagger
 
 ROWS = 300
 FEATURES = np.random.default_rng(0).normal(size=(ROWS, 12)).astype(np.float32)

@@ -8,9 +8,9 @@ from support import write_dataset, write_table
 
 import symnet_fast
 from symnet_fast import SymNetError, SymNetWarning
-from symnet_fast.data.features import open_features
-from symnet_fast.data.labels import read_dataset
-from symnet_fast.data.splits import hold_out_validation
+from symnet_fast.datasets.labels import read_dataset
+from symnet_fast.datasets.splits import hold_out_validation
+from symnet_fast.features.matrices import open_features
 from symnet_fast.metrics import generalized
 from symnet_fast.model.presets import PRESETS
 from symnet_fast.training.cooccurrence import PRIOR_WEIGHTS, pair_prior

@@ -15,10 +15,10 @@ from bench.accuracy.contenders import Aucs, default_recipe, papers_recipe, visua
 from bench.accuracy.visual_product import CHOICES, Settings
 from symnet_fast.cli.options import settings_in
 from symnet_fast.cli.reports import markdown_table, mean_and_spread
-from symnet_fast.data.dataset import Dataset
-from symnet_fast.data.features import open_features
-from symnet_fast.data.labels import read_dataset
-from symnet_fast.data.splits import hold_out_validation
+from symnet_fast.datasets.dataset import Dataset
+from symnet_fast.datasets.labels import read_dataset
+from symnet_fast.datasets.splits import hold_out_validation
+from symnet_fast.features.matrices import open_features
 from symnet_fast.training.recipes import find_recipe
 
 Contender = Callable[[Dataset, str, int, dict[str, Any]], Aucs]

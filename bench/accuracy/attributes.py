@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.linear_model import LogisticRegression
 
-from symnet_fast.data.dataset import Dataset
+from symnet_fast.datasets.dataset import Dataset
 from symnet_fast.metrics.attributes import aucs_of, average_precisions_of, varies
+from symnet_fast.progress import silent
 from symnet_fast.workflows.inputs import Reading, labelled
-from symnet_fast.workflows.progress import silent
 from symnet_fast.workflows.train import with_validation
 
 _INVERSE_PENALTIES = (1e-4, 1e-3, 1e-2, 1e-1, 1.0)

@@ -9,13 +9,13 @@ import torch
 
 from bench.accuracy.visual_product import Settings, VisualProduct
 from symnet_fast import Scorer, SymNet
-from symnet_fast.data.dataset import Dataset
+from symnet_fast.datasets.dataset import Dataset
 from symnet_fast.model.config import WORLDS
+from symnet_fast.progress import silent
 from symnet_fast.training.recipes import Recipe, find_recipe
 from symnet_fast.training.trainer import Trainer
 from symnet_fast.training.validation import PairValidation
 from symnet_fast.workflows.evaluate import score_split
-from symnet_fast.workflows.progress import silent
 
 Aucs = dict[str, dict[str, float]]  # by contender and world
 

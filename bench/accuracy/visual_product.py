@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from symnet_fast.data.dataset import Dataset
+from symnet_fast.datasets.dataset import Dataset
 from symnet_fast.metrics.curve import sweep
 from symnet_fast.metrics.pairs import rank_pairs
 from symnet_fast.model.layers import MLP, Standardize

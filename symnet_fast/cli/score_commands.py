@@ -25,7 +25,7 @@ from symnet_fast.cli.options import (
     World,
 )
 from symnet_fast.cli.terminal import note, progress_bar
-from symnet_fast.workflows.cluster import LOCAL
+from symnet_fast.streaming.cluster import LOCAL
 
 app = typer.Typer()
 

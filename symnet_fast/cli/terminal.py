@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import rich.progress
 from rich.console import Console
 
-from symnet_fast.workflows.progress import Progress
+from symnet_fast.progress import Progress
 
 _console = Console(stderr=True)
 

@@ -24,7 +24,7 @@ from symnet_fast.cli.options import (
 )
 from symnet_fast.cli.terminal import note, progress_bar
 from symnet_fast.files import require_output
-from symnet_fast.zsl import tables
+from symnet_fast.workflows import zsl_classes as tables
 from symnet_fast.zsl.methods import METHODS
 
 app = typer.Typer()

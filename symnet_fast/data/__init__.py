@@ -1,1 +1,1 @@
-"""Readers and writers of users' files. They know no model."""
+"""Only the module paths that released pickles and examples name."""

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass
 import torch
 from torch import Tensor
 
-from symnet_fast.model.backbone import Backbone
+from symnet_fast.backbones.backbone import Backbone
 from symnet_fast.model.symnet import SymNet
 
 # Raise it when a program written for the older files would misread a new one. csrc/include repeats it.

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from symnet_fast.backbones.backbone import Backbone
 from symnet_fast.exporting.graph import Graph
 from symnet_fast.exporting.request import FORMAT_VERSION, Loaded, Request, input_shape
-from symnet_fast.model.backbone import Backbone
 from symnet_fast.model.config import WORLDS
 from symnet_fast.model.folding import fold
 from symnet_fast.model.symnet import SymNet

@@ -8,11 +8,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from symnet_fast.backbones.backbone import Backbone
 from symnet_fast.exporting import torchscript
 from symnet_fast.exporting.check import require_agreement
 from symnet_fast.exporting.graph import Graph
 from symnet_fast.exporting.request import FORMAT_VERSION, input_shape, sample_inputs
-from symnet_fast.model.backbone import Backbone
 from symnet_fast.runtime.plain import store
 from symnet_fast.zsl.model import ZeroShotModel
 from symnet_fast.zsl.rules import Evidence, best_classes

@@ -7,7 +7,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from symnet_fast.data.dataset import Dataset
+from symnet_fast.datasets.dataset import Dataset
 from symnet_fast.runtime.scorer import Scorer
 
 Side = tuple[str, Tensor]  # its formula, and its embeddings

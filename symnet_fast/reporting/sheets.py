@@ -5,8 +5,8 @@ from pathlib import Path
 
 from PIL import Image, ImageDraw, ImageFont
 
-from symnet_fast.data import images
 from symnet_fast.errors import SymNetError
+from symnet_fast.features import images
 from symnet_fast.files import replacing
 
 MOST_TILES = 500

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from symnet_fast.data.dataset import Dataset
+from symnet_fast.datasets.dataset import Dataset
 
 
 class Batch(NamedTuple):

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from symnet_fast.data.dataset import SPLITS, Dataset
+from symnet_fast.datasets.dataset import SPLITS, Dataset
 from symnet_fast.errors import SymNetError, some, warn
 from symnet_fast.metrics.attributes import varies
 from symnet_fast.model.symnet import SymNet

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional as F
 
-from symnet_fast.data.dataset import Dataset
+from symnet_fast.datasets.dataset import Dataset
 from symnet_fast.errors import SymNetError
 from symnet_fast.metrics.attributes import aucs_of, varies
 from symnet_fast.metrics.curve import sweep

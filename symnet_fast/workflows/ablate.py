@@ -10,17 +10,17 @@ from typing import Any
 
 import torch
 
-from symnet_fast.data.records import require_record_format, write_rows
 from symnet_fast.errors import SymNetError, require_choice, warn
 from symnet_fast.files import StrPath, replacing, require_output
+from symnet_fast.formats.writers import require_record_format, write_rows
 from symnet_fast.ops.backends import find_device
+from symnet_fast.progress import Progress, silent
 from symnet_fast.runtime.scorer import Scorer
 from symnet_fast.training.ablations import ABLATIONS, ablated, ablations_for
 from symnet_fast.training.recipes import find_recipe
 from symnet_fast.training.trainer import Trainer, data_digest
 from symnet_fast.workflows.evaluate import HEADLINES, score_split
 from symnet_fast.workflows.inputs import Reading, labelled
-from symnet_fast.workflows.progress import Progress, silent
 from symnet_fast.workflows.train import attribute_vectors, require_one_source, with_validation
 
 

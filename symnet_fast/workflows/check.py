@@ -11,8 +11,8 @@ from symnet_fast.model.presets import PRESETS
 from symnet_fast.ops import backends
 from symnet_fast.ops.qualification import child, verdicts
 from symnet_fast.ops.qualification.trial import Shape, Trial, Verdict
+from symnet_fast.progress import Progress, silent
 from symnet_fast.workflows.info import describe_installation
-from symnet_fast.workflows.progress import Progress, silent
 
 _PRESET = PRESETS["mit-states"]
 SHAPE = Shape(_PRESET.attributes, _PRESET.objects, _PRESET.architecture.embedding_dim, _PRESET.architecture.hidden_dim)

@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from symnet_fast.data import images
-from symnet_fast.data.boxes import BOX_COLUMNS
-from symnet_fast.data.dataset import SPLITS, Dataset
-from symnet_fast.data.features import open_features
-from symnet_fast.data.labels import dataset_of, matched, read_splits
-from symnet_fast.data.layouts import read_labels
-from symnet_fast.data.listing import in_table
+from symnet_fast.datasets.dataset import SPLITS, Dataset
+from symnet_fast.datasets.labels import dataset_of, matched, read_splits
+from symnet_fast.datasets.layouts import read_labels
 from symnet_fast.errors import SymNetError
+from symnet_fast.features import images
+from symnet_fast.features.boxes import BOX_COLUMNS
+from symnet_fast.features.listing import in_table
+from symnet_fast.features.matrices import open_features
 from symnet_fast.files import StrPath
-from symnet_fast.workflows.progress import Progress, silent
+from symnet_fast.progress import Progress, silent
 
 
 def check_data(

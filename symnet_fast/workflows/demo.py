@@ -11,13 +11,13 @@ import numpy as np
 import torch
 from PIL import Image
 
-from symnet_fast.data import shapes
+from symnet_fast.datasets import shapes
 from symnet_fast.errors import SymNetError
 from symnet_fast.model.symnet import SymNet
+from symnet_fast.progress import Progress, silent
 from symnet_fast.reporting.sheets import draw_sheet
 from symnet_fast.runtime.scorer import Scorer
 from symnet_fast.workflows.evaluate import evaluate
-from symnet_fast.workflows.progress import Progress, silent
 from symnet_fast.workflows.train import checkpoint_path, train
 
 TIMED_PRESET = "mit-states"

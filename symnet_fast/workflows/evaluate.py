@@ -9,10 +9,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from symnet_fast.data.dataset import SPLITS, Dataset
-from symnet_fast.data.features import feature_row, why_unscored
-from symnet_fast.data.synonyms import read_synonyms
+from symnet_fast.datasets.dataset import SPLITS, Dataset
+from symnet_fast.datasets.synonyms import read_synonyms
 from symnet_fast.errors import SymNetError, require_choice, warn
+from symnet_fast.features.matrices import feature_row, why_unscored
 from symnet_fast.files import StrPath
 from symnet_fast.metrics.attributes import aucs_of, average_precisions_of
 from symnet_fast.metrics.curve import AVERAGES, PROTOCOLS
@@ -22,9 +22,9 @@ from symnet_fast.metrics.summary import DEPTH, summarize
 from symnet_fast.model.config import WORLDS
 from symnet_fast.model.scores import attribute_log_probabilities
 from symnet_fast.model.symnet import SymNet, load
+from symnet_fast.progress import Progress, pieces, silent
 from symnet_fast.runtime.scorer import Scorer
 from symnet_fast.workflows.inputs import Reading, labelled
-from symnet_fast.workflows.progress import Progress, pieces, silent
 
 HEADLINES = {
     "mauc": "mAUC",

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import torch
 
+from symnet_fast.backbones.backbone import Backbone
 from symnet_fast.errors import SymNetError, require_choice, warn, without_library_noise
 from symnet_fast.exporting.check import check
 from symnet_fast.exporting.request import Request
 from symnet_fast.files import StrPath, replacing, require_output
-from symnet_fast.model.backbone import Backbone
 from symnet_fast.model.symnet import SymNet
 from symnet_fast.ops import backends
 from symnet_fast.runtime.rankers import checked_top_k

@@ -5,13 +5,13 @@ from pathlib import Path
 
 import torch
 
-from symnet_fast.data.attribute_sets import read_apy
-from symnet_fast.data.extracted import Notes, write_extracted
-from symnet_fast.data.listing import in_table, list_images
+from symnet_fast.datasets.attribute_sets import read_apy
 from symnet_fast.errors import SymNetError
+from symnet_fast.features.listing import in_table, list_images
+from symnet_fast.features.notes import Notes, write_extracted
 from symnet_fast.files import StrPath, require_output
+from symnet_fast.progress import Progress, silent
 from symnet_fast.workflows.inputs import DEFAULT_BACKBONE, Reading, extracted
-from symnet_fast.workflows.progress import Progress, silent
 
 
 @dataclass(frozen=True)

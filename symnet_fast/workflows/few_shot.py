@@ -13,18 +13,18 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional as F
 
-from symnet_fast.data.dataset import Dataset
+from symnet_fast.datasets.dataset import Dataset
 from symnet_fast.errors import SymNetError, some, warn
 from symnet_fast.files import StrPath
 from symnet_fast.metrics.classes import per_class_accuracy
 from symnet_fast.model.symnet import SymNet, load
 from symnet_fast.ops.backends import find_device
+from symnet_fast.progress import Progress, silent
 from symnet_fast.runtime.scorer import Scorer
 from symnet_fast.training.cosine import train_cosine
 from symnet_fast.training.recipes import find_recipe
 from symnet_fast.training.trainer import Trainer
 from symnet_fast.workflows.inputs import Reading, labelled
-from symnet_fast.workflows.progress import Progress, silent
 from symnet_fast.workflows.train import with_validation
 
 _BASE_STEPS, _EPISODE_STEPS = 600, 60

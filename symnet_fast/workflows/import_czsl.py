@@ -2,10 +2,10 @@
 
 from torch import Tensor
 
-from symnet_fast.data.labels import read_pairs_by_split
-from symnet_fast.data.pickles import read_torch_file
+from symnet_fast.datasets.labels import read_pairs_by_split
 from symnet_fast.errors import SymNetError, some, warn
 from symnet_fast.files import StrPath, require_output
+from symnet_fast.formats.pickles import read_torch_file
 from symnet_fast.model import czsl
 from symnet_fast.model.symnet import SymNet
 

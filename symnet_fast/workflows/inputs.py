@@ -9,22 +9,22 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from symnet_fast.data.boxes import BOX_COLUMNS
-from symnet_fast.data.classes import ClassTable
-from symnet_fast.data.dataset import Dataset, Labels
-from symnet_fast.data.extracted import notes_path
-from symnet_fast.data.features import Features, open_features
-from symnet_fast.data.labels import dataset_of, read_dataset, read_splits, with_features
-from symnet_fast.data.layouts import read_labels
-from symnet_fast.data.listing import Listing, in_table
+from symnet_fast.backbones.backbone import Backbone, load_backbone, recorded_name
+from symnet_fast.backbones.extractor import ON_ERROR, Extractor
+from symnet_fast.datasets.classes import ClassTable
+from symnet_fast.datasets.dataset import Dataset, Labels
+from symnet_fast.datasets.labels import dataset_of, read_dataset, read_splits, with_features
+from symnet_fast.datasets.layouts import read_labels
 from symnet_fast.errors import SymNetError, require_choice, some, warn
+from symnet_fast.features.boxes import BOX_COLUMNS
+from symnet_fast.features.listing import Listing, in_table
+from symnet_fast.features.matrices import Features, open_features
+from symnet_fast.features.notes import notes_path
 from symnet_fast.files import StrPath
-from symnet_fast.model.backbone import Backbone, load_backbone, recorded_name
 from symnet_fast.model.config import BackboneRecord
 from symnet_fast.ops.backends import find_device
-from symnet_fast.runtime.extractor import ON_ERROR, Extractor
+from symnet_fast.progress import Progress
 from symnet_fast.workflows.models import AnyModel
-from symnet_fast.workflows.progress import Progress
 
 DEFAULT_BACKBONE = "facebook/dinov2-small"
 

@@ -7,15 +7,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from symnet_fast.data.listing import as_given
+from symnet_fast.features.listing import as_given
 from symnet_fast.files import StrPath, require_file
 from symnet_fast.model.symnet import SymNet
+from symnet_fast.progress import silent
 from symnet_fast.runtime.rankers import AttributeRanker, Ranker
 from symnet_fast.runtime.scorer import Scorer
+from symnet_fast.streaming.pipeline import Job
 from symnet_fast.workflows.inputs import Reading, extracted
 from symnet_fast.workflows.models import AnyModel, opened
-from symnet_fast.workflows.progress import silent
-from symnet_fast.workflows.tagging import Job
 
 
 def predict(

@@ -12,7 +12,7 @@ import joblib
 import torch
 
 from symnet_fast.errors import SymNetError, SymNetWarning
-from symnet_fast.workflows.progress import Progress
+from symnet_fast.progress import Progress
 
 Result = TypeVar("Result")
 

@@ -8,15 +8,16 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from symnet_fast.data.dataset import SPLITS, Dataset
-from symnet_fast.data.layouts import read_labels
-from symnet_fast.data.listing import Listing, in_table
+from symnet_fast.datasets.dataset import SPLITS, Dataset
+from symnet_fast.datasets.layouts import read_labels
 from symnet_fast.errors import SymNetError, import_extra, require_choice, some, without_library_noise
+from symnet_fast.features.listing import Listing, in_table
 from symnet_fast.files import StrPath, replacing, require_output
 from symnet_fast.metrics.attributes import correlation_of
 from symnet_fast.metrics.curve import accuracy, sweep
 from symnet_fast.model.scores import distance
 from symnet_fast.model.symnet import SymNet, load
+from symnet_fast.progress import Progress, silent
 from symnet_fast.reporting import charts
 from symnet_fast.reporting.axioms import Probe, probe
 from symnet_fast.reporting.page import Cell, Page
@@ -25,7 +26,6 @@ from symnet_fast.runtime.scorer import Scorer
 from symnet_fast.workflows.evaluate import HEADLINES, ScoredSplit, score_split
 from symnet_fast.workflows.inputs import Reading, labelled
 from symnet_fast.workflows.models import path_of
-from symnet_fast.workflows.progress import Progress, silent
 
 _PROBED, _DRAWN, _SAMPLES = 2000, 30, 16  # images
 

@@ -13,19 +13,19 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from symnet_fast.data.images import SUFFIXES
-from symnet_fast.data.listing import Listing, as_given, list_images
-from symnet_fast.data.records import require_record_format, write_rows
-from symnet_fast.data.sources import Source, Wanted, open_source
 from symnet_fast.errors import SymNetError, warn
+from symnet_fast.features.images import SUFFIXES
+from symnet_fast.features.listing import Listing, as_given, list_images
 from symnet_fast.files import StrPath, require_file, require_output
+from symnet_fast.formats.writers import require_record_format, write_rows
 from symnet_fast.model.symnet import SymNet, load
+from symnet_fast.progress import Progress, silent
 from symnet_fast.reporting.sheets import MOST_TILES, draw_sheet, require_sheet_format, thumbnail
 from symnet_fast.runtime.queries import Query, QueryRanker
+from symnet_fast.streaming.pipeline import Tagger
+from symnet_fast.streaming.sources import Source, Wanted, open_source
 from symnet_fast.workflows.inputs import Reading
 from symnet_fast.workflows.models import path_of
-from symnet_fast.workflows.progress import Progress, silent
-from symnet_fast.workflows.tagging import Tagger
 
 Names = str | Sequence[str]
 

@@ -11,18 +11,18 @@ from typing import Any
 import pyarrow as pa
 import torch
 
-from symnet_fast.data.journal import Done, Journal, open_journal
-from symnet_fast.data.known_objects import WithObjects
-from symnet_fast.data.records import Layout, require_record_format, write_records
-from symnet_fast.data.sources import Source, Wanted, open_source
 from symnet_fast.errors import SymNetError, warn
 from symnet_fast.files import StrPath, require_output
+from symnet_fast.formats.writers import Layout, require_record_format, write_records
 from symnet_fast.model.symnet import SymNet
-from symnet_fast.workflows.cluster import Cluster
+from symnet_fast.progress import Progress, silent
+from symnet_fast.streaming.cluster import Cluster
+from symnet_fast.streaming.journal import Done, Journal, open_journal
+from symnet_fast.streaming.known_objects import WithObjects
+from symnet_fast.streaming.pipeline import Job, read_candidates, stamp_of
+from symnet_fast.streaming.sources import Source, Wanted, open_source
 from symnet_fast.workflows.inputs import Reading
 from symnet_fast.workflows.models import AnyModel, opened, path_of
-from symnet_fast.workflows.progress import Progress, silent
-from symnet_fast.workflows.tagging import Job, read_candidates, stamp_of
 
 
 @dataclass(frozen=True)

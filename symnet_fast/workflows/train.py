@@ -10,22 +10,22 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from symnet_fast.data.dataset import Dataset
-from symnet_fast.data.splits import hold_out_validation
-from symnet_fast.data.word_vectors import read_word_vectors
+from symnet_fast.backbones.text_encoder import encode_names
+from symnet_fast.datasets.dataset import Dataset
+from symnet_fast.datasets.splits import hold_out_validation
+from symnet_fast.datasets.word_vectors import read_word_vectors
 from symnet_fast.errors import SymNetError, require_choice, warn
 from symnet_fast.files import StrPath, replacing, require_output
 from symnet_fast.model.presets import find_preset
 from symnet_fast.model.symnet import SymNet
-from symnet_fast.model.text_encoder import encode_names
 from symnet_fast.ops.backends import find_device
+from symnet_fast.progress import Progress, silent
 from symnet_fast.training.ablations import ABLATIONS, ablated
 from symnet_fast.training.grid import STEPS
 from symnet_fast.training.recipes import Recipe, find_recipe
 from symnet_fast.training.state import saved_settings
 from symnet_fast.training.trainer import History, Trainer
 from symnet_fast.workflows.inputs import Reading, labelled
-from symnet_fast.workflows.progress import Progress, silent
 
 
 def checkpoint_path(out: StrPath) -> Path:

@@ -9,10 +9,10 @@ _HOMES = {
     **dict.fromkeys(["entropies", "expand"], "attributes"),
     "ClassScorer": "scorer",
     "ZeroShotModel": "model",
-    "compare": "comparison",
+    "compare": "..workflows.zsl_table",
     "evaluate": "evaluation",
     "sample_bound": "bound",
-    "train": "training",
+    "train": "..workflows.zsl_train",
 }
 __all__ = sorted(_HOMES)
 
@@ -20,4 +20,4 @@ __all__ = sorted(_HOMES)
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return getattr(importlib.import_module(_HOMES[name] if "." in _HOMES[name] else f".{_HOMES[name]}", __name__), name)

@@ -7,7 +7,7 @@ from itertools import compress
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from symnet_fast.data.classes import ClassTable
+from symnet_fast.datasets.classes import ClassTable
 from symnet_fast.errors import SymNetError, some, warn
 from symnet_fast.names import indices_of
 

@@ -17,13 +17,13 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 from torch import Tensor
 
-from symnet_fast.data.classes import MISSING, ClassTable, class_table
+from symnet_fast.datasets.classes import MISSING, ClassTable, class_table
 from symnet_fast.errors import SymNetError
 from symnet_fast.ops.backends import find_device
+from symnet_fast.workflows.zsl_train import warn_about_table
 from symnet_fast.zsl.methods import METHODS, candidates_for
 from symnet_fast.zsl.scorer import ClassScorer
 from symnet_fast.zsl.selection import Selection
-from symnet_fast.zsl.training import warn_about_table
 
 Candidates = str | Sequence[Any] | None
 

@@ -7,18 +7,18 @@ from typing import Any
 import numpy as np
 import torch
 
-from symnet_fast.data.features import feature_row, why_unscored
 from symnet_fast.errors import SymNetError
+from symnet_fast.features.matrices import feature_row, why_unscored
 from symnet_fast.files import StrPath
 from symnet_fast.metrics.classes import per_class_accuracy
 from symnet_fast.metrics.curve import harmonic_mean
 from symnet_fast.ops.backends import find_device
+from symnet_fast.progress import Progress, silent
 from symnet_fast.workflows.inputs import Reading
-from symnet_fast.workflows.progress import Progress, silent
+from symnet_fast.workflows.zsl_train import ClassImages, read_class_images
 from symnet_fast.zsl.model import ZeroShotModel, load_zero_shot
 from symnet_fast.zsl.scorer import ClassScorer
 from symnet_fast.zsl.selection import class_logits
-from symnet_fast.zsl.training import ClassImages, read_class_images
 
 
 def evaluate(

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from symnet_fast.data.classes import ClassTable
+from symnet_fast.datasets.classes import ClassTable
 from symnet_fast.errors import SymNetError
 from symnet_fast.zsl.attributes import Description
 from symnet_fast.zsl.learners import Layers, Learner

@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from symnet_fast.data.classes import ClassTable, as_class_table
+from symnet_fast.datasets.classes import ClassTable, as_class_table
 from symnet_fast.errors import SymNetError, require_choice
 from symnet_fast.files import ZERO_SHOT_KIND, StrPath, TensorFormat, fingerprint, under
 from symnet_fast.model.config import BackboneRecord

@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch.nn import functional as F
 
-from symnet_fast.data.classes import ClassTable
+from symnet_fast.datasets.classes import ClassTable
 from symnet_fast.errors import SymNetError, some, warn
 from symnet_fast.metrics.classes import per_class_accuracy
 from symnet_fast.metrics.curve import generalized

@@ -13,19 +13,19 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from symnet_fast.data.features import why_unscored
-from symnet_fast.data.journal import Done
-from symnet_fast.data.labels import read_pairs
-from symnet_fast.data.listing import Listing
-from symnet_fast.data.records import Layout
-from symnet_fast.data.sources import Piece
+from symnet_fast.backbones.extractor import Extractor
+from symnet_fast.datasets.labels import read_pairs
 from symnet_fast.errors import SymNetError
+from symnet_fast.features.listing import Listing
+from symnet_fast.features.matrices import why_unscored
 from symnet_fast.files import StrPath
+from symnet_fast.formats.writers import Layout
 from symnet_fast.model.symnet import SymNet
-from symnet_fast.runtime.extractor import Extractor
-from symnet_fast.runtime.pipeline import Transfers, ahead
 from symnet_fast.runtime.rankers import AttributeRanker, PairRanker, Ranker
 from symnet_fast.runtime.scorer import Scorer
+from symnet_fast.streaming.journal import Done
+from symnet_fast.streaming.overlap import Transfers, ahead
+from symnet_fast.streaming.sources import Piece
 from symnet_fast.workflows.inputs import Reading
 from symnet_fast.workflows.models import AnyModel
 from symnet_fast.zsl.scorer import ClassRanker, ClassScorer

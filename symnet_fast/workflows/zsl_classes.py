@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from symnet_fast.data.classes import MISSING, ClassTable, read_class_table
-from symnet_fast.data.labels import read_class_labels
-from symnet_fast.data.records import write_rows
+from symnet_fast.datasets.classes import MISSING, ClassTable, read_class_table
+from symnet_fast.datasets.labels import read_class_labels
 from symnet_fast.errors import require_choice, without_library_noise
 from symnet_fast.files import StrPath, kind_of, replacing
+from symnet_fast.formats.writers import write_rows
 from symnet_fast.reporting import charts
 from symnet_fast.zsl.attributes import entropies, expand, filled
 from symnet_fast.zsl.model import load_zero_shot

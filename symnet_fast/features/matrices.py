@@ -12,10 +12,10 @@ import pyarrow.compute
 import pyarrow.parquet
 from numpy.typing import NDArray
 
-from symnet_fast.data.arrays import ARRAY_SUFFIXES, Array, naming_damage, open_arrays
-from symnet_fast.data.extracted import Notes, NotesFile
 from symnet_fast.errors import SymNetError, some
+from symnet_fast.features.notes import Notes, NotesFile
 from symnet_fast.files import StrPath, require_file
+from symnet_fast.formats.arrays import ARRAY_SUFFIXES, Array, naming_damage, open_arrays
 
 _CHECKED_AT_ONCE = 4096  # rows
 _ID_NAMES = ("id", "ids", "files")

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from symnet_fast.data.dataset import SPLITS, Pairs
-from symnet_fast.data.text import text_lines
+from symnet_fast.datasets.dataset import SPLITS, Pairs
 from symnet_fast.errors import SymNetError, some, warn
+from symnet_fast.formats.text import text_lines
 
 _USUAL_SPLIT = "compositional-split-natural"
 

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from symnet_fast.data.classes import ClassTable
-from symnet_fast.data.table import Table
+from symnet_fast.datasets.classes import ClassTable
+from symnet_fast.formats.table import Table
 from symnet_fast.names import indices_of
 
 SPLITS = ("train", "val", "test")

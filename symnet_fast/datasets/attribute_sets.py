@@ -7,15 +7,15 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from symnet_fast.data.boxes import BOX_COLUMNS
-from symnet_fast.data.classes import class_table
-from symnet_fast.data.dataset import SEPARATOR, Labels
-from symnet_fast.data.listing import image_names, list_images
-from symnet_fast.data.matlab import read_variables, texts_in
-from symnet_fast.data.table import Table
-from symnet_fast.data.text import number_in, text_lines, with_slashes
+from symnet_fast.datasets.classes import class_table
+from symnet_fast.datasets.dataset import SEPARATOR, Labels
 from symnet_fast.errors import SymNetError, some, warn
+from symnet_fast.features.boxes import BOX_COLUMNS
+from symnet_fast.features.listing import image_names, list_images
 from symnet_fast.files import require_file
+from symnet_fast.formats.matlab import read_variables, texts_in
+from symnet_fast.formats.table import Table
+from symnet_fast.formats.text import number_in, text_lines, with_slashes
 
 _APY_SPLITS = {"apascal_train.txt": "train", "apascal_test.txt": "train", "ayahoo_test.txt": "test"}
 _SUN_TEST_SHARE = 4020 / 14340  # the paper's

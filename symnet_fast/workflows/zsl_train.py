@@ -9,15 +9,15 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from symnet_fast.data.classes import ClassTable
-from symnet_fast.data.labels import read_class_labels
+from symnet_fast.datasets.classes import ClassTable
+from symnet_fast.datasets.labels import read_class_labels
 from symnet_fast.errors import SymNetError, some, warn
 from symnet_fast.files import StrPath, require_output
 from symnet_fast.model.config import BackboneRecord
 from symnet_fast.model.symnet import SymNet, load
 from symnet_fast.ops.backends import find_device
+from symnet_fast.progress import Progress, silent
 from symnet_fast.workflows.inputs import Reading, labelled
-from symnet_fast.workflows.progress import Progress, silent
 from symnet_fast.zsl.methods import candidates_for
 from symnet_fast.zsl.model import ZeroShotModel
 from symnet_fast.zsl.selection import Selection

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from symnet_fast.data.boxes import BOX_COLUMNS, Box, boxes_in, ids_in
-from symnet_fast.data.images import SUFFIXES
-from symnet_fast.data.table import Table, read_table
-from symnet_fast.data.text import with_slashes
 from symnet_fast.errors import SymNetError
+from symnet_fast.features.boxes import BOX_COLUMNS, Box, boxes_in, ids_in
+from symnet_fast.features.images import SUFFIXES
 from symnet_fast.files import StrPath, require_file
+from symnet_fast.formats.table import Table, read_table
+from symnet_fast.formats.text import with_slashes
 
 
 @dataclass(frozen=True)

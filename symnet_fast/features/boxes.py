@@ -1,8 +1,8 @@
 """The columns of a table that give each row a region of its image."""
 
-from symnet_fast.data.table import Table
-from symnet_fast.data.text import number_in, with_slashes
 from symnet_fast.errors import SymNetError, some, warn
+from symnet_fast.formats.table import Table
+from symnet_fast.formats.text import number_in, with_slashes
 
 BOX_COLUMNS = ("xmin", "ymin", "xmax", "ymax")
 

@@ -14,9 +14,9 @@ import safetensors
 import torch
 from numpy.typing import NDArray
 
-from symnet_fast.data.matlab import read_variables
-from symnet_fast.data.pickles import read_torch_file
 from symnet_fast.errors import SymNetError
+from symnet_fast.formats.matlab import read_variables
+from symnet_fast.formats.pickles import read_torch_file
 
 ARRAY_SUFFIXES = (".npy", ".npz", ".safetensors", ".t7", ".mat")
 

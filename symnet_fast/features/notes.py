@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from symnet_fast.data.boxes import ids_in
-from symnet_fast.data.table import Table
-from symnet_fast.data.text import with_slashes
 from symnet_fast.errors import SymNetError
+from symnet_fast.features.boxes import ids_in
 from symnet_fast.files import StrPath, replacing
+from symnet_fast.formats.table import Table
+from symnet_fast.formats.text import with_slashes
 
 _KIND, _VERSION = "symnet_fast features", 1
 _SAMPLED_BYTES = 1 << 20

@@ -3,9 +3,9 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from symnet_fast.data.table import read_table
 from symnet_fast.errors import SymNetError, some
 from symnet_fast.files import StrPath
+from symnet_fast.formats.table import read_table
 from symnet_fast.names import indices_of
 
 

@@ -13,14 +13,15 @@ import pyarrow as pa
 import pyarrow.parquet
 from numpy.typing import NDArray
 
-from symnet_fast.data import features, images
-from symnet_fast.data.arrays import naming_damage
-from symnet_fast.data.boxes import BOX_COLUMNS
-from symnet_fast.data.extracted import NotesFile
-from symnet_fast.data.listing import Listing, in_table, list_images
-from symnet_fast.data.table import TABLE_SUFFIXES, Columns, Table, table_of, table_pieces
 from symnet_fast.errors import SymNetError
+from symnet_fast.features import images
+from symnet_fast.features import matrices as features
+from symnet_fast.features.boxes import BOX_COLUMNS
+from symnet_fast.features.listing import Listing, in_table, list_images
+from symnet_fast.features.notes import NotesFile
 from symnet_fast.files import StrPath, require_file
+from symnet_fast.formats.arrays import naming_damage
+from symnet_fast.formats.table import TABLE_SUFFIXES, Columns, Table, table_of, table_pieces
 
 _READ_BUFFER = 1 << 20  # without one, pyarrow reads a whole row group of a column at once
 

@@ -12,9 +12,9 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet
 
-from symnet_fast.data.text import clean, text_lines
 from symnet_fast.errors import SymNetError, some
 from symnet_fast.files import StrPath, require_file
+from symnet_fast.formats.text import clean, text_lines
 
 MOST_BYTES = 2 << 30  # of a table that is read whole
 

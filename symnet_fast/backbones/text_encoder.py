@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from symnet_fast.backbones.pretrained import load_transformers_model, loading
 from symnet_fast.errors import import_extra, some, warn
-from symnet_fast.model.pretrained import load_transformers_model, loading
 from symnet_fast.names import words_of
 
 

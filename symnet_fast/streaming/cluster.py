@@ -13,11 +13,11 @@ from typing import Any, Self
 import pyarrow as pa
 import torch
 
-from symnet_fast.data.journal import Done
-from symnet_fast.data.records import Layout
-from symnet_fast.data.sources import RowGroup, Shards, Source, Wanted
 from symnet_fast.errors import SymNetError, import_extra
-from symnet_fast.workflows.tagging import Job, Tagger
+from symnet_fast.formats.writers import Layout
+from symnet_fast.streaming.journal import Done
+from symnet_fast.streaming.pipeline import Job, Tagger
+from symnet_fast.streaming.sources import RowGroup, Shards, Source, Wanted
 
 LOCAL = "local"
 

@@ -5,12 +5,12 @@ from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
 
-from symnet_fast.data.boxes import BOX_COLUMNS
-from symnet_fast.data.extracted import Notes, NotesFile, rows_for
-from symnet_fast.data.features import is_npy
-from symnet_fast.data.sources import Piece, Source
-from symnet_fast.data.table import Columns, read_table, table_pieces
 from symnet_fast.errors import SymNetError
+from symnet_fast.features.boxes import BOX_COLUMNS
+from symnet_fast.features.matrices import is_npy
+from symnet_fast.features.notes import Notes, NotesFile, rows_for
+from symnet_fast.formats.table import Columns, read_table, table_pieces
+from symnet_fast.streaming.sources import Piece, Source
 
 _STEP = 1 << 14
 

@@ -6,17 +6,17 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from symnet_fast.data.boxes import BOX_COLUMNS
-from symnet_fast.data.classes import ClassTable, as_class_table
-from symnet_fast.data.dataset import SEPARATOR, SPLITS, Dataset, Labels, Pairs
-from symnet_fast.data.extracted import rows_for
-from symnet_fast.data.features import Features, feature_row, finite_rows, why_unscored
-from symnet_fast.data.layouts import read_labels
-from symnet_fast.data.pair_lists import read_lists, split_folder
-from symnet_fast.data.table import Table, read_table
-from symnet_fast.data.text import clean
+from symnet_fast.datasets.classes import ClassTable, as_class_table
+from symnet_fast.datasets.dataset import SEPARATOR, SPLITS, Dataset, Labels, Pairs
+from symnet_fast.datasets.layouts import read_labels
+from symnet_fast.datasets.pair_lists import read_lists, split_folder
 from symnet_fast.errors import SymNetError, some, warn
+from symnet_fast.features.boxes import BOX_COLUMNS
+from symnet_fast.features.matrices import Features, feature_row, finite_rows, why_unscored
+from symnet_fast.features.notes import rows_for
 from symnet_fast.files import StrPath, require_file
+from symnet_fast.formats.table import Table, read_table
+from symnet_fast.formats.text import clean
 
 MOST_ATTRIBUTES, MOST_PAIRS = 10_000, 50_000_000
 

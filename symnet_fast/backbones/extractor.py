@@ -15,12 +15,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from symnet_fast.data import images
-from symnet_fast.data.boxes import Box
-from symnet_fast.data.feature_cache import FeatureCache
-from symnet_fast.data.listing import Listing
+from symnet_fast.backbones.backbone import Backbone
 from symnet_fast.errors import SymNetError
-from symnet_fast.model.backbone import Backbone
+from symnet_fast.features import images
+from symnet_fast.features.boxes import Box
+from symnet_fast.features.cache import FeatureCache
+from symnet_fast.features.listing import Listing
 
 ON_ERROR = ("stop", "skip")
 

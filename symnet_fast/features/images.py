@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
-from symnet_fast.data.boxes import Box
 from symnet_fast.errors import SymNetError
+from symnet_fast.features.boxes import Box
 
 MOST_BYTES = 200 << 20
 MOST_PIXELS = 80_000_000

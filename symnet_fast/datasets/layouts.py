@@ -4,16 +4,16 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from symnet_fast.data.attribute_sets import read_attribute_set
-from symnet_fast.data.boxes import BOX_COLUMNS
-from symnet_fast.data.classes import ClassTable, as_class_table
-from symnet_fast.data.dataset import Labels
-from symnet_fast.data.listing import list_images
-from symnet_fast.data.pair_lists import read_lists, split_folder
-from symnet_fast.data.pickles import read_torch_file
-from symnet_fast.data.table import MissingColumns, Table, read_table
+from symnet_fast.datasets.attribute_sets import read_attribute_set
+from symnet_fast.datasets.classes import ClassTable, as_class_table
+from symnet_fast.datasets.dataset import Labels
+from symnet_fast.datasets.pair_lists import read_lists, split_folder
 from symnet_fast.errors import SymNetError, some
+from symnet_fast.features.boxes import BOX_COLUMNS
+from symnet_fast.features.listing import list_images
 from symnet_fast.files import StrPath
+from symnet_fast.formats.pickles import read_torch_file
+from symnet_fast.formats.table import MissingColumns, Table, read_table
 
 _METADATA_KEYS = {"image": "image", "attribute": "attr", "object": "obj", "split": "set"}
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from symnet_fast.data.dataset import Dataset
+from symnet_fast.datasets.dataset import Dataset
 
 _HELD_OUT_PAIRS = _HELD_OUT_OBJECTS = 0.15
 _HELD_OUT_IMAGES = 0.1

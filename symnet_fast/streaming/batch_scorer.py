@@ -8,13 +8,13 @@ import numpy as np
 import pyarrow as pa
 import torch
 
-from symnet_fast.data.records import Layout
-from symnet_fast.data.sources import Wanted, piece_of
 from symnet_fast.errors import SymNetError, warn
 from symnet_fast.files import StrPath
+from symnet_fast.formats.writers import Layout
+from symnet_fast.streaming.pipeline import Job, read_candidates
+from symnet_fast.streaming.sources import Wanted, piece_of
 from symnet_fast.workflows.inputs import Reading
 from symnet_fast.workflows.models import AnyModel, opened
-from symnet_fast.workflows.tagging import Job, read_candidates
 
 
 class BatchScorer:

@@ -11,12 +11,12 @@ import torch
 from symnet_fast.errors import SymNetError
 from symnet_fast.files import StrPath
 from symnet_fast.ops.backends import find_device
+from symnet_fast.progress import Progress, silent
 from symnet_fast.workflows.inputs import Reading
 from symnet_fast.workflows.processes import in_processes
-from symnet_fast.workflows.progress import Progress, silent
+from symnet_fast.workflows.zsl_train import ClassImages, read_class_images, selection_for
 from symnet_fast.zsl.evaluation import figures_of
 from symnet_fast.zsl.methods import METHODS, Settings, candidates_for
-from symnet_fast.zsl.training import ClassImages, read_class_images, selection_for
 
 
 def compare(

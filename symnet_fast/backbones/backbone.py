@@ -10,9 +10,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from symnet_fast.backbones.pretrained import load_transformers_model, loading
 from symnet_fast.errors import SymNetError, import_extra, require_choice
 from symnet_fast.model.config import RESIZES, BackboneRecord
-from symnet_fast.model.pretrained import load_transformers_model, loading
 
 _PROBE_VALUES = 16
 

@@ -1,0 +1,1 @@
+"""Label tables, the layouts of the field's benchmarks, splits and class tables."""

@@ -1,0 +1,1 @@
+"""What each kind of model gives, and the Tagger that holds one with its backbone."""
