@@ -14,7 +14,7 @@ from symnet_fast.backbones.backbone import load_backbone
 from symnet_fast.backbones.extractor import Extractor
 from symnet_fast.features.listing import list_images
 from symnet_fast.ops.backends import find_device
-from symnet_fast.workflows.inputs import DEFAULT_BACKBONE
+from symnet_fast.options.choices import DEFAULT_BACKBONE
 
 _LEAST_SHARE = 0.85
 
@@ -23,7 +23,7 @@ _LEAST_SHARE = 0.85
 def measure(name: str, folder: Path, device: torch.device, most: int, rounds: int) -> str:
     backbone, listing = load_backbone(name), list_images(folder)
     images, size = min(most, len(listing)), backbone.record.image_size
-    extractor = Extractor(backbone, device, cache=True, on_error="stop")
+    extractor = Extractor(backbone, device, cache=True)
 
     def extract() -> None:
         with tempfile.TemporaryDirectory() as os.environ["SYMNET_CACHE"]:

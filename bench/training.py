@@ -39,7 +39,7 @@ def contenders(preset: str, batch: int, device: torch.device) -> dict[str, tuple
     """Each one's step, and its mean loss so far. They start from the same weights."""
     torch.manual_seed(0)
     multi = preset in ("apy", "sun")
-    model, recipe = SymNet.from_preset(preset).to(device), find_recipe(preset, multi)
+    model, recipe = SymNet.from_preset(preset).to(device), find_recipe(preset, "attributes" if multi else "pairs")
     batches, rows = Batches(generated(model, batch, multi), batch, device), torch.arange(batch, device=device)
     fused = choose_grid("fused", model.architecture, device)
 

@@ -2,9 +2,12 @@
 
 import importlib
 import logging
+import sys
+import traceback
 import warnings
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import takewhile
 from typing import Any
 
 
@@ -17,7 +20,10 @@ class SymNetWarning(UserWarning):
 
 
 def warn(message: str) -> None:
-    warnings.warn(message, SymNetWarning, stacklevel=3)
+    """It points at the line of the user's program."""
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    own = takewhile(lambda frame: frame.f_globals.get("__name__", "").startswith("symnet_fast."), frames)
+    warnings.warn(message, SymNetWarning, stacklevel=len(list(own)) + 1)
 
 
 @contextmanager
@@ -38,6 +44,12 @@ def require_choice(what: str, value: object, choices: Collection[str]) -> None:
         raise SymNetError(f"unknown {what} {value!r}; choose from {', '.join(choices)}")
 
 
+def require_skipping(on_error: str, fault: str, inputs: str) -> None:
+    """Stops at a bad input, unless the user chose to skip such ones."""
+    if on_error != "skip":
+        raise SymNetError(f"{fault}. To go on without such {inputs}, use `on_error='skip'`")
+
+
 def import_extra(module: str, extra: str) -> Any:
     try:
         return importlib.import_module(module)
@@ -51,7 +63,7 @@ def import_extra(module: str, extra: str) -> Any:
         ) from error
 
 
-def some(names: Sequence[str], most: int = 8) -> str:
+def quoted(names: Sequence[str], most: int = 8) -> str:
     """Quotes the first few names for a message."""
     shown = ", ".join(repr(name) for name in names[:most])
     return shown if len(names) <= most else f"{shown} and {len(names) - most} more"

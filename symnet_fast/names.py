@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from symnet_fast.errors import SymNetError, some
+from symnet_fast.errors import SymNetError, quoted
 
 
 def words_of(name: str) -> list[str]:
@@ -15,5 +15,5 @@ def indices_of(kind: str, names: Sequence[str], vocabulary: Sequence[str], advic
     """Ignores case: tables merge labels that differ only in it, so two may have settled on different spellings."""
     index = {name.casefold(): i for i, name in enumerate(vocabulary)}
     if unknown := sorted({name for name in names if name.casefold() not in index}):
-        raise SymNetError(f"the model knows no {kind} {some(unknown)}; {advice}")
+        raise SymNetError(f"the model knows no {kind} {quoted(unknown)}; {advice}")
     return [index[name.casefold()] for name in names]

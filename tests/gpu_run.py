@@ -22,9 +22,10 @@ def pytest_configure(config):
 
 def why_tests_would_skip():
     from symnet_fast.ops import backends
+    from symnet_fast.ops.qualification.trial import Shape
 
     for name in ("cuda", "triton"):
-        if reason := backends.why_missing(name) or backends.why_unsuitable(name, torch.device("cuda", 0), "fp16", 1):
+        if reason := backends.why_unavailable(name, torch.device("cuda", 0), "fp16", Shape()):
             return f"the {name!r} backend is unavailable: {reason}"
     return None
 

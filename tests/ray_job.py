@@ -22,7 +22,7 @@ class DiesOnce(cluster._Worker):
 
 
 folder = Path(sys.argv[1])
-with cluster._connected(cluster.LOCAL) as ray:
+with cluster._connected("local") as ray:
     facts = {"addresses": [node["NodeManagerAddress"] for node in ray.nodes()]}
     usual, cluster._Worker = cluster._Worker, DiesOnce
     done = symnet_fast.score(folder / "m", folder / "shards", out=folder / "ray.parquet", ray="local", ray_cores=1)

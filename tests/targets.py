@@ -2,17 +2,21 @@
 
 import importlib.util
 import sys
+from collections import namedtuple
 
 import pytest
 import torch
 
 from symnet_fast import _C
 from symnet_fast.ops import backends
+from symnet_fast.ops.interface import Operators
 
 EMULATED = _C.build_info()["cuda"]["compiler"] == "emulator"  # the CUDA kernels then take CPU tensors
 PRETEND = "pretend_runtime" in sys.modules
 GPU = torch.cuda.is_available() and not EMULATED and not PRETEND
 CUDA_DEVICE = torch.device("cuda", 0) if GPU or PRETEND else torch.device("cpu")
+
+Target = namedtuple("Target", ["name", "precision", *Operators._fields])
 
 running_test = None  # conftest.py sets it
 
@@ -61,7 +65,7 @@ def require_backend(name):
 
 
 def find_target(label):
-    """A backend and its device."""
+    """A Target and its device."""
     name, variant, precision = label.split("-")
     require_backend(name)
     device = CUDA_DEVICE if variant.startswith("gpu") else torch.device("cpu")
@@ -69,7 +73,7 @@ def find_target(label):
         return numpy_backend(variant), device
     if "." in variant:
         return array_backend(precision, kernel=variant[4:] if variant.endswith("mma") else None), device
-    return backends.select(name, device, precision), device
+    return Target(name, precision, *backends.resolve(device, precision, name).operators), device
 
 
 def numpy_backend(isa):
@@ -87,7 +91,7 @@ def numpy_backend(isa):
         return call
 
     kernels = (adapt(function, isa=isa) for function in (_C.moving_distances, _C.transform, _C.top_pairs))
-    return backends.Backend("cpu", "fp32", adapt(_C.pack), *kernels)
+    return Target("cpu", "fp32", adapt(_C.pack), *kernels)
 
 
 class DeviceArray:
@@ -130,4 +134,4 @@ def array_backend(precision, kernel):
         call(_C.cuda.top_pairs, attribute_scores, object_scores, pair_bias, k, *outputs)
         return outputs
 
-    return backends.Backend("cuda", precision, pack, moving_distances, transform, top_pairs)
+    return Target("cuda", precision, pack, moving_distances, transform, top_pairs)

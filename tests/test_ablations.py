@@ -48,9 +48,9 @@ def test_a_fused_backend_is_refused_for_a_variant_without_one():
 
 
 def test_every_ablation_changes_the_recipe_in_its_own_way():
-    assert set(ablations_for(False)) | set(ablations_for(True)) == set(ABLATIONS)
-    for multi in (False, True):
-        recipes = [ablated(find_recipe(None, multi), name, multi) for name in ablations_for(multi)]
+    assert set(ablations_for("pairs")) | set(ablations_for("attributes")) == set(ABLATIONS)
+    for kind in ("pairs", "attributes"):
+        recipes = [ablated(find_recipe(None, kind), name, kind) for name in ablations_for(kind)]
         assert len(set(recipes)) == len(recipes)
 
 
@@ -83,7 +83,7 @@ def test_the_table_has_every_ablation_and_goes_on_after_a_kill(toy, tmp_path, mo
     fit, fitted = Trainer.fit, []
     monkeypatch.setattr(Trainer, "fit", lambda *arguments: fitted.append(1) or fit(*arguments))
     rows = symnet_fast.ablate(toy.labels, **options)
-    assert [row["ablation"] for row in read_records(tmp_path / "t.csv")] == ablations_for(False)
+    assert [row["ablation"] for row in read_records(tmp_path / "t.csv")] == ablations_for("pairs")
     assert len(fitted) == len(rows) - 3 and [path.name for path in tmp_path.iterdir()] == ["t.csv"]
     alone = symnet_fast.train(toy.labels, ablation="no-axioms", **options | {"out": tmp_path / "m"})
     assert rows[2]["auc"] == symnet_fast.evaluate(alone, toy.labels, features=toy.features)["auc"]
@@ -93,7 +93,7 @@ def test_every_multi_attribute_ablation_trains(animals):
     with pytest.warns(SymNetWarning, match="held out"):
         settings = animals.settings | {"batch_size": 512}
         rows = symnet_fast.ablate(animals.multi, features=animals.features, epochs=2, settings=settings)
-    assert [row["ablation"] for row in rows] == ablations_for(True) and len({row["mauc"] for row in rows}) > 15
+    assert [row["ablation"] for row in rows] == ablations_for("attributes") and len({row["mauc"] for row in rows}) > 15
 
 
 def test_synonyms_count_as_equal(toy, toy_model, tmp_path):

@@ -30,7 +30,7 @@ def test_an_export_with_a_backbone_takes_images(kind, tmp_path):
     assert module.rmd(images[:0]).shape == (0, 5)
     facts = json.loads(extra["symnet_fast.json"])
     assert (facts["input"], facts["input_shape"], facts["backbone"]["mean"]) == ("images", [3, 16, 16], MEAN)
-    assert 'Device = prim::Constant[value="cpu"]' not in str(module.folded.backbone.inlined_graph)
+    assert 'Device = prim::Constant[value="cpu"]' not in str(module.backbone.inlined_graph)
 
 
 @pytest.mark.hardware
@@ -48,7 +48,8 @@ def test_a_traced_backbone_takes_its_cached_tensors_along():
     cached = torch.arange(3.0)
     record = BackboneRecord("means", 4, [0, 0, 0], [1, 1, 1])
     backbone = Backbone(record, torch.nn.Identity(), lambda _, images: images.mean(dim=(2, 3)) + cached)
-    traced, images = TracedBackbone(backbone, 3), torch.rand(5, 3, 4, 4)
+    backbone.feature_dim = 3
+    traced, images = TracedBackbone(backbone), torch.rand(5, 3, 4, 4)
     assert torch.equal(traced(images), backbone(images))
     assert traced.to("meta")(images.to("meta")).is_meta
 

@@ -63,12 +63,25 @@ def test_the_program_keeps_the_operators_and_links_no_python(build):
         ("check_scorer", "export_portable_v1.pt", "ok, portable"),
         ("without_operators", "export_portable_v1.pt", "ok, portable"),
         ("without_operators", "export_v1.pt", "needs the operator library; link SymNetFast::SymNetFast"),
+        ("check_scorer", "export_zero_shot_v1.pt", "ok, classes, fused"),
+        ("without_operators", "export_zero_shot_v1.pt", "needs the operator library"),
         ("check_scorer", "model_v1.safetensors", "is not a symnet_fast TorchScript export"),
         ("check_scorer", "absent.pt", "cannot open"),
     ],
 )
 def test_the_class_opens_released_files_and_explains_others(build, program, name, printed):
     assert printed in run(build / program, DATA / name).stdout
+
+
+@pytest.mark.parametrize(("name", "kernels"), [("zero_shot_v1", "portable"), ("zero_shot_symnet_v1", "fused")])
+def test_the_class_names_the_classes_that_python_does(build, tmp_path, name, kernels):
+    symnet_fast.export(model := symnet_fast.load(DATA / f"{name}.safetensors"), tmp_path / "m.pt")
+    *lines, verdict = run(build / "check_scorer", tmp_path / "m.pt").stdout.splitlines()
+    features = np.sin(np.arange(16 * model.feature_dim) ** 2).reshape(16, -1)  # as in check_scorer.cpp
+    wanted = [each for tag in symnet_fast.Tagger(model)(features, top_k=2) for each in tag.ranked]
+    assert verdict == f"ok, classes, {kernels}"
+    assert [line.split()[0] for line in lines] == [tag.object for tag in wanted]
+    assert [float(line.split()[1]) for line in lines] == pytest.approx([tag.score for tag in wanted], abs=1e-4)
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
@@ -125,10 +138,30 @@ def test_the_comparison_with_the_cpu_allows_rounding_and_finds_one_wrong_number(
 ):
     symnet_fast.export(random_model(objects=9), tmp_path / "m.pt", format="torchscript-portable")
     rounded = torch.jit.load(tmp_path / "m.pt")
-    for weights in (rounded.folded.kernels.w1, rounded.folded.kernels.w2):
+    for weights in (rounded.network.kernels.w1, rounded.network.kernels.w2):
         weights.copy_(weights.to(PRECISIONS[precision]))
     torch.jit.script(FaultyExport(rounded, fault)).save(str(tmp_path / "gpu.pt"))
     assert printed in run(build / "check_scorer", tmp_path / "m.pt", tmp_path / "gpu.pt", precision).stdout
+
+
+class FaultyClasses(torch.nn.Module):
+    """The rows from `start` on give their classes' probabilities to other classes."""
+
+    def __init__(self, export, start):
+        super().__init__()
+        self.export, self.start = export, start
+
+    def forward(self, rows: torch.Tensor):
+        probabilities = self.export(rows)
+        return torch.cat([probabilities[: self.start], probabilities[self.start :].roll(1, 1)])
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+@pytest.mark.parametrize(("start", "printed"), [(10**6, "they agree"), (0, "are wrong"), (-1, "are wrong")])
+def test_the_comparison_of_a_zero_shot_export_finds_all_rows_or_one_wrong(build, tmp_path, start, printed):
+    export = DATA / "export_zero_shot_v1.pt"
+    torch.jit.script(FaultyClasses(torch.jit.load(export), start)).save(str(tmp_path / "gpu.pt"))
+    assert printed in run(build / "check_scorer", export, tmp_path / "gpu.pt", "fp16").stdout
 
 
 def test_the_example_explains_mistakes(build, tmp_path):

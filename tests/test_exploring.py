@@ -12,13 +12,13 @@ from torch.nn import functional as F
 
 import symnet_fast
 from symnet_fast import SymNetError, SymNetWarning
-from symnet_fast.runtime.movers import PackedMover
-from symnet_fast.streaming.pipeline import Tagger
+from symnet_fast.runtime.kernels import BackendKernels
+from symnet_fast.streaming.pipeline import Pipeline
 
 
 @pytest.fixture
 def collection(tmp_path, monkeypatch):
-    monkeypatch.setattr(Tagger, "rows_at_once", lambda *_, **__: 16)
+    monkeypatch.setattr(Pipeline, "rows_at_once", lambda *_, **__: 16)
     np.save(tmp_path / "f.npy", features := np.random.default_rng(0).normal(size=(70, 12)).astype(np.float32))
     return tmp_path / "f.npy", torch.from_numpy(features)
 
@@ -31,8 +31,8 @@ def assert_best(found, scores, count=6):
 
 def test_a_search_ranks_by_the_references_scores_and_computes_only_its_attributes(collection, monkeypatch):
     (path, x), model = collection, random_model(scoring="sigmoid", head_share=0.4)
-    widths, distances = set(), PackedMover.distances
-    monkeypatch.setattr(PackedMover, "distances", lambda *a: widths.add((d := distances(*a))[0].shape[1]) or d)
+    widths, distances = set(), BackendKernels.distances
+    monkeypatch.setattr(BackendKernels, "distances", lambda *a: widths.add((d := distances(*a))[0].shape[1]) or d)
     attributes, objects = model(x)
     assert_best(symnet_fast.retrieve(model, path, attribute="A3", top_k=6), attributes[:, 3])
     assert_best(
@@ -67,7 +67,7 @@ def test_an_edit_searches_near_the_moved_embedding_and_leaves_out_its_own_image(
         ({"attribute": "a0", "add": "a1"}, "search either by"),
         ({"attribute": "teal"}, "no attribute 'teal'; it has 'a0'"),
         ({"like": "photo.jpg"}, "neither an image file nor an id"),
-        ({"attribute": "a0", "sheet": "s.png"}, "--sheet needs --images"),
+        ({"attribute": "a0", "sheet": "s.png"}, "`sheet` needs `images`"),
     ],
 )
 def test_a_bad_query_is_a_clear_error(collection, query, message):

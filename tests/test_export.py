@@ -12,6 +12,7 @@ from support import random_model, relative_error
 import symnet_fast
 from symnet_fast import Scorer, SymNetError
 from symnet_fast.exporting import torchscript
+from symnet_fast.exporting.formats import FORMATS
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit")
 DATA = Path(__file__).with_name("data")
@@ -161,7 +162,7 @@ def test_a_wrong_export_never_replaces_the_file(tmp_path, monkeypatch, output):
     def load_with_a_fault(*arguments, load=torchscript.load):
         return lambda inputs: [t.flip(1) if i == output else t for i, t in enumerate(load(*arguments)(inputs))]
 
-    monkeypatch.setattr(torchscript, "load", load_with_a_fault)
+    monkeypatch.setitem(FORMATS, "torchscript", FORMATS["torchscript"]._replace(load=load_with_a_fault))
     (tmp_path / "m.pt").write_text("earlier")
     with pytest.raises(SymNetError, match="differs from the scorer"):
         symnet_fast.export(random_model(), tmp_path / "m.pt")

@@ -121,7 +121,7 @@ def test_offsets_beyond_32_bits():
 
 
 def check_the_last_of_many_rows(name, attributes, width):
-    backend = backends.select(name, CUDA_DEVICE, "fp16")
+    backend = backends.resolve(CUDA_DEVICE, "fp16", name).operators
     model = random_model(attributes=attributes, width=width, hidden=3)
     packed = backend.pack(*fold(model).transforms.to(CUDA_DEVICE, torch.float32))
     f = randn((1 << 21) + 9, width)
@@ -148,10 +148,7 @@ def test_fp16_names_the_same_top_pair_on_real_data(name, test_data, tmp_path):
     )
 
 
-def on_cuda_key(operator, *arguments):
-    return operator.default.redispatch(torch.DispatchKeySet(torch.DispatchKey.CUDA), *arguments)
-
-
+@pytest.mark.cuda_device
 @pytest.mark.parametrize(
     ("variable", "dtype", "fused"),
     [("torch", torch.float32, False), ("cuda", torch.float64, False)]
@@ -161,13 +158,13 @@ def test_the_public_operators_reach_the_cuda_kernels(monkeypatch, weights, varia
     monkeypatch.setenv("SYMNET_GPU_BACKEND", variable)
     weights = weights.to(CUDA_DEVICE, dtype)
     f, attribute = randn(6, 20).to(weights.gate.dtype), torch.arange(6, device=CUDA_DEVICE) % 5
-    packed = on_cuda_key(ops.pack, *weights)
-    assert (len(packed) == cuda_backend.PACKED_TENSORS) == fused
-    distances = on_cuda_key(ops.moving_distances, f, *weights)
-    moved = on_cuda_key(ops.transform, f, attribute, *weights, True)
+    packed = ops.pack(*weights)
+    assert any(tensor.ndim == 4 for tensor in packed) == fused  # the kernels' tiles
+    distances = ops.moving_distances(f, *weights)
+    moved = ops.transform(f, attribute, *weights, True)
     monkeypatch.delenv("SYMNET_GPU_BACKEND")  # packed weights go back to whichever backend made them
-    assert same(on_cuda_key(ops.moving_distances_packed, f, packed), distances)
-    assert torch.equal(on_cuda_key(ops.transform_packed, f, attribute, packed, True), moved)
+    assert same(ops.moving_distances_packed(f, packed), distances)
+    assert torch.equal(ops.transform_packed(f, attribute, packed, True), moved)
     exact = torch.stack(random_model().double().moving_distances(f.cpu().double()))
     assert relative_error(torch.stack(distances), exact) < {torch.float16: 1e-3, torch.bfloat16: 1e-2}.get(dtype, 1e-5)
 

@@ -114,7 +114,7 @@ def test_the_public_operators_pack_for_the_kernels_once_those_have_passed():
     gate, shift, w1, w2, bias = fold(model).transforms.to("cuda", torch.float16)
     packed, f = torch.ops.symnet_fast.pack(gate, shift, w1, w2, bias), torch.randn(6, 20)
     got = torch.stack(torch.ops.symnet_fast.moving_distances_packed(f.to("cuda"), packed)).cpu()
-    assert packed[-1].ndim == 4  # the kernels' tiles
+    assert packed[-2].ndim == 4  # the kernels' tiles
     torch.testing.assert_close(got.double(), torch.stack(model.moving_distances(f.double())), rtol=1e-3, atol=0)
 
 

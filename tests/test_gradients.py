@@ -8,7 +8,7 @@ from support import relative_error, seeds, strided, worst_row_error
 from targets import CUDA_DEVICE, GPU, marked, on_hardware, require_backend
 
 from symnet_fast.model.presets import PRESETS
-from symnet_fast.ops import backward, torch_backend
+from symnet_fast.ops import backward, torch_operators
 from symnet_fast.ops.weights import PRECISIONS, TransformWeights
 
 ops = torch.ops.symnet_fast
@@ -37,9 +37,9 @@ def by_target(target, f, weights, attribute, upstream):
     device, pull_back = torch.device("cpu"), backward.pull_back_rows
     if name != "torch":
         require_backend("triton")
-        from symnet_fast.ops import triton_backend
+        from symnet_fast.ops import triton_operators
 
-        device, pull_back = CUDA_DEVICE, triton_backend.pull_back_rows
+        device, pull_back = CUDA_DEVICE, triton_operators.pull_back_rows
     f, upstream = (strided(tensor.to(device, torch.float32)) for tensor in (f, upstream))
     weights = TransformWeights(*map(strided, weights.to(device, PRECISIONS[precision])))
     if attribute is None:
@@ -62,7 +62,7 @@ def test_every_gradient(target, of_distances, seed, images, attributes, width, h
 
 @pytest.mark.parametrize("target", marked(TARGETS))
 def test_blocks_spans_tiny_gradients_and_a_zero_distance(target, monkeypatch):
-    monkeypatch.setattr(torch_backend, "grid_blocks", lambda f, _: [slice(0, 2), slice(2, None)])
+    monkeypatch.setattr(torch_operators, "grid_blocks", lambda f, _: [slice(0, 2), slice(2, None)])
     if target != "torch-fp32":
         require_backend("triton")
         monkeypatch.setattr("symnet_fast.kernels.launch_backward.SPAN", 128)

@@ -37,7 +37,7 @@ class Interrupted(Exception):
 
 def train(multi, checkpoint, step="fused", stop_after=None):
     """Each epoch's losses, and how far training moved the averaged model's RMD."""
-    data, recipe = generated(multi), find_recipe(None, multi).changed(SIZES | SCHEDULE)
+    data, recipe = generated(multi), find_recipe(None, "attributes" if multi else "pairs").changed(SIZES | SCHEDULE)
     run = trainer.Trainer(data, recipe, None, 0, torch.device("cuda", 0), step)
 
     def rmd():

@@ -144,7 +144,7 @@ def test_scoring_cannot_differ_from_training(photos, model, tmp_path):
     extract(photos, tmp_path / "f.npy", resize="crop")
     with pytest.raises(SymNetError, match=r"crop to 16.*trained on .*stretch to 16"):
         symnet_fast.score(model, tmp_path / "f.npy", out=tmp_path / "t.csv")
-    with pytest.raises(SymNetError, match="which --backbone and --resize cannot change"):
+    with pytest.raises(SymNetError, match="which `resize` cannot change"):
         symnet_fast.train(photos.labels, features=tmp_path / "f.npy", out=tmp_path / "m", resize="stretch")
     save_backbone("dinov2", tmp_path / "other", seed=1)
     with pytest.raises(SymNetError, match="does not give the features that the model was trained on"):
@@ -159,7 +159,7 @@ def test_bad_images_stop_the_run_or_are_listed(photos, model, tmp_path):
     folder, labels = shutil.copytree(photos.folder, tmp_path / "images"), shutil.copy(photos.labels, tmp_path)
     (folder / "003.png").unlink()
     (folder / "040.png").write_text("<html>")
-    with pytest.raises(SymNetError, match=r"labels\.csv, line 5: .*003\.png does not exist.*--on-error skip"):
+    with pytest.raises(SymNetError, match=r"labels\.csv, line 5: .*003\.png does not exist.*on_error='skip'"):
         symnet_fast.score(model, labels, out=tmp_path / "t.csv")
     assert not (tmp_path / "t.csv").exists()
     with pytest.warns(SymNetWarning) as warned:

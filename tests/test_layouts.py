@@ -118,7 +118,7 @@ def test_a_benchmark_folder_trains_as_its_table_does(toy, benchmark, tmp_path):
     assert results[0]["attribute_accuracy"] == results[1]["attribute_accuracy"]
     assert symnet_fast.check_data(benchmark)["listed_pairs_with_no_image"] == ["white shoe"]
     shutil.copy(benchmark / "resnet18_featurers.t7", benchmark / "features.t7")
-    with pytest.raises(SymNetError, match="choose one with --features"):
+    with pytest.raises(SymNetError, match="choose one with `features`"):
         symnet_fast.evaluate(model, benchmark)
     assert (
         symnet_fast.evaluate(model, benchmark / "compositional-split-natural", features=benchmark / "features.t7")

@@ -9,7 +9,7 @@ from support import random_model
 
 import symnet_fast
 from symnet_fast import SymNet, SymNetError
-from symnet_fast.files import TensorFormat
+from symnet_fast.formats.tensor_files import TensorFormat
 from symnet_fast.model.symnet import MODEL_FILE
 
 DATA = Path(__file__).parent / "data"

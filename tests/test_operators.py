@@ -12,7 +12,7 @@ from targets import on_hardware
 
 from symnet_fast import _C
 from symnet_fast.model.folding import fold
-from symnet_fast.ops import torch_backend
+from symnet_fast.ops import torch_operators
 
 ops = torch.ops.symnet_fast
 PLACES = ["cpu", *on_hardware("gpu-torch", "gpu-cuda")]
@@ -69,7 +69,7 @@ def test_the_kernel_for_other_devices_agrees_with_the_cpu_kernel(name):
 
 
 def test_gradients_match_the_reference(monkeypatch):
-    monkeypatch.setattr(torch_backend, "grid_blocks", lambda f, _: [slice(0, 2), slice(2, None)])
+    monkeypatch.setattr(torch_operators, "grid_blocks", lambda f, _: [slice(0, 2), slice(2, None)])
     model = random_model().double()
     f, attribute, *weights, _ = arguments_of("transform", images=5)
     exact_f, *exact_weights = exact = [t.detach().double().requires_grad_() for t in (f, *weights)]

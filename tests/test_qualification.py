@@ -14,7 +14,7 @@ from support import random_model, relative_error
 from targets import PRETEND
 
 from symnet_fast import _C, Scorer, SymNetError, SymNetWarning
-from symnet_fast.ops import backends, cuda_backend, native
+from symnet_fast.ops import backends, cuda_backend, native, triton_backend
 from symnet_fast.ops.qualification import child, verdicts
 from symnet_fast.ops.qualification.comparison import Comparison, Disagreement
 from symnet_fast.ops.qualification.trial import Shape, Trial, Verdict
@@ -34,12 +34,13 @@ if "symnet_fast.ops.qualification" in sys.orig_argv:
     from symnet_fast.ops import backends
 
     def faulty(*choice, sound=backends._operators_of):
+        operators = (backend := sound(*choice)).operators
         def distances(f, packed):
-            plus, minus = sound(*choice).moving_distances(f, packed)
+            plus, minus = operators.moving_distances(f, packed)
             if len(f) > 128:
                 {fault}
             return plus, minus
-        return dataclasses.replace(sound(*choice), moving_distances=distances)
+        return dataclasses.replace(backend, operators=operators._replace(moving_distances=distances))
 
     backends._operators_of = faulty
 """
@@ -73,12 +74,14 @@ def plant(monkeypatch, tmp_path):
 
 @pytest.fixture
 def gpu(monkeypatch):
-    """The facts of a GPU that has every backend. `select` then returns the name and the precision."""
+    """The facts of a GPU that has every backend."""
     facts = {"name": "Test GPU", "capability": "sm_90", "multiprocessors": 3, "driver": "580.1"}
     monkeypatch.setattr(verdicts, "describe_gpu", lambda device: dict(facts))
-    monkeypatch.setattr(backends, "why_missing", lambda name: None)
-    monkeypatch.setattr(backends, "_operators_of", lambda *choice: choice)
-    monkeypatch.setattr(backends, "_triton_is_interpreted", lambda: False)
+    monkeypatch.setattr(backends, "find_device", torch.device)
+    for backend in (cuda_backend, triton_backend):
+        monkeypatch.setattr(backend, "why_missing", lambda: None)
+        monkeypatch.setattr(backend, "operators", lambda precision: None)
+    monkeypatch.setattr(triton_backend, "is_interpreted", lambda: False)
     monkeypatch.setattr(cuda_backend, "why_not_on", lambda device: None)
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (9, 0))
     pytest.importorskip("triton")
@@ -102,8 +105,9 @@ def trials(monkeypatch, gpu):
     return recorded
 
 
-def auto(precision="auto", shape=SHAPE):
-    return backends.select("auto", GPU, precision, shape)
+def auto(precision="auto", shape=SHAPE, backend="auto"):
+    chosen = backends.resolve(GPU, precision, backend, backends.Work(shape))
+    return chosen.name, chosen.precision
 
 
 @pytest.mark.parametrize(
@@ -118,7 +122,7 @@ def test_a_planted_fault_warns_once_and_leaves_torch(gpu, plant, monkeypatch, fa
     """The CPU kernel stands in for the CUDA ones."""
     children, on_cpu = plant(fault), {"backend": "cpu", "device": "cpu", "precision": "fp32"}
     monkeypatch.setattr(child, "run_in_child", lambda trial, run=child.run_in_child: run(replace(trial, **on_cpu)))
-    monkeypatch.setattr(backends, "why_missing", {"triton": "it is absent"}.get)
+    monkeypatch.setattr(triton_backend, "why_missing", lambda: "it is absent")
     if "sleep" in fault:
         monkeypatch.setattr(child, "TIME_LIMIT_SECONDS", 15)
     with pytest.warns(SymNetWarning, match=f"slower 'torch' backend, because 'cuda' did not pass .*{reason}.*absent"):
@@ -130,15 +134,15 @@ def test_a_planted_fault_warns_once_and_leaves_torch(gpu, plant, monkeypatch, fa
 
 def spoiled(operator, change):
     """The CPU backend, with `change` applied to the results of one operator for large batches."""
-    backend = backends.select("cpu", CPU, "fp32")
+    backend = backends.resolve(CPU, "fp32", "cpu")
 
     def run(first, *others):
-        results = getattr(backend, operator)(first, *others)
+        results = getattr(backend.operators, operator)(first, *others)
         if len(first) > 3:
             change(results)
         return results
 
-    return replace(backend, **{operator: run})
+    return replace(backend, operators=backend.operators._replace(**{operator: run}))
 
 
 @pytest.mark.parametrize(
@@ -156,12 +160,12 @@ def spoiled(operator, change):
 )
 def test_the_comparison_finds_one_wrong_number(operator, change, message):
     with pytest.raises(Disagreement, match=message):
-        Comparison(spoiled(operator, change), CPU, SHAPE, lambda step: None).largest_error()
+        Comparison(spoiled(operator, change), SHAPE, lambda step: None).largest_error()
 
 
 @pytest.mark.parametrize("shape", [Shape(1, 1, 1, 1), Shape(2, 1, 3, 200), Shape(40, 300, 65, 2)])
 def test_the_comparison_passes_a_sound_backend_at_any_shape(shape):
-    assert 0 < Comparison(backends.select("cpu", CPU, "fp32"), CPU, shape, lambda step: None).largest_error() < 1e-5
+    assert 0 < Comparison(backends.resolve(CPU, "fp32", "cpu"), shape, lambda step: None).largest_error() < 1e-5
 
 
 def test_a_pass_is_kept_for_its_gpu_driver_build_precision_and_shape(trials, gpu, new_process, monkeypatch):
@@ -251,14 +255,14 @@ def test_choices_that_need_no_trial(trials, monkeypatch, variable, precision, wi
 
 
 def test_a_named_backend_is_never_tried_or_replaced(trials, monkeypatch):
-    assert backends.select("cuda", GPU, "auto") == ("cuda", "fp16") and not trials
+    assert auto(backend="cuda") == ("cuda", "fp16") and not trials
     with pytest.raises(SymNetError, match="up to 1024 wide, not 1025"):
-        backends.select("cuda", GPU, "auto", Shape(width=1025))
+        auto(shape=Shape(width=1025), backend="cuda")
     monkeypatch.setenv("SYMNET_GPU_BACKEND", "wgmma")
     with pytest.raises(SymNetError, match="unknown SYMNET_GPU_BACKEND 'wgmma'"):
         auto()
     monkeypatch.setenv("SYMNET_GPU_BACKEND", "cuda")
-    monkeypatch.setattr(backends, "why_missing", lambda name: "no nvcc")
+    monkeypatch.setattr(cuda_backend, "why_missing", lambda: "no nvcc")
     with pytest.raises(SymNetError, match=r"SYMNET_GPU_BACKEND names the 'cuda' backend.*no nvcc"):
         auto()
 
@@ -268,10 +272,10 @@ def test_triton_with_no_c_compiler_is_unavailable_and_says_why(tmp_path):
     pytest.importorskip("triton")
     program = """
 import torch, triton.backends.nvidia.driver as nvidia
-from symnet_fast.ops import backends
+from symnet_fast.ops import triton_backend
 torch.cuda.is_available = lambda: True
 nvidia.CudaDriver.is_active, nvidia.library_dirs = staticmethod(lambda: True), list
-print(backends.why_missing("triton"))
+print(triton_backend.why_missing())
 """
     (tmp_path / "file").touch()
     environment = {"PATH": str(tmp_path), "HOME": str(tmp_path / "file"), "TMPDIR": str(tmp_path)}

@@ -22,7 +22,7 @@ from symnet_fast import SymNetError, SymNetWarning
 from symnet_fast.features.notes import Notes, write_extracted
 from symnet_fast.formats import table as tables
 from symnet_fast.streaming.overlap import ahead
-from symnet_fast.streaming.pipeline import Tagger
+from symnet_fast.streaming.pipeline import Pipeline
 
 ROWS = 300
 FEATURES = np.random.default_rng(0).normal(size=(ROWS, 12)).astype(np.float32)
@@ -32,7 +32,7 @@ IDS = [f"{row:04}" for row in range(ROWS)]
 @pytest.fixture(autouse=True)
 def small_job(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(Tagger, "rows_at_once", lambda _, of_images: 10 if of_images else 64)
+    monkeypatch.setattr(Pipeline, "rows_at_once", lambda _, of_images: 10 if of_images else 64)
     random_model().save("m")
     np.save("f.npy", FEATURES)
 
@@ -153,7 +153,7 @@ def test_a_job_that_met_a_bad_row_resumes_without_it():
     features = FEATURES.copy()
     features[200, 3], features[201, 0] = np.nan, -np.inf
     np.save("f.npy", features)
-    with pytest.raises(SymNetError, match=r"f\.npy, row 200 .*NaN or infinite.*--on-error skip"):
+    with pytest.raises(SymNetError, match=r"f\.npy, row 200 .*NaN or infinite.*on_error='skip'"):
         score()
     with pytest.warns(SymNetWarning, match="skipped a row") as warned:
         done = symnet_fast.score("m", "f.npy", out="t.parquet", resume=True, on_error="skip")
@@ -181,8 +181,8 @@ def test_resuming_writes_every_row_once_and_scores_none_twice(out, monkeypatch):
     interrupted(100, out=out)
     interrupted(200, out=out, resume=True)
     assert Path(out).read_text() == "earlier"
-    starts, rank = [], Tagger._rank
-    monkeypatch.setattr(Tagger, "_rank", lambda self, piece, x: starts.append(piece.first) or rank(self, piece, x))
+    starts, rank = [], Pipeline._rank
+    monkeypatch.setattr(Pipeline, "_rank", lambda self, piece, x: starts.append(piece.first) or rank(self, piece, x))
     score(out=out, resume=True)
     assert starts == [256] and Path(out).read_bytes() == Path(f"whole{out}").read_bytes()
     assert not list(Path().glob(".*"))

@@ -209,7 +209,7 @@ def test_the_table_is_the_same_for_any_jobs_and_any_company_of_methods(animals):
     alone = [entry for name in methods for entry in zsl.compare(animals.labels, methods=[name], jobs=1, **options)]
     assert zsl.compare(animals.labels, methods=methods, jobs=2, **options) == alone
     assert len({entry["unseen_accuracy"] for entry in alone}) > 1
-    with pytest.raises(SymNetError, match="jobs must be at least 1, got 0"):
+    with pytest.raises(SymNetError, match="`jobs` must be at least 1, got 0"):
         zsl.compare(animals.labels, jobs=0, **options)
 
 
@@ -261,7 +261,7 @@ def test_mistakes_name_their_cause(animals, toy_model, symnet, tmp_path):
         ),
         (["score", "cut", animals.features, "--out", "s.csv"], "truncated"),
         (["evaluate", "z", animals.labels], "zsl evaluate"),
-        (["export", "z", "--out", "z.onnx"], "not to onnx"),
+        (["export", "z", "--out", "z.onnx"], "not to aoti or onnx"),
         (["zsl", "bound", "--attributes", 4, "--classes", 50, "--feature-dim", 9], "there is no bound"),
     ]:
         status, _, messages = symnet(*arguments)

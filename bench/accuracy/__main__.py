@@ -13,7 +13,7 @@ import numpy as np
 
 from bench.accuracy.contenders import Aucs, default_recipe, papers_recipe, visual_product
 from bench.accuracy.visual_product import CHOICES, Settings
-from symnet_fast.cli.options import settings_in
+from symnet_fast.cli.flags import settings_in
 from symnet_fast.cli.reports import markdown_table, mean_and_spread
 from symnet_fast.datasets.dataset import Dataset
 from symnet_fast.datasets.labels import read_dataset

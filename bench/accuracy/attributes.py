@@ -7,10 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.linear_model import LogisticRegression
 
+from symnet_fast.backbones.reader import FeatureReader
 from symnet_fast.datasets.dataset import Dataset
 from symnet_fast.metrics.attributes import aucs_of, average_precisions_of, varies
-from symnet_fast.progress import silent
-from symnet_fast.workflows.inputs import Reading, labelled
+from symnet_fast.options.groups import LabelledImages
+from symnet_fast.workflows.inputs import labelled
 from symnet_fast.workflows.train import with_validation
 
 _INVERSE_PENALTIES = (1e-4, 1e-3, 1e-2, 1e-1, 1.0)
@@ -32,9 +33,8 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("--features", type=Path)
     options = parser.parse_args()
-    data = with_validation(
-        labelled(options.data, options.features, Reading(None, None), silent, "train")[0], options.data, 0
-    )
+    given = LabelledImages(options.data, features=options.features)
+    data = with_validation(labelled(given, FeatureReader(given))[0], options.data, 0)
     train, val, test = map(data.only, ("train", "val", "test"))
     best = max(_INVERSE_PENALTIES, key=lambda c: float(np.nanmean(aucs_of(val.present, logits(train, val, c)))))
     for name, rows in (("train", train), ("train and val", data.rows(data.split != "test"))):

@@ -10,12 +10,13 @@ import torch
 from bench.accuracy.visual_product import Settings, VisualProduct
 from symnet_fast import Scorer, SymNet
 from symnet_fast.datasets.dataset import Dataset
-from symnet_fast.model.config import WORLDS
+from symnet_fast.options.choices import WORLDS
+from symnet_fast.options.groups import Labelled
 from symnet_fast.progress import silent
+from symnet_fast.tagging.figures import Counting, score_split
 from symnet_fast.training.recipes import Recipe, find_recipe
 from symnet_fast.training.trainer import Trainer
 from symnet_fast.training.validation import PairValidation
-from symnet_fast.workflows.evaluate import score_split
 
 Aucs = dict[str, dict[str, float]]  # by contender and world
 
@@ -52,5 +53,5 @@ def _trained(data: Dataset, recipe: Recipe, seed: int) -> SymNet:
 
 
 def _aucs(model: SymNet, data: Dataset, split: str) -> dict[str, float]:
-    scored = score_split(model, Scorer(model), data, split, "the table", None)
-    return {world: scored.pair_figures(world)["auc"] for world in WORLDS}
+    scored = score_split(model, Scorer(model), data, split, Labelled("the table"))
+    return {world: scored.pair_figures(world, Counting())["auc"] for world in WORLDS}

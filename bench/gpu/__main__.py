@@ -26,7 +26,7 @@ def main(arguments: list[str], device_name: str = "cuda") -> None:
     parser.add_argument("--headline", action="store_true", help="only the fused distances at mit-states, in a minute")
     parser.add_argument("--triton-tilings", action="store_true", help="only time other block sizes for Triton")
     options = parser.parse_args(arguments)
-    if reason := backends.why_missing("triton" if options.triton_tilings else "cuda"):
+    if reason := backends.BACKENDS["triton" if options.triton_tilings else "cuda"].why_missing():
         parser.error(reason)
     device = backends.find_device(device_name)
     if options.triton_tilings:

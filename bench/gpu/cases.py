@@ -114,7 +114,7 @@ def try_triton_tilings(preset: str, device: torch.device) -> dict[str, float]:
 
     model, found = random_preset(preset), {}
     weights = fold(model).transforms.to(device, torch.float32)
-    packed = launch.Packed(*backends.select("triton", device, "fp16").pack(*weights))
+    packed = launch.Packed(*backends.resolve(device, "fp16", "triton").operators.pack(*weights))
     f = torch.randn(LARGE, model.architecture.embedding_dim, device=device)
     for sizes in (tiling.Tiling(r, u, r // 16, s) for r in (64, 128) for u in (16, 32, 64) for s in (2, 3, 4)):
         try:

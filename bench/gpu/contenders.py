@@ -10,7 +10,7 @@ from torch.nn import functional as F
 
 from symnet_fast import Scorer, SymNet
 from symnet_fast.model.folding import fold
-from symnet_fast.model.scores import attribute_log_probabilities, pair_bias, scaled_rmd
+from symnet_fast.model.scores import attribute_log_probabilities, scaled_rmd
 from symnet_fast.ops import backends
 from symnet_fast.ops.weights import round_up
 
@@ -37,7 +37,7 @@ class Contenders:
         return self._model.pair_scores(features, "open").flatten(1).topk(TOP_K).values
 
     def rmd_fused(self, backend_name: str, precision: str) -> Run:
-        backend = backends.select(backend_name, self._device, precision)
+        backend = backends.resolve(self._device, precision, backend_name).operators
         packed = backend.pack(*self._weights)
 
         def run(f: Tensor) -> Tensor:
@@ -94,7 +94,7 @@ class Contenders:
             [tensor.to(self._device, torch.float16) for tensor in layer]
             for layer in (folded.embedder, folded.object_head[:2], folded.object_head[2:])
         )
-        bias = pair_bias(model.candidates("open"), model.seen_pairs, model.unseen_bias[1], model.pair_prior)
+        bias = model.pair_bias("open")
         scoring = model.architecture.attribute_scoring
 
         def run(features: Tensor) -> Tensor:

@@ -118,7 +118,7 @@ std::tuple<Tensor, Tensor, Tensor> top_pairs(Tensor attribute_scores, Tensor obj
 
 }  // namespace
 
-// What a C++ host gets. In Python, symnet_fast/ops/cuda_backend.py puts a choice of backend in front of these.
+// What a C++ host gets. In Python, symnet_fast/ops/gpu_routing.py puts a choice of backend in front of these.
 STABLE_TORCH_LIBRARY_IMPL(symnet_fast, CUDA, m) {
   m.impl("pack", TORCH_BOX(&pack));
   m.impl("moving_distances", TORCH_BOX(&moving_distances));
@@ -130,7 +130,6 @@ STABLE_TORCH_LIBRARY_IMPL(symnet_fast, CUDA, m) {
 
 // The same functions under private names, which always mean these kernels.
 STABLE_TORCH_LIBRARY(_symnet_fast_cuda, m) {
-  m.def("pack(Tensor gate, Tensor shift, Tensor w1, Tensor w2, Tensor bias) -> Tensor[]");
   m.def("pack_as(Tensor gate, Tensor shift, Tensor w1, Tensor w2, Tensor bias, str precision) -> Tensor[]");
   m.def("moving_distances_packed(Tensor f, Tensor[] packed) -> (Tensor, Tensor)");
   m.def("transform_packed(Tensor f, Tensor attribute, Tensor[] packed, bool decouple) -> Tensor");
@@ -139,7 +138,6 @@ STABLE_TORCH_LIBRARY(_symnet_fast_cuda, m) {
 }
 
 STABLE_TORCH_LIBRARY_IMPL(_symnet_fast_cuda, CompositeExplicitAutograd, m) {
-  m.impl("pack", TORCH_BOX(&pack));
   m.impl("pack_as", TORCH_BOX(&pack_as));
   m.impl("moving_distances_packed", TORCH_BOX(&moving_distances_packed));
   m.impl("transform_packed", TORCH_BOX(&transform_packed));

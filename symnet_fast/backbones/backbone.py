@@ -12,7 +12,8 @@ from torch import Tensor, nn
 
 from symnet_fast.backbones.pretrained import load_transformers_model, loading
 from symnet_fast.errors import SymNetError, import_extra, require_choice
-from symnet_fast.model.config import RESIZES, BackboneRecord
+from symnet_fast.model.config import BackboneRecord
+from symnet_fast.options.choices import RESIZES
 
 _PROBE_VALUES = 16
 
@@ -77,7 +78,7 @@ def load_backbone(
     """With `like`, it takes that record's preprocessing, and must give its features."""
     require_choice("resize", resize, RESIZES)
     if (resize, pooling) == ("crop", "box"):
-        raise SymNetError("--resize crop would cut boxes off; leave it out, or remove the table's box columns")
+        raise SymNetError("`resize='crop'` would cut boxes off; leave it out, or remove the table's box columns")
     with loading("backbone", name, example="timm/resnet18.a1_in1k"):
         import_extra("torchvision", "images")  # both libraries need it, and transformers hides why it failed
         found = (_from_timm if _is_for_timm(name) else _from_transformers)(name)
@@ -96,7 +97,7 @@ def load_backbone(
     if like is not None and like.probe and not like.matches(backbone.record):
         raise SymNetError(
             f"the backbone {name!r} does not give the features that the model was trained on, which came from "
-            f"{like.name!r}; name a copy of those weights with --backbone"
+            f"{like.name!r}; name a copy of those weights with `backbone`"
         )
     return backbone
 

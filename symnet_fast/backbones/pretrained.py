@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from symnet_fast.errors import SymNetError, import_extra, some, without_library_noise
+from symnet_fast.errors import SymNetError, import_extra, quoted, without_library_noise
 
 
 @contextmanager
@@ -35,5 +35,5 @@ def load_transformers_model(name: str) -> tuple[Any, bool]:
         restore()
     missing = report["missing_keys"]  # these are left random
     if needed := sorted(key for key in missing if "pooler" not in key and "mask_token" not in key):
-        raise SymNetError(f"{name!r} is incomplete: it has no weights for {some(needed, 3)}")
+        raise SymNetError(f"{name!r} is incomplete: it has no weights for {quoted(needed, 3)}")
     return network, not any("pooler" in key for key in missing)

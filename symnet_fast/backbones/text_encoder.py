@@ -7,7 +7,7 @@ import torch
 from numpy.typing import NDArray
 
 from symnet_fast.backbones.pretrained import load_transformers_model, loading
-from symnet_fast.errors import import_extra, some, warn
+from symnet_fast.errors import import_extra, quoted, warn
 from symnet_fast.names import words_of
 
 
@@ -25,5 +25,5 @@ def encode_names(name: str, attributes: Sequence[str]) -> NDArray[np.float32]:
         if tokenizer.unk_token_id in own.input_ids[0].tolist()
     ]
     if unknown:
-        warn(f"the text encoder {name!r} does not know every word of the attributes {some(unknown, most=50)}")
+        warn(f"the text encoder {name!r} does not know every word of the attributes {quoted(unknown, most=50)}")
     return torch.stack(vectors).numpy()

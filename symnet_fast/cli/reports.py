@@ -6,9 +6,10 @@ from itertools import groupby
 from operator import itemgetter
 from typing import Any
 
-from symnet_fast.errors import some
+from symnet_fast.errors import quoted
+from symnet_fast.options.choices import Kind
+from symnet_fast.tagging.figures import HEADLINES
 from symnet_fast.workflows.demo import TIMED_PRESET, Demo
-from symnet_fast.workflows.evaluate import HEADLINES
 
 _CURVE_ROWS = {"auc": "AUC", "best_hm": "best harmonic mean", "best_seen": "best seen", "best_unseen": "best unseen"}
 
@@ -36,10 +37,6 @@ def mean_and_spread(shares: Iterable[float], sign: str = "") -> str:
     return f"{statistics.mean(values):{sign}.1f}" + (f" ± {statistics.stdev(values):.1f}" if len(values) > 1 else "")
 
 
-def evaluation_report(result: dict[str, Any]) -> str:
-    return _attributes_report(result) if "mauc" in result else _pairs_report(result)
-
-
 def _attributes_report(result: dict[str, Any]) -> str:
     lines = [
         f"{result['split']} split: {result['images']:,} images and {len(result['attributes']):,} attributes; "
@@ -52,7 +49,7 @@ def _attributes_report(result: dict[str, Any]) -> str:
     if "object_accuracy" in result:
         lines.append(row("Accuracy on trained objects", result["object_accuracy"]))
     if result["left_out"]:
-        lines.append(f"\nLeft out, because they never vary in this split: {some(result['left_out'])}")
+        lines.append(f"\nLeft out, because they never vary in this split: {quoted(result['left_out'])}")
     return "\n".join(lines)
 
 
@@ -76,6 +73,9 @@ def _pairs_report(result: dict[str, Any]) -> str:
     if "generalized" not in result:
         lines.append("\nThere is no AUC, because it needs images of both seen and unseen pairs.")
     return "\n".join(lines)
+
+
+EVALUATION_REPORTS = {"pairs": _pairs_report, "attributes": _attributes_report}
 
 
 def matches_report(matches: list[dict[str, Any]]) -> str:
@@ -127,16 +127,16 @@ def data_report(result: dict[str, Any]) -> str:
         "Attributes with no training image": result["untrained_attributes"],
         "Objects with no training image": result["untrained_objects"],
     }
-    problems = [f"{title} ({len(found):,}): {some(found, 5)}" for title, found in findings.items() if found]
+    problems = [f"{title} ({len(found):,}): {quoted(found, 5)}" for title, found in findings.items() if found]
     unchecked = [] if result["compared_by"] else ["Images were not compared; that needs an image column or --features."]
     return "\n".join([*lines, *(problems or ["No problems found."]), *unchecked])
 
 
-def prediction_report(results: list[dict[str, Any]]) -> str:
+def prediction_report(results: list[dict[str, Any]], kind: Kind) -> str:
     lines = []
     for result in results:
         lines.append(result["image"])
-        if "classes" in result:
+        if kind == "classes":
             lines += [f"  {entry['score']:.3f}  {entry['class']}" for entry in result["classes"]]
             continue
         lines += [f"  {pair['score']:.3f}  {pair['attribute']} {pair['object']}".rstrip() for pair in result["pairs"]]
@@ -176,7 +176,7 @@ def demo_report(demo: Demo) -> str:
             f"Trained and tested on {demo.pictures:,} synthetic pictures of coloured and textured shapes.",
             "They are far easier than photos, so these figures say nothing about real data.",
             "",
-            evaluation_report(demo.evaluation),
+            _pairs_report(demo.evaluation),
             "",
             f"Pairs that no training picture shows (see {demo.sheet}):",
             *(f"  {s.truth:<20} predicted {s.prediction:<20} {s.probability:.2f}" for s in demo.samples),

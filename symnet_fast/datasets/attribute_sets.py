@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from symnet_fast.datasets.classes import class_table
 from symnet_fast.datasets.dataset import SEPARATOR, Labels
-from symnet_fast.errors import SymNetError, some, warn
+from symnet_fast.errors import SymNetError, quoted, warn
 from symnet_fast.features.boxes import BOX_COLUMNS
 from symnet_fast.features.listing import image_names, list_images
 from symnet_fast.files import require_file
@@ -43,7 +43,7 @@ def _read_marked(folder: Path, readers: dict[str, _Reader]) -> Labels | None:
     for marker, reader in readers.items():
         found = [folder / marker] if (folder / marker).exists() else sorted(folder.glob(f"*/{marker}"))
         if len(found) > 1:
-            raise SymNetError(f"{folder} has the data sets {some([path.parent.name for path in found])}; give one")
+            raise SymNetError(f"{folder} has the data sets {quoted([path.parent.name for path in found])}; give one")
         if found:
             return reader(folder, found[0].parent)
     return None
@@ -99,7 +99,7 @@ def _cub(root: Path, folder: Path) -> Labels:
         if words[2] == "1":
             present[words[0]].append(attributes[words[1]])
     if unlabelled := [i for i in images if labels.get(i) not in classes or trained.get(i) not in ("0", "1")]:
-        raise SymNetError(f"{folder}: the images numbered {some(unlabelled)} lack a known class or a split")
+        raise SymNetError(f"{folder}: the images numbered {quoted(unlabelled)} lack a known class or a split")
     columns = {
         "image": [(folder / "images" / name).relative_to(root).as_posix() for name in images.values()],
         "object": [classes[labels[image]] for image in images],
@@ -124,7 +124,7 @@ def _awa(root: Path, folder: Path) -> Labels:
     else:
         numbers = _names(path := folder / "labels.txt")
         if unknown := sorted(set(numbers) - set(classes)):
-            raise SymNetError(f"{path} has the labels {some(unknown)}, which classes.txt does not number")
+            raise SymNetError(f"{path} has the labels {quoted(unknown)}, which classes.txt does not number")
         table = _numbered(path, {"object": [classes[number] for number in numbers]}, "row")
         features = sorted(folder.glob("features.npy"))
     table.columns["split"] = ["test" if name in test_classes else "train" for name in table.columns["object"]]

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from symnet_fast.errors import SymNetError, some, warn
+from symnet_fast.errors import SymNetError, quoted, warn
 from symnet_fast.files import StrPath
 from symnet_fast.formats.table import read_table
 from symnet_fast.formats.text import number_in
@@ -29,12 +29,12 @@ class ClassTable:
     def __post_init__(self) -> None:
         for kind, names in (("class", self.classes), ("attribute", self.attributes)):
             if repeated := [name for name, count in Counter(map(str.casefold, names)).items() if count > 1]:
-                raise SymNetError(f"{self.path} names the {kind} {some(repeated)} more than once")
+                raise SymNetError(f"{self.path} names the {kind} {quoted(repeated)} more than once")
 
     def rows_of(self, classes: list[str]) -> NDArray[np.int64]:
         index = {name.casefold(): row for row, name in enumerate(self.classes)}
         if unknown := [name for name in classes if name.casefold() not in index]:
-            raise SymNetError(f"{self.path} has no row for the class {some(unknown)}; add one")
+            raise SymNetError(f"{self.path} has no row for the class {quoted(unknown)}; add one")
         return np.array([index[name.casefold()] for name in classes], np.int64)
 
     def means(self, trained: NDArray[np.int64]) -> NDArray[np.float64]:
@@ -68,7 +68,7 @@ def read_class_table(path: StrPath) -> ClassTable:
     others = {name: cells for name, cells in table.columns.items() if name.casefold() not in ("class", "id")}
     attributes = [name for name, cells in others.items() if any(map(_NUMBER_LIKE.fullmatch, cells))]
     if attributes and (ignored := [name for name in others if name not in attributes]):
-        warn(f"{path}: the columns {some(ignored)} hold no numbers, so they are not attributes")
+        warn(f"{path}: the columns {quoted(ignored)} hold no numbers, so they are not attributes")
     if table.columns["class"][-1].casefold() in ("total", "sum"):
         raise SymNetError(f"{table.where(len(table) - 1)}: this looks like a row of totals; remove or rename it")
     if not attributes:

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from symnet_fast.datasets.classes import ClassTable
 from symnet_fast.formats.table import Table
 from symnet_fast.names import indices_of
+from symnet_fast.options.choices import Kind
 
-SPLITS = ("train", "val", "test")
 SEPARATOR = "|"  # between the names in a cell of the `attributes` column
 
 Pairs = set[tuple[str, str]]
@@ -44,6 +44,11 @@ class Dataset:
 
     def __len__(self) -> int:
         return len(self.split)
+
+    @property
+    def kind(self) -> Kind:
+        """That of a model trained on it."""
+        return "attributes" if self.is_multi_attribute else "pairs"
 
     @property
     def is_multi_attribute(self) -> bool:

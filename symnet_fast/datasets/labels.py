@@ -7,16 +7,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from symnet_fast.datasets.classes import ClassTable, as_class_table
-from symnet_fast.datasets.dataset import SEPARATOR, SPLITS, Dataset, Labels, Pairs
+from symnet_fast.datasets.dataset import SEPARATOR, Dataset, Labels, Pairs
 from symnet_fast.datasets.layouts import read_labels
 from symnet_fast.datasets.pair_lists import read_lists, split_folder
-from symnet_fast.errors import SymNetError, some, warn
+from symnet_fast.errors import SymNetError, quoted, require_skipping, warn
 from symnet_fast.features.boxes import BOX_COLUMNS
 from symnet_fast.features.matrices import Features, feature_row, finite_rows, why_unscored
 from symnet_fast.features.notes import rows_for
-from symnet_fast.files import StrPath, require_file
+from symnet_fast.files import StrPath, folder_of, is_path, name_of, require_file
 from symnet_fast.formats.table import Table, read_table
 from symnet_fast.formats.text import clean
+from symnet_fast.options.choices import SPLITS
+from symnet_fast.options.groups import TableOrPath
 
 MOST_ATTRIBUTES, MOST_PAIRS = 10_000, 50_000_000
 
@@ -29,7 +31,7 @@ _SPLIT_NAMES = {name: name for name in SPLITS} | {
 
 
 def read_dataset(
-    data: StrPath,
+    data: TableOrPath,
     features: Features,
     *,
     default_split: str,
@@ -60,8 +62,7 @@ def matched(table: Table, features: Features, on_error: str = "stop") -> tuple[T
         warn(f"{skipped} rows of {table.path} are left out, because their images were skipped when {path} was made")
     for row in np.intersect1d(np.flatnonzero(~finite_rows(matrix)), rows):
         fault = f"{feature_row(path, row)}: {why_unscored(matrix[row])}"
-        if on_error == "stop":
-            raise SymNetError(f"{fault}. To go on without such rows, use --on-error skip")
+        require_skipping(on_error, fault, "rows")
         warn(f"skipped a row: {fault}")
         rows[rows == row] = -1
     if np.array_equal(rows, np.arange(len(matrix))):
@@ -87,9 +88,8 @@ def dataset_of(labels: Labels, table: Table, matrix: NDArray[np.floating], split
         attributes, attribute = _encode(table.columns["attribute"], "attribute", table)
         _require_size(table, attributes, objects)
         if joined := [name for name in attributes if SEPARATOR in name]:
-            warn(
-                f"{table.path}: each of {some(joined, 3)} is one attribute; to split them, name the column 'attributes'"
-            )
+            names = quoted(joined, 3)
+            warn(f"{table.path}: each of {names} is one attribute; to split them, name the column 'attributes'")
     return Dataset(attributes, objects, matrix, attribute, object_, splits, labels.listed, classes)
 
 
@@ -101,14 +101,15 @@ def _require_size(table: Table, attributes: list[str], objects: list[str]) -> No
         )
 
 
-def read_class_labels(data: StrPath, classes: StrPath | ClassTable | None) -> ClassTable:
+def read_class_labels(data: TableOrPath, classes: StrPath | ClassTable | None) -> ClassTable:
     """The class table that is given, or else the data set's own."""
     if classes is not None:
         return as_class_table(classes)
-    if not Path(data).is_dir():
-        raise SymNetError(f"give the class x attribute table that goes with {require_file(data)} as --classes")
+    if folder_of(data) is None:
+        name = require_file(data) if is_path(data) else name_of(data)
+        raise SymNetError(f"give the class x attribute table that goes with {name} as `classes`")
     if (table := read_labels(data).classes) is None:
-        raise SymNetError(f"{data} has no class x attribute table; give one with --classes")
+        raise SymNetError(f"{data} has no class x attribute table; give one with `classes`")
     return table
 
 
@@ -135,7 +136,7 @@ def _encode(
         if spelling.setdefault(name.casefold(), name) != name:
             merged.append(name)
     if merged:
-        warn(f"{table.path}: merged the {kind} labels {some(merged)} with those that differ only in case")
+        warn(f"{table.path}: merged the {kind} labels {quoted(merged)} with those that differ only in case")
     names = names or sorted(spelling.values())
     index = {clean(name).casefold(): i for i, name in enumerate(names)}
     found = {cell: index[clean(cell).casefold()] for cell in set(cells)}

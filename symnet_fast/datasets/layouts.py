@@ -8,34 +8,36 @@ from symnet_fast.datasets.attribute_sets import read_attribute_set
 from symnet_fast.datasets.classes import ClassTable, as_class_table
 from symnet_fast.datasets.dataset import Labels
 from symnet_fast.datasets.pair_lists import read_lists, split_folder
-from symnet_fast.errors import SymNetError, some
+from symnet_fast.errors import SymNetError, quoted
 from symnet_fast.features.boxes import BOX_COLUMNS
 from symnet_fast.features.listing import list_images
-from symnet_fast.files import StrPath
+from symnet_fast.files import StrPath, folder_of
 from symnet_fast.formats.pickles import read_torch_file
 from symnet_fast.formats.table import MissingColumns, Table, read_table
+from symnet_fast.options.groups import TableOrPath
 
 _METADATA_KEYS = {"image": "image", "attribute": "attr", "object": "obj", "split": "set"}
 
 
-def read_labels(data: StrPath, optional: tuple[str, ...] = (), classes: StrPath | ClassTable | None = None) -> Labels:
+def read_labels(
+    data: TableOrPath, optional: tuple[str, ...] = (), classes: StrPath | ClassTable | None = None
+) -> Labels:
     """`optional` names the columns of a table that will be used, since only those need be filled in.
 
     `classes` is a class x attribute table, which gives each image the attributes of its object.
     """
-    data = Path(data)
-    if not data.is_dir():
+    if (folder := folder_of(data)) is None:
         labels = Labels(_label_table(data, ("split", *optional), by_class=classes is not None))
-    elif (data / "train_pairs.txt").exists() or any(data.glob("*/train_pairs.txt")):
-        labels = _benchmark(split_folder(data).resolve())
+    elif (folder / "train_pairs.txt").exists() or any(folder.glob("*/train_pairs.txt")):
+        labels = _benchmark(split_folder(folder).resolve())
     else:
-        labels = read_attribute_set(data) or Labels(_pair_folders(data))
+        labels = read_attribute_set(folder) or Labels(_pair_folders(folder))
     return labels if classes is None else replace(labels, classes=as_class_table(classes))
 
 
-def _label_table(path: Path, optional: tuple[str, ...], by_class: bool) -> Table:
+def _label_table(source: TableOrPath, optional: tuple[str, ...], by_class: bool) -> Table:
     def read(*required: str, also: tuple[str, ...] = ()) -> Table:
-        return read_table(path, required, (*optional, *also), may_be_empty=("attributes", *BOX_COLUMNS))
+        return read_table(source, required, (*optional, *also), may_be_empty=("attributes", *BOX_COLUMNS))
 
     if by_class:
         with suppress(MissingColumns):
@@ -51,7 +53,7 @@ def _label_table(path: Path, optional: tuple[str, ...], by_class: bool) -> Table
             table.columns.setdefault("object", [""] * len(table))
             return table
         raise MissingColumns(
-            f"{error}. For several attributes an image, name the column 'attributes', or give --classes"
+            f"{error}. For several attributes an image, name the column 'attributes', or give `classes`"
         ) from None
 
 
@@ -85,7 +87,7 @@ def _pair_folders(folder: Path) -> Table:
     }:
         raise SymNetError(
             f"{folder / inner} must hold only folders named <attribute>_<object>, with one underscore, "
-            f"but it has {some(sorted(odd))}; rename them, or give a label table"
+            f"but it has {quoted(sorted(odd))}; rename them, or give a label table"
         )
     columns = {
         "attribute": [a for a, _ in pairs],

@@ -2,9 +2,10 @@
 
 from pathlib import Path
 
-from symnet_fast.datasets.dataset import SPLITS, Pairs
-from symnet_fast.errors import SymNetError, some, warn
+from symnet_fast.datasets.dataset import Pairs
+from symnet_fast.errors import SymNetError, quoted, warn
 from symnet_fast.formats.text import text_lines
+from symnet_fast.options.choices import SPLITS
 
 _USUAL_SPLIT = "compositional-split-natural"
 
@@ -21,7 +22,7 @@ def split_folder(folder: Path) -> Path:
     if len(found) == 1:
         return folder / found[0]
     if _USUAL_SPLIT not in found:
-        raise SymNetError(f"{folder} has the splits {some(found)}; give the folder of the one to use")
+        raise SymNetError(f"{folder} has the splits {quoted(found)}; give the folder of the one to use")
     warn(f"{folder} has several splits, and {_USUAL_SPLIT} is used; to use another, give its folder")
     return folder / _USUAL_SPLIT
 

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from symnet_fast.errors import SymNetError, some
+from symnet_fast.errors import SymNetError, quoted
 from symnet_fast.files import StrPath
 from symnet_fast.formats.table import read_table
 from symnet_fast.names import indices_of
@@ -14,7 +14,7 @@ def read_synonyms(path: StrPath, attributes: list[str]) -> NDArray[np.bool_]:
     from scipy.sparse.csgraph import connected_components
 
     table, linked = read_table(path, required=("attribute", "synonym")), np.eye(len(attributes), dtype=bool)
-    advice = f"it has {some(attributes)}"
+    advice = f"it has {quoted(attributes)}"
     try:
         first, second = (indices_of("attribute", names, attributes, advice) for names in table.columns.values())
     except SymNetError as error:

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from symnet_fast.errors import SymNetError, some, warn
+from symnet_fast.errors import SymNetError, quoted, warn
 from symnet_fast.files import StrPath, require_file
 from symnet_fast.names import words_of
 
@@ -31,15 +31,15 @@ def read_word_vectors(path: StrPath, names: Sequence[str]) -> NDArray[np.float32
             unknown_names.append(name)
     if unknown_names:
         raise SymNetError(
-            f"{path} has no vector for the attributes {some(unknown_names, most=50)}; "
+            f"{path} has no vector for the attributes {quoted(unknown_names, most=50)}; "
             "add them, rename them, or train without word vectors"
         )
     if unknown_words:
-        warn(f"{path} lacks the words {some(sorted(unknown_words), most=50)}; their attributes use their other words")
+        warn(f"{path} lacks the words {quoted(sorted(unknown_words), most=50)}; their attributes use their other words")
     matrix = np.stack(vectors)
     _, group, sizes = np.unique(matrix, axis=0, return_inverse=True, return_counts=True)
     if twins := [name for name, size in zip(names, sizes[group.ravel()], strict=True) if size > 1]:
-        warn(f"the attributes {some(twins)} share a word vector, so the model cannot tell them apart")
+        warn(f"the attributes {quoted(twins)} share a word vector, so the model cannot tell them apart")
     return matrix
 
 

@@ -8,13 +8,12 @@ from pathlib import Path
 import torch
 
 from symnet_fast.errors import SymNetError
-from symnet_fast.exporting.graph import Graph, SingleCall
 from symnet_fast.exporting.request import Loaded, Request
+from symnet_fast.runtime.exported import Inputs
 
 
 def trace(request: Request) -> torch.export.ExportedProgram:
-    graph = Graph(request.model, copy.deepcopy(request.backbone))
-    module = SingleCall(graph, request.top_k, request.world, request.model.multi_attribute)
+    module = request.contents.single_call(Inputs(request.input_shape, copy.deepcopy(request.backbone)))
     example = request.sample(2).to(request.device)
     rows = torch.export.Dim.DYNAMIC
     return torch.export.export(module.eval().to(request.device), (example,), dynamic_shapes=({0: rows},))
@@ -23,12 +22,11 @@ def trace(request: Request) -> torch.export.ExportedProgram:
 def write(request: Request, path: Path) -> None:
     from torch._inductor import aoti_compile_and_package, exc
 
+    program = trace(request)
     options = {"aot_inductor.metadata": {"symnet_fast": request.description(single_call=True)}}
     with tempfile.TemporaryDirectory() as folder:  # torch insists on the suffix
         try:
-            package = aoti_compile_and_package(
-                trace(request), package_path=f"{folder}/model.pt2", inductor_configs=options
-            )
+            package = aoti_compile_and_package(program, package_path=f"{folder}/model.pt2", inductor_configs=options)
         except exc.InductorError as error:
             cause = str(error).strip().splitlines()[0]
             raise SymNetError(

@@ -14,11 +14,10 @@ _OPSET = 18
 def write(request: Request, path: Path) -> None:
     for name in ("onnx", "onnxscript", "onnxruntime"):
         import_extra(name, "onnx")
-    input_name = "features" if request.backbone is None else "images"
     program = torch.onnx.export(
         trace(request),
-        input_names=[input_name],
-        output_names=request.outputs,
+        input_names=[request.input_name],
+        output_names=request.contents.outputs,
         dynamic_shapes=({0: "rows"},),
         opset_version=_OPSET,
         verbose=False,

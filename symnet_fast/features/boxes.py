@@ -1,6 +1,6 @@
 """The columns of a table that give each row a region of its image."""
 
-from symnet_fast.errors import SymNetError, some, warn
+from symnet_fast.errors import SymNetError, quoted, warn
 from symnet_fast.formats.table import Table
 from symnet_fast.formats.text import number_in, with_slashes
 
@@ -13,7 +13,7 @@ def boxes_in(table: Table) -> list[Box | None] | None:
     """None without all four columns. A row that leaves them empty means the whole image."""
     if lacking := [name for name in BOX_COLUMNS if name not in table.columns]:
         if len(lacking) < len(BOX_COLUMNS):
-            warn(f"{table.path} has no boxes, because it lacks the columns {some(lacking)}; whole images are used")
+            warn(f"{table.path} has no boxes, because it lacks the columns {quoted(lacking)}; whole images are used")
         return None
     rows = zip(*(table.columns[name] for name in BOX_COLUMNS), strict=True)
     return [_box(cells, table.where(row)) if any(cells) else None for row, cells in enumerate(rows)]

@@ -46,5 +46,5 @@ class FeatureCache:
         except (OSError, sqlite3.Error) as error:
             raise SymNetError(
                 f"cannot use the feature cache {self.path} ({error}); "
-                "delete it, name another folder in SYMNET_CACHE, or pass --no-cache"
+                "delete it, name another folder in SYMNET_CACHE, or pass `cache=False`"
             ) from error

@@ -1,4 +1,4 @@
-"""Decodes image files into the square RGB pixels that a backbone takes."""
+"""Decodes images into the square RGB pixels that a backbone takes."""
 
 import io
 from collections.abc import Iterator
@@ -11,6 +11,7 @@ from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from symnet_fast.errors import SymNetError
 from symnet_fast.features.boxes import Box
+from symnet_fast.formats.arrays import as_numpy
 
 MOST_BYTES = 200 << 20
 MOST_PIXELS = 80_000_000
@@ -20,6 +21,8 @@ _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF")
 SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".gif", ".bmp", ".tif", ".tiff")
 
 _CROP_SHARE = 224 / 256
+
+Content = bytes | Image.Image  # a file's bytes, or pixels that are loaded already
 
 
 def read_bytes(path: Path) -> bytes:
@@ -33,8 +36,28 @@ def read_bytes(path: Path) -> bytes:
         raise SymNetError(f"{path} cannot be read ({error.strerror})") from error
 
 
-def decode(content: bytes, path: Path, size: int, resize: str) -> NDArray[np.uint8]:
+def held_content(image: object, label: str) -> Content:
+    """From bytes, a PIL image or a uint8 array [H, W, 3], none of which is changed."""
+    if isinstance(image, bytes | bytearray | memoryview):
+        return bytes(image)
+    if isinstance(image, Image.Image):
+        with _naming_faults(label):
+            _require_size(image)
+            image.load()  # here, because the threads that decode must not share its file
+        return image
+    if not hasattr(image, "shape"):
+        raise SymNetError(f"{label} must be a path, bytes, a PIL image or an array, got {type(image).__name__}")
+    pixels = as_numpy(image)
+    if pixels.dtype != np.uint8 or pixels.shape[2:] != (3,) or not pixels.size:
+        raise SymNetError(f"{label} must be RGB pixels, uint8 [H, W, 3], got {pixels.dtype} {list(pixels.shape)}")
+    return Image.fromarray(pixels)
+
+
+def decode(content: Content, path: Path, size: int, resize: str) -> NDArray[np.uint8]:
     """[size, size, 3], upright, with white behind any transparency. Saved models depend on these exact steps."""
+    if isinstance(content, Image.Image):
+        with _naming_faults(path):
+            return np.asarray(_square(_in_rgb(ImageOps.exif_transpose(content)), size, resize))
     with _opened(content, path) as image:
         image.draft(None, (2 * size, 2 * size))  # a large JPEG decodes at a half, a quarter or an eighth
         ImageOps.exif_transpose(image, in_place=True)
@@ -56,11 +79,20 @@ def relative_box(content: bytes, path: Path, box: Box) -> Box:
 
 @contextmanager
 def _opened(content: bytes, path: Path) -> Iterator[Image.Image]:
+    with _naming_faults(path), Image.open(io.BytesIO(content), formats=_FORMATS) as image:
+        _require_size(image)
+        yield image
+
+
+def _require_size(image: Image.Image) -> None:
+    if image.width * image.height > MOST_PIXELS:
+        raise Image.DecompressionBombError
+
+
+@contextmanager
+def _naming_faults(path: Path | str) -> Iterator[None]:
     try:
-        with Image.open(io.BytesIO(content), formats=_FORMATS) as image:
-            if image.width * image.height > MOST_PIXELS:
-                raise Image.DecompressionBombError
-            yield image
+        yield
     except Image.DecompressionBombError:
         raise SymNetError(f"{path} is over the limit of {MOST_PIXELS // 10**6} megapixels; shrink it") from None
     except UnidentifiedImageError:

@@ -1,14 +1,14 @@
 """Finds the images in a folder or a table, and gives each an id."""
 
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from symnet_fast.errors import SymNetError
+from symnet_fast.features import images
 from symnet_fast.features.boxes import BOX_COLUMNS, Box, boxes_in, ids_in
-from symnet_fast.features.images import SUFFIXES
-from symnet_fast.files import StrPath, require_file
+from symnet_fast.files import StrPath, is_path, require_file
 from symnet_fast.formats.table import Table, read_table
 from symnet_fast.formats.text import with_slashes
 
@@ -20,6 +20,7 @@ class Listing:
     names: list[str]  # paths, relative to the root or absolute
     table: Table | None = None  # whose rows these are
     boxes: list[Box | None] | None = None
+    held: Mapping[str, images.Content] = field(default_factory=dict)  # by name, those that are in memory
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -27,10 +28,13 @@ class Listing:
     def path(self, row: int) -> Path:
         return self.root / self.names[row]
 
+    def content(self, row: int) -> images.Content:
+        return self.held[name] if (name := self.names[row]) in self.held else images.read_bytes(self.path(row))
+
     def part(self, start: int, stop: int) -> "Listing":
         rows = slice(start, stop)
         table = self.table and self.table.only(range(len(self))[rows])
-        return Listing(self.ids[rows], self.root, self.names[rows], table, self.boxes and self.boxes[rows])
+        return Listing(self.ids[rows], self.root, self.names[rows], table, self.boxes and self.boxes[rows], self.held)
 
     def where(self, row: int) -> str:
         """The start of a message about this image."""
@@ -42,14 +46,18 @@ def list_images(source: StrPath) -> Listing:
     source = Path(source)
     if source.is_dir():
         return _in_folder(source)
-    if source.suffix.lower() in SUFFIXES:
+    if source.suffix.lower() in images.SUFFIXES:
         return as_given([require_file(source)])
     return in_table(read_table(source, ("image",), ("id", *BOX_COLUMNS), may_be_empty=BOX_COLUMNS))
 
 
-def as_given(paths: Sequence[StrPath]) -> Listing:
-    names = [os.fspath(path) for path in paths]
-    return Listing(list(map(_as_text, names)), Path(), names)
+def as_given(given: Sequence[object]) -> Listing:
+    """Paths, or images in memory, which are named after their places."""
+    names = [os.fspath(image) if is_path(image) else f"<input {place}>" for place, image in enumerate(given)]
+    held = {
+        name: images.held_content(image, name) for name, image in zip(names, given, strict=True) if not is_path(image)
+    }
+    return Listing(list(map(_as_text, names)), Path(), names, held=held)
 
 
 def in_table(table: Table) -> Listing:
@@ -74,14 +82,14 @@ def image_names(folder: Path) -> list[str]:
     names = []
     for parent, folders, files in os.walk(folder, onerror=fail):
         folders[:] = [name for name in folders if not name.startswith(".")]
-        wanted = (name for name in files if name.lower().endswith(SUFFIXES) and not name.startswith("."))
+        wanted = (name for name in files if name.lower().endswith(images.SUFFIXES) and not name.startswith("."))
         names += [Path(parent, name).relative_to(folder).as_posix() for name in wanted]
     return sorted(names)
 
 
 def _in_folder(folder: Path) -> Listing:
     if not (names := image_names(folder)):
-        raise SymNetError(f"{folder} holds no images; their names must end in one of {', '.join(SUFFIXES)}")
+        raise SymNetError(f"{folder} holds no images; their names must end in one of {', '.join(images.SUFFIXES)}")
     return Listing(list(map(_as_text, names)), folder, names)
 
 

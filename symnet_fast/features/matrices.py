@@ -10,12 +10,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute
 import pyarrow.parquet
+import torch
 from numpy.typing import NDArray
 
-from symnet_fast.errors import SymNetError, some
+from symnet_fast.errors import SymNetError, quoted
 from symnet_fast.features.notes import Notes, NotesFile
-from symnet_fast.files import StrPath, require_file
-from symnet_fast.formats.arrays import ARRAY_SUFFIXES, Array, naming_damage, open_arrays
+from symnet_fast.files import StrPath, is_path, name_of, require_file
+from symnet_fast.formats.arrays import ARRAY_SUFFIXES, Array, as_numpy, naming_damage, open_arrays
+from symnet_fast.formats.frames import as_arrow
+from symnet_fast.options.groups import FeaturesOrPath
 
 _CHECKED_AT_ONCE = 4096  # rows
 _ID_NAMES = ("id", "ids", "files")
@@ -28,15 +31,19 @@ class Features:
     notes: Notes | None
 
 
-def open_features(path: StrPath, width: int | None = None) -> Features:
+def open_features(source: FeaturesOrPath, width: int | None = None) -> Features:
     """A .npy file is mapped. The other formats are read whole."""
-    path = require_file(path)
+    if isinstance(source, np.ndarray | torch.Tensor):
+        matrix = as_numpy(source)
+        _require_matrix(name_of(source), matrix.shape, matrix.dtype, width)
+        return Features(name_of(source), matrix, None)
+    if not is_path(source):
+        return _in_table(as_arrow(source), name_of(source), width)
+    path = require_file(source)
     if path.suffix.lower() == ".parquet":
         with naming_damage(path):
-            column, id_column = feature_columns(pyarrow.parquet.read_schema(path), path)
-            table = pyarrow.parquet.read_table(path, columns=[column, *filter(None, [id_column])])
-            matrix = matrix_of(table[column], path, width)
-        return Features(path, matrix, Notes(as_ids(table[id_column]).to_pylist(), [], None) if id_column else None)
+            needed = filter(None, feature_columns(pyarrow.parquet.read_schema(path), path))
+            return _in_table(pyarrow.parquet.read_table(path, columns=list(needed)), path, width)
     with matrix_and_ids(path, width) as (rows, ids):
         if not is_npy(path):
             return Features(path, rows[:], None if ids is None else Notes(as_ids(ids[:]).to_pylist(), [], None))
@@ -44,6 +51,18 @@ def open_features(path: StrPath, width: int | None = None) -> Features:
     if notes:
         require_an_id_each(path, rows.shape[0], len(notes.ids))
     return Features(path, np.lib.format.open_memmap(path, mode="r"), notes)
+
+
+def _in_table(table: pa.Table, path: Path, width: int | None) -> Features:
+    """They are a column of lists, or else every column but the ids."""
+    id_column = _id_column(table.schema)
+    others = [table[name] for name in table.column_names if name != id_column]
+    if others and all(pa.types.is_floating(column.type) for column in others):
+        matrix = np.column_stack([column.to_numpy() for column in others])
+        _require_matrix(path, matrix.shape, matrix.dtype, width)
+    else:
+        matrix = matrix_of(table[feature_columns(table.schema, path)[0]], path, width)
+    return Features(path, matrix, Notes(as_ids(table[id_column]).to_pylist(), [], None) if id_column else None)
 
 
 def is_npy(path: Path) -> bool:
@@ -56,7 +75,7 @@ def matrix_and_ids(path: Path, width: int | None) -> Iterator[tuple[Array, Array
     with open_arrays(path) as arrays:
         others = [name for name in arrays if name not in _ID_NAMES]
         if "features" not in others and len(others) != 1:
-            raise SymNetError(f"{path} must hold one array, or one named 'features'; it has {some(others) or 'none'}")
+            raise SymNetError(f"{path} must hold one array, or one named 'features'; it has {quoted(others) or 'none'}")
         matrix = arrays["features" if "features" in others else others[0]]()
         _require_matrix(path, matrix.shape, matrix[:0].dtype if matrix.shape else "a single value", width)
         ids = next((arrays[name]() for name in _ID_NAMES if name in arrays), None)
@@ -70,9 +89,13 @@ def feature_columns(schema: pa.Schema, path: StrPath) -> tuple[str, str | None]:
     lists = [field.name for field in schema if is_list(field.type)]
     if "features" not in lists and len(lists) != 1:
         raise SymNetError(
-            f"{path} must have one column of lists, or one named 'features'; it has {some(lists) or 'none'}"
+            f"{path} must have one column of lists, or one named 'features'; it has {quoted(lists) or 'none'}"
         )
-    return "features" if "features" in lists else lists[0], next((n for n in _ID_NAMES if n in schema.names), None)
+    return "features" if "features" in lists else lists[0], _id_column(schema)
+
+
+def _id_column(schema: pa.Schema) -> str | None:
+    return next((name for name in _ID_NAMES if name in schema.names), None)
 
 
 def is_list(kind: pa.DataType) -> bool:

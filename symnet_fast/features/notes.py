@@ -36,7 +36,7 @@ def write_extracted(path: Path, width: int, blocks: Iterable[NDArray[np.float32]
     beside = notes_path(path)
     if beside.exists() and not _is_ours(beside):
         raise SymNetError(
-            f"{beside} would be overwritten, and is not from symnet extract; choose another name for --out"
+            f"{beside} would be overwritten, and is not from symnet extract; choose another name for `out`"
         )
 
     def header(rows: int) -> dict[str, Any]:

@@ -50,7 +50,7 @@ def open_arrays(path: Path) -> Iterator[Mapping[str, Callable[[], Array]]]:
         elif suffix == ".t7":
             saved = read_torch_file(path)
             named = saved if isinstance(saved, dict) else {"features": saved}
-            yield {name: partial(_as_numpy, values) for name, values in named.items()}
+            yield {name: partial(as_numpy, values) for name, values in named.items()}
         elif suffix == ".mat":  # as in xlsa17, with a column for each image
             yield {"features": lambda: read_variables(path, ("features",))["features"].T}
         else:
@@ -106,10 +106,10 @@ class _SafetensorsRows:
 
     def __getitem__(self, rows: slice, /) -> NDArray[Any]:
         with safetensors.safe_open(self._path, framework="pt") as file:
-            return _as_numpy(file.get_tensor(self._name)[rows].clone())
+            return as_numpy(file.get_tensor(self._name)[rows].clone())
 
 
-def _as_numpy(values: Any) -> NDArray[Any]:
+def as_numpy(values: Any) -> NDArray[Any]:
     if isinstance(values, torch.Tensor):
-        return (values.float() if values.dtype == torch.bfloat16 else values).detach().numpy()
+        return (values.float() if values.dtype == torch.bfloat16 else values).numpy(force=True)
     return np.asarray(values)

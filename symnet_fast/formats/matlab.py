@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from symnet_fast.errors import SymNetError, some
+from symnet_fast.errors import SymNetError, quoted
 from symnet_fast.files import require_file
 
 
@@ -22,7 +22,7 @@ def read_variables(path: Path, required: tuple[str, ...], optional: tuple[str, .
     except (IndexError, OSError, TypeError, ValueError, zlib.error, scipy.io.matlab.MatReadError) as error:
         raise SymNetError(f"{path} is not a whole MATLAB file ({error})") from error
     if missing := [name for name in required if name not in found]:
-        raise SymNetError(f"{path} lacks the variables {some(missing)}")
+        raise SymNetError(f"{path} lacks the variables {quoted(missing)}")
     return {name: found[name] for name in (*required, *optional) if name in found}
 
 

@@ -1,4 +1,4 @@
-"""Reads tables as people save them: delimited text, JSON Lines and Parquet. Every cell stays text."""
+"""Reads tables as people save them: delimited text, JSON Lines and Parquet, or in memory. Every cell stays text."""
 
 import csv
 import json
@@ -12,9 +12,11 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet
 
-from symnet_fast.errors import SymNetError, some
-from symnet_fast.files import StrPath, require_file
+from symnet_fast.errors import SymNetError, quoted
+from symnet_fast.files import is_path, name_of, require_file
+from symnet_fast.formats.frames import as_arrow
 from symnet_fast.formats.text import clean, text_lines
+from symnet_fast.options.groups import TableOrPath
 
 MOST_BYTES = 2 << 30  # of a table that is read whole
 
@@ -22,6 +24,7 @@ _DELIMITERS = ",;\t|"
 _END = "\x03"  # added as a last row, which only an unclosed quote can swallow
 _RECORD_SUFFIXES = (".jsonl", ".ndjson", ".parquet")
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", *_RECORD_SUFFIXES)
+_BATCH_ROWS = 4096
 _HEADER_WITHIN = 20  # rows, to allow for a title above it
 
 # A row's place in its file, and its cells by column.
@@ -68,7 +71,7 @@ class Columns:
 
 
 def read_table(
-    path: StrPath,
+    source: TableOrPath,
     required: Sequence[str],
     optional: Sequence[str] = (),
     *,
@@ -76,27 +79,29 @@ def read_table(
     with_others: bool = False,
 ) -> Table:
     """Returns the named columns, which must be filled in on every row that is not blank."""
-    if (size := require_file(path).stat().st_size) > MOST_BYTES:
+    if is_path(source) and (size := require_file(source).stat().st_size) > MOST_BYTES:
         raise SymNetError(
-            f"{path} has {size / 2**30:.1f} GiB, and the limit for a table that is read whole is "
+            f"{source} has {size / 2**30:.1f} GiB, and the limit for a table that is read whole is "
             f"{MOST_BYTES >> 30} GiB; remove its unused columns or some rows"
         )
-    (table,) = table_pieces(path, Columns(required, optional, may_be_empty, with_others), rows=None)
+    (table,) = table_pieces(source, Columns(required, optional, may_be_empty, with_others), rows=None)
     return table
 
 
-def table_pieces(path: StrPath, columns: Columns, rows: int | None) -> Iterator[Table]:
+def table_pieces(source: TableOrPath, columns: Columns, rows: int | None) -> Iterator[Table]:
     """Streams a table, that many rows at a time."""
-    path = require_file(path)
+    path = require_file(source) if is_path(source) else name_of(source)
     suffix = path.suffix.lower()
-    if suffix == ".parquet":
-        source, unit = _record_rows(path, "row", _parquet_records(path, columns), columns), "row"
+    if not is_path(source):
+        found, unit = _record_rows(path, "row", _frame_records(source, columns), columns), "row"
+    elif suffix == ".parquet":
+        found, unit = _record_rows(path, "row", _parquet_records(path, columns), columns), "row"
     elif suffix in _RECORD_SUFFIXES:
-        source, unit = _record_rows(path, "line", _json_records(path), columns), "line"
+        found, unit = _record_rows(path, "line", _json_records(path), columns), "line"
     else:
-        source, unit = _delimited_rows(path, columns), "line"
+        found, unit = _delimited_rows(path, columns), "line"
     names: list[str] | None = None
-    while len(table := _gathered(Table(path, [], {name: [] for name in names or ()}, unit), islice(source, rows))):
+    while len(table := _gathered(Table(path, [], {name: [] for name in names or ()}, unit), islice(found, rows))):
         names = list(table.columns)
         yield _checked(table, columns)
     if names is None:
@@ -112,7 +117,7 @@ def table_of(batch: pa.Table, path: Path, first_row: int, columns: Columns) -> T
 
 def _checked(table: Table, columns: Columns) -> Table:
     if not set(columns.required) <= set(table.columns):
-        raise MissingColumns(f"{table.path} needs the columns {some(columns.required)}")
+        raise MissingColumns(f"{table.path} needs the columns {quoted(columns.required)}")
     for name in (*columns.required, *columns.optional):
         if name not in columns.may_be_empty and "" in table.columns.get(name, ()):
             where = table.where(table.columns[name].index(""))
@@ -135,7 +140,7 @@ def _delimited_rows(path: Path, columns: Columns) -> Iterator[_Row]:
     folded = [heading.casefold() for heading in header]
     places = {name: place for place, heading in enumerate(header) if (name := columns.name_for(heading))}
     if repeated := [name for name in places if folded.count(name.casefold()) > 1]:
-        raise SymNetError(f"{path} has more than one column named {some(repeated)}; remove or rename the others")
+        raise _repeated(path, repeated)
     after = "the header"
     for line, cells in rows:
         if cells == [_END]:
@@ -158,6 +163,10 @@ def _delimited_rows(path: Path, columns: Columns) -> Iterator[_Row]:
         raise SymNetError(f"{path} has a header but no rows")
 
 
+def _repeated(path: Path, names: list[str]) -> SymNetError:
+    return SymNetError(f"{path} has more than one column named {quoted(names)}; remove or rename the others")
+
+
 def _find_header(path: Path, required: Sequence[str]) -> tuple[list[str], Iterator[tuple[int, list[str]]]]:
     for delimiter in _DELIMITERS:
         rows = _split_lines(path, delimiter)
@@ -165,7 +174,7 @@ def _find_header(path: Path, required: Sequence[str]) -> tuple[list[str], Iterat
             if set(required) <= {cell.casefold() for cell in cells}:
                 return cells, rows
     first = next(filter(None, map(str.strip, text_lines(path))), "")[:80]
-    raise MissingColumns(f"{path} needs a header with the columns {some(required)}; its first line is {first!r}")
+    raise MissingColumns(f"{path} needs a header with the columns {quoted(required)}; its first line is {first!r}")
 
 
 def _split_lines(path: Path, delimiter: str) -> Iterator[tuple[int, list[str]]]:
@@ -186,6 +195,8 @@ def _record_rows(
         row = {}
         for key, value in record.items():
             if name := columns.name_for(key):
+                if name in row:
+                    raise _repeated(path, [name])
                 if name == "attributes" and isinstance(value, list):
                     value = "|".join(str(item) for item in value if item is not None)
                 if isinstance(value, bytes | dict | list):
@@ -210,7 +221,17 @@ def _parquet_records(path: Path, columns: Columns) -> Iterator[tuple[int, dict[s
     try:
         with pyarrow.parquet.ParquetFile(path) as file:
             names = [name for name in file.schema_arrow.names if columns.name_for(name)]
-            batches = file.iter_batches(4096, columns=names)
-            yield from enumerate((record for batch in batches for record in batch.to_pylist()), start=1)
+            yield from _numbered(file.iter_batches(_BATCH_ROWS, columns=names))
     except pa.ArrowException as error:
         raise SymNetError(f"{path} is not a whole Parquet file ({error})") from error
+
+
+def _frame_records(frame: object, columns: Columns) -> Iterator[tuple[int, dict[str, Any]]]:
+    table = as_arrow(frame, columns.name_for)
+    if not set(columns.required) <= set(map(columns.name_for, table.column_names)):
+        raise MissingColumns(f"{name_of(frame)} needs the columns {quoted(columns.required)}")
+    return _numbered(table.to_batches(_BATCH_ROWS))
+
+
+def _numbered(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[int, dict[str, Any]]]:
+    return enumerate((record for batch in batches for record in batch.to_pylist()), start=1)

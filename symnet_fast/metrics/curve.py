@@ -9,9 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from symnet_fast.errors import SymNetError, require_choice
 from symnet_fast.metrics.ranking import Ranking, rank, rows_per_block
-
-PROTOCOLS = ("exact", "czsl")
-AVERAGES = ("image", "pair")
+from symnet_fast.options.choices import AVERAGES, PROTOCOLS
 
 # The constants of the literature's approximate curve.
 _CZSL_LARGEST_BIAS = 1000.0
@@ -45,9 +43,16 @@ def generalized(
     *,
     average: str = "image",
 ) -> GeneralizedResult:
-    """The generalized zero-shot metrics of `scores [N, P]`, given `truth [N]` and the masks `[P]`.
+    """The generalized zero-shot metrics, as fractions of 1.
 
-    The bias is added to the scores as they are given. A true pair that is no candidate counts as wrong.
+    Args:
+        scores: [N, P], of each image and pair. The bias is added to them as they are given.
+        truth: [N], each image's pair. One that is no candidate counts as wrong.
+        seen: [P] booleans, the pairs that had a training image.
+        candidates: [P] booleans, the pairs that may be predicted.
+        top_k: An image is right if its pair is among this many.
+        protocol: exact, or czsl for the literature's approximation.
+        average: Give equal weight to each image, or to each pair.
     """
     matrix, labels, seen_mask, candidate_mask = (_as_array(x) for x in (scores, truth, seen, candidates))
     if matrix.ndim != 2:

@@ -4,10 +4,9 @@ import math
 from dataclasses import dataclass, field
 
 from symnet_fast.errors import SymNetError, require_choice
+from symnet_fast.options.choices import RESIZES
 
-RESIZES = ("stretch", "crop")
 POOLINGS = ("image", "box")
-WORLDS = ("closed", "open")
 
 _CHOICES = {
     "attribute_scoring": ("softmax", "sigmoid"),

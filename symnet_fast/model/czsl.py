@@ -9,7 +9,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor, nn
 
-from symnet_fast.errors import SymNetError, some
+from symnet_fast.errors import SymNetError, quoted
 from symnet_fast.model.config import Architecture
 from symnet_fast.model.symnet import SymNet
 
@@ -30,11 +30,11 @@ def convert(weights: Mapping[str, Tensor], attributes: list[str], objects: list[
     parts = sorted({name.partition(".")[0] for name in weights})
     expected = sorted([*_OURS_FOR_THEIRS, "attr_embedder", "image_embedder"])
     if not {"CoN_emb", "DecoN_emb"} <= set(parts):
-        raise SymNetError(f"it is from another method, not SymNet: it has no CoN and DecoN, only {some(parts)}")
+        raise SymNetError(f"it is from another method, not SymNet: it has no CoN and DecoN, only {quoted(parts)}")
     if parts != expected:
-        raise SymNetError(f"it is from a modified SymNet: it differs in {some(sorted({*parts} ^ {*expected}))}")
+        raise SymNetError(f"it is from a modified SymNet: it differs in {quoted(sorted({*parts} ^ {*expected}))}")
     if broken := [name for name, tensor in weights.items() if not tensor.isfinite().all()]:
-        raise SymNetError(f"its training diverged: {some(broken)} hold NaN or infinite values")
+        raise SymNetError(f"its training diverged: {quoted(broken)} hold NaN or infinite values")
 
     words, (embedder,) = weights["attr_embedder.weight"], _layers(weights, "image_embedder", 1)
     networks = {ours: _layers(weights, theirs, 2) for theirs, ours in _OURS_FOR_THEIRS.items()}

@@ -11,7 +11,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from symnet_fast.model.config import Architecture
 from symnet_fast.model.layers import MLP, LinearTransform, Standardize, Transform
+from symnet_fast.model.scores import PairTable
 from symnet_fast.model.symnet import SymNet
 from symnet_fast.ops.weights import TransformWeights
 
@@ -32,8 +34,12 @@ class Head(NamedTuple):
 
 @dataclass(frozen=True)
 class Folded:
-    """Float64 tensors on the CPU that share no memory with the model."""
+    """All that scoring needs. Its tensors are float64, on the CPU, and share no memory with the model."""
 
+    attributes: list[str]
+    objects: list[str]
+    architecture: Architecture
+    pairs: PairTable
     feature_mean: Tensor  # kept apart: folded into a bias, a large mean would cancel away float32's digits
     embedder: Affine
     operators: TransformWeights | Tensor  # the latter holds linear ones, [2, A, D, D]
@@ -47,6 +53,7 @@ class Folded:
         return self.operators
 
     def only(self, attributes: list[int]) -> "Folded":
+        """With a smaller vocabulary, which costs less to score."""
         moves, head = self.operators, self.attribute_head
         if isinstance(moves, TransformWeights):
             moves = moves._replace(gate=moves.gate[:, attributes], shift=moves.shift[:, attributes])
@@ -54,7 +61,15 @@ class Folded:
             moves = moves[:, attributes]
         if head is not None:
             head = head._replace(output_weight=head.output_weight[attributes], output_bias=head.output_bias[attributes])
-        return replace(self, operators=moves, attribute_head=head, gamma=self.gamma[:, attributes])
+        seen, known, prior, unseen_bias = self.pairs
+        return replace(
+            self,
+            attributes=[self.attributes[index] for index in attributes],
+            pairs=PairTable(seen[attributes], known[attributes], prior[attributes], unseen_bias),
+            operators=moves,
+            attribute_head=head,
+            gamma=self.gamma[:, attributes],
+        )
 
 
 @torch.no_grad()
@@ -73,6 +88,10 @@ def fold(model: SymNet) -> Folded:
         *hidden, weight, bias = _fold_head(model.attribute_head, model.standardize)
         attribute_head = Head(hidden[0], hidden[1], weight * of_head[:, None], bias * of_head)
     return Folded(
+        attributes=model.attributes,
+        objects=model.objects,
+        architecture=model.architecture,
+        pairs=model.pair_table,
         feature_mean=model.standardize.mean,
         embedder=Affine(model.standardize.absorbed_by(model.embedder.weight), model.embedder.bias.data),
         operators=operators,

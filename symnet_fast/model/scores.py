@@ -1,11 +1,16 @@
 """From moving distances to attribute and pair scores.
 
-The reference, the scorer and the exports share these definitions, so they stay within what TorchScript compiles.
+The reference and the folded network share these definitions, so the functions stay within what TorchScript compiles.
 """
+
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
+
+from symnet_fast.errors import require_choice
+from symnet_fast.options.choices import WORLDS
 
 
 def distance(x: Tensor, y: Tensor, kind: str) -> Tensor:
@@ -25,12 +30,26 @@ def attribute_log_probabilities(logits: Tensor, scoring: str) -> Tensor:
     return F.logsigmoid(logits) if scoring == "sigmoid" else logits.log_softmax(dim=1)
 
 
-def pair_bias(candidates: Tensor, seen: Tensor, unseen_bias: Tensor, prior: Tensor) -> Tensor:
-    """What is added to each pair's log-probability, [A, O]: its prior, the bias if unseen, -inf if no candidate."""
-    return (prior + torch.where(seen, 0, unseen_bias)).masked_fill(~candidates, -torch.inf)
+class PairTable(NamedTuple):
+    """What a model knows of the pairs before it sees an image."""
+
+    seen: Tensor  # [A, O] those with a training image
+    known: Tensor  # [A, O] the closed world
+    prior: Tensor  # [A, O]
+    unseen_bias: Tensor  # one for each of WORLDS
+
+    def candidates(self, world: str) -> Tensor:
+        require_choice("world", world, WORLDS)
+        return self.known if world == "closed" else torch.ones_like(self.known)
+
+    def bias(self, world: str, candidates: Tensor | None = None) -> Tensor:
+        """Added to each pair's log-probability, [A, O]: its prior, the bias if unseen, and -inf if no candidate."""
+        candidates = self.candidates(world) if candidates is None else candidates
+        of_group = torch.where(self.seen, 0, self.unseen_bias[WORLDS.index(world)])
+        return (self.prior + of_group).masked_fill(~candidates, -torch.inf)
 
 
-def given(log_probabilities: Tensor, known: Tensor) -> Tensor:
+def certain_of(log_probabilities: Tensor, known: Tensor) -> Tensor:
     """Makes each row certain of its `known` index, unless that is -1."""
     others = torch.arange(log_probabilities.size(1), device=known.device) != known[:, None]
     return torch.where(known[:, None] < 0, log_probabilities, torch.where(others, -torch.inf, 0.0))

@@ -9,13 +9,15 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from symnet_fast.errors import SymNetError, require_choice, some
-from symnet_fast.files import ZERO_SHOT_KIND, StrPath, TensorFormat, fingerprint, kind_of
-from symnet_fast.model.config import WORLDS, Architecture, BackboneRecord
+from symnet_fast.errors import SymNetError, quoted
+from symnet_fast.files import StrPath
+from symnet_fast.formats.tensor_files import TensorFormat, fingerprint
+from symnet_fast.model.config import Architecture, BackboneRecord
 from symnet_fast.model.layers import MLP, LinearTransform, Standardize, Transform
 from symnet_fast.model.presets import GLOVE_DIM, find_preset
-from symnet_fast.model.scores import attribute_log_probabilities, distance, pair_bias, scaled_rmd
+from symnet_fast.model.scores import PairTable, attribute_log_probabilities, distance, scaled_rmd
 from symnet_fast.names import indices_of
+from symnet_fast.options.choices import WORLDS, Kind
 
 MODEL_FILE = TensorFormat("model", version=2)
 
@@ -74,7 +76,7 @@ class SymNet(nn.Module):
 
     @classmethod
     def from_preset(cls, name: str) -> "SymNet":
-        """An untrained model at a benchmark's shape, in eval mode, with placeholder names and attribute vectors."""
+        """An untrained model at the shape of the benchmark `name`, in eval mode, with placeholder attributes."""
         preset = find_preset(name)
         return cls(
             [f"attribute_{i}" for i in range(preset.attributes)],
@@ -84,15 +86,24 @@ class SymNet(nn.Module):
             torch.randn(preset.attributes, GLOVE_DIM) if preset.uses_glove else None,
         ).eval()
 
+    @property
+    def kind(self) -> Kind:
+        return "attributes" if self.multi_attribute else "pairs"
+
+    @property
+    def pair_table(self) -> PairTable:
+        return PairTable(self.seen_pairs, self.known_pairs, self.pair_prior, self.unseen_bias)
+
     def embed(self, features: Tensor) -> Tensor:
+        """The embeddings f, [B, D], of `features [B, F]`."""
         return self.embedder(self._standardized(features))
 
     def couple(self, f: Tensor, attribute: Tensor) -> Tensor:
-        """f · T+(a), with one attribute index for each row of f."""
+        """f · T+(a), for `f [B, D]` and the indices `attribute [B]`."""
         return self.con.by(self.words, attribute)(f)
 
     def decouple(self, f: Tensor, attribute: Tensor) -> Tensor:
-        """f · T-(a), with one attribute index for each row of f."""
+        """f · T-(a), for `f [B, D]` and the indices `attribute [B]`."""
         return self.decon.by(self.words, attribute)(f)
 
     def moving_distances(self, f: Tensor) -> tuple[Tensor, Tensor]:
@@ -102,7 +113,7 @@ class SymNet(nn.Module):
         return plus, minus
 
     def rmd(self, features: Tensor) -> Tensor:
-        """The relative moving distance d- minus d+, [B, A]. It is positive where the attribute seems present."""
+        """The relative moving distance d- minus d+, [B, A], of `features [B, F]`. Positive means present."""
         plus, minus = self.moving_distances(self.embed(features))
         return minus - plus
 
@@ -110,7 +121,7 @@ class SymNet(nn.Module):
         return self.object_head(self._standardized(features))
 
     def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
-        """Log-probabilities of the attributes [B, A] and of the objects [B, O]."""
+        """Log-probabilities of the attributes [B, A] and of the objects [B, O], from `features [B, F]`."""
         of_rmd, of_head = self.logit_scales()
         logits = scaled_rmd(*self.moving_distances(self.embed(features)), of_rmd)
         if self.attribute_head is not None:
@@ -124,31 +135,28 @@ class SymNet(nn.Module):
         return (1 - share) * self.gamma, share * self.gamma.mean(dim=0)
 
     def pair_scores(self, features: Tensor, world: str = "closed") -> Tensor:
-        """Probabilities over the world's candidate pairs, [B, A, O]: section 3.5's product, with the pairs' bias."""
+        """For `features [B, F]`, probabilities over the pairs of the `world`, [B, A, O]: section 3.5, with the bias."""
         attributes, objects = self(features)
         scores = attributes[:, :, None] + objects[:, None, :] + self.pair_bias(world)
         return scores.flatten(1).softmax(dim=1).view_as(scores)
 
     def pair_bias(self, world: str) -> Tensor:
-        return pair_bias(
-            self.candidates(world), self.seen_pairs, self.unseen_bias[WORLDS.index(world)], self.pair_prior
-        )
+        return self.pair_table.bias(world)
 
     def candidates(self, world: str) -> Tensor:
-        require_choice("world", world, WORLDS)
-        return self.known_pairs if world == "closed" else torch.ones_like(self.known_pairs)
+        return self.pair_table.candidates(world)
 
     def pair_mask(self, pairs: Iterable[tuple[str, str]]) -> Tensor:
-        """The [A, O] mask of some (attribute, object) names in any case, for `Scorer.top_pairs(candidates=...)`."""
+        """The [A, O] mask of `pairs`, (attribute, object) names in any case, for the scorer's `candidates`."""
         pairs = list(pairs)
-        attribute = indices_of("attribute", [a for a, _ in pairs], self.attributes, f"it has {some(self.attributes)}")
-        object_ = indices_of("object", [o for _, o in pairs], self.objects, f"it has {some(self.objects)}")
+        attribute = indices_of("attribute", [a for a, _ in pairs], self.attributes, f"it has {quoted(self.attributes)}")
+        object_ = indices_of("object", [o for _, o in pairs], self.objects, f"it has {quoted(self.objects)}")
         mask = torch.zeros_like(self.known_pairs)
         mask[attribute, object_] = True
         return mask
 
     def save(self, path: StrPath) -> None:
-        """Writes one safetensors file, atomically."""
+        """Writes one safetensors file to `path`, atomically."""
         MODEL_FILE.write(path, self.state_dict(), self.header())
 
     def fingerprint(self) -> str:
@@ -181,12 +189,7 @@ def require_features(features: Rows, width: int, name: str = "features") -> None
         raise SymNetError(f"{name} must be floating point, got {features.dtype}")
 
 
-def load(path: StrPath) -> SymNet:
-    """Opens a saved model, on the CPU and in eval mode. Nothing in the file is executed."""
-    if kind_of(path) == ZERO_SHOT_KIND:
-        raise SymNetError(
-            f"{path} is a zero-shot model, which only `zsl evaluate`, `score`, `predict` and `export` take"
-        )
+def load_symnet(path: StrPath) -> SymNet:
     return assembled(*MODEL_FILE.read(path), path)
 
 
@@ -209,5 +212,5 @@ def assembled(tensors: dict[str, Tensor], header: dict[str, Any], path: StrPath)
     except (IndexError, KeyError, RuntimeError, TypeError, ValueError) as error:
         raise SymNetError(f"{path} is damaged: its header and tensors do not make a model ({error})") from error
     if broken := [name for name, tensor in tensors.items() if not tensor.isfinite().all()]:
-        raise SymNetError(f"{path} is damaged: {some(broken)} hold NaN or infinite values")
+        raise SymNetError(f"{path} is damaged: {quoted(broken)} hold NaN or infinite values")
     return model.eval()

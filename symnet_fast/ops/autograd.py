@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from symnet_fast.ops import backward, gpu_routing, torch_backend
+from symnet_fast.ops import backward, gpu_routing, torch_operators
 from symnet_fast.ops.weights import TransformWeights
 
 _WEIGHTS = "Tensor gate, Tensor shift, Tensor w1, Tensor w2, Tensor bias"
@@ -69,14 +69,14 @@ def _save_inputs(ctx: Any, inputs: tuple[Any, ...], output: object) -> None:
 def _distances_rule(ctx: Any, d_plus: Tensor, d_minus: Tensor) -> tuple[Tensor, ...]:
     f, *plain = ctx.saved_tensors
     if torch.is_grad_enabled():
-        return _differentiably(torch_backend.grid, f, plain, (d_plus, d_minus))
+        return _differentiably(torch_operators.grid, f, plain, (d_plus, d_minus))
     return _ops.distances(d_plus, d_minus, f, *plain)
 
 
 def _transform_rule(ctx: Any, d_moved: Tensor) -> tuple[Tensor | None, ...]:
     (f, attribute, *plain), network = ctx.saved_tensors, int(ctx.flags[0])
     if torch.is_grad_enabled():
-        d_f, *others = _differentiably(lambda x, w: torch_backend.move(x, attribute, w, network), f, plain, d_moved)
+        d_f, *others = _differentiably(lambda x, w: torch_operators.move(x, attribute, w, network), f, plain, d_moved)
     else:
         d_f, *others = _ops.transform(d_moved, attribute, network, f, *plain)
     return d_f, None, *others, None

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from symnet_fast.ops import torch_backend
+from symnet_fast.ops import torch_operators
 from symnet_fast.ops.weights import TransformWeights
 
 PullBack = Callable[..., tuple[Tensor, ...]]
@@ -48,7 +48,7 @@ def distances(
     d_f, totals = f.new_zeros(f.shape), [f.new_zeros(tensor.shape) for tensor in weights]
     for network in range(2 if len(f) else 0):
         own = [tensor[network] for tensor in weights]
-        for block in torch_backend.grid_blocks(f, weights):
+        for block in torch_operators.grid_blocks(f, weights):
             of_rows, *of_weights = pull_back(f[block], *own, upstream[network][block], True)
             d_f[block] += of_rows
             for total, part in zip(totals, of_weights, strict=True):
@@ -66,7 +66,7 @@ def transform(
 ) -> tuple[Tensor, ...]:
     d_f, totals = f.new_zeros(f.shape), [f.new_zeros(tensor.shape) for tensor in weights]
     gate, shift, *shared = (tensor[network] for tensor in weights)
-    for block in torch_backend.blocks(f, max(weights.w1.shape[1:])) if len(f) else []:
+    for block in torch_operators.blocks(f, max(weights.w1.shape[1:])) if len(f) else []:
         own = attribute[block]
         d_f[block], *of_weights = pull_back(f[block], gate[own], shift[own], *shared, upstream[block], False)
         for total, part in zip(totals[:2], of_weights[:2], strict=True):

@@ -10,10 +10,10 @@ from torch import Tensor
 
 from symnet_fast.ops import fakes, native
 from symnet_fast.ops.checks import check_weights
+from symnet_fast.ops.interface import Operators
 from symnet_fast.ops.weights import PRECISIONS, round_up
 
 # As in csrc/cuda/layout.h.
-PACKED_TENSORS = 6
 _PADDED_WIDTHS = (64, 128, 192, 256, 304, 384, 512, 768, 1024)
 _CHUNK = 64
 
@@ -41,22 +41,22 @@ def why_not_on(device: torch.device) -> str | None:
     return importlib.import_module("symnet_fast._C").cuda.why_unusable(device.index)
 
 
-def fake_pack(*plain: Tensor) -> list[Tensor]:
-    weights = check_weights(plain)
-    (_, a, d), hp = weights.gate.shape, round_up(weights.shift.shape[2], _CHUNK)
+def operators(precision: str) -> Operators:
+    others = (op.default for op in (kernels.moving_distances_packed, kernels.transform_packed, kernels.top_pairs))
+    return Operators(functools.partial(kernels.pack_as.default, precision=precision), *others)
+
+
+def _fake_pack(gate: Tensor, shift: Tensor, w1: Tensor, w2: Tensor, bias: Tensor, precision: str) -> list[Tensor]:
+    check_weights([gate, shift, w1, w2, bias])
+    (_, a, d), hp = gate.shape, round_up(shift.shape[2], _CHUNK)
     dp = next(padded for padded in _PADDED_WIDTHS if padded >= d)
-    wide = [weights.gate.new_empty(shape) for shape in ((2, a, d), (2, a, hp), (2, dp, hp), (2, hp, dp), (2, dp))]
-    return [*wide, weights.w1.new_empty(2, hp // _CHUNK, 2, _CHUNK * dp)]
-
-
-def _fake_pack_as(gate: Tensor, shift: Tensor, w1: Tensor, w2: Tensor, bias: Tensor, precision: str) -> list[Tensor]:
-    return fake_pack(gate, shift, w1.to(PRECISIONS[precision]), w2.to(PRECISIONS[precision]), bias)
+    wide = [gate.new_empty(shape) for shape in ((2, a, d), (2, a, hp), (2, dp, hp), (2, hp, dp), (2, dp))]
+    return [*wide, w1.new_empty(2, hp // _CHUNK, 2, _CHUNK * dp, dtype=PRECISIONS[precision])]
 
 
 def register() -> None:
     rules: dict[str, Callable[..., Any]] = {
-        "pack": fake_pack,
-        "pack_as": _fake_pack_as,
+        "pack_as": _fake_pack,
         "moving_distances_packed": fakes.moving_distances,
         "transform_packed": fakes.transform,
         "top_pairs": fakes.top_pairs,

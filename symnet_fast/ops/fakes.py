@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from torch import Tensor
 
 from symnet_fast.errors import SymNetError
-from symnet_fast.ops import torch_backend
+from symnet_fast.ops import torch_operators
 from symnet_fast.ops.checks import check_pair_scores, check_rows
 
 
@@ -22,7 +22,7 @@ def transform(f: Tensor, attribute: Tensor, packed: Sequence[Tensor], decouple: 
 
 def top_pairs(attribute_scores: Tensor, object_scores: Tensor, pair_bias: Tensor, k: int) -> tuple[Tensor, ...]:
     check_pair_scores(attribute_scores, object_scores, pair_bias, k)
-    return torch_backend.empty_top_pairs(attribute_scores, k)
+    return torch_operators.empty_top_pairs(attribute_scores, k)
 
 
 def _packed_gate(f: Tensor, packed: Sequence[Tensor]) -> Tensor:

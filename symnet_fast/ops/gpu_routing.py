@@ -1,101 +1,80 @@
-"""Chooses what runs when Python calls `torch.ops.symnet_fast` on CUDA tensors.
+"""What runs when Python calls `torch.ops.symnet_fast` on CUDA tensors: whatever "auto" resolves to.
 
-The operators for inference take the CUDA kernels as "auto" does, once those have passed their trial. The differentiable
-ones take them only with SYMNET_GPU_BACKEND, or failing that the Triton kernels, which also run their backward pass.
-Plain torch runs otherwise. Packed weights go back to whichever made them.
+The operators' schemas have no room for a backend's name. So weights that are packed for a fused one end in a label, an
+empty tensor whose shape says which backend and precision made them. Plain torch takes the weights as they are.
 """
 
-import importlib
 from collections.abc import Sequence
-from typing import Any
 
 from torch import Tensor
 
-from symnet_fast.ops import backends, backward, torch_backend
-from symnet_fast.ops.cuda_backend import PACKED_TENSORS, kernels
+from symnet_fast.ops import backward, torch_backend, torch_operators, triton_backend
+from symnet_fast.ops.backends import BACKENDS, GPU_KERNELS, Backend, Work, resolve
+from symnet_fast.ops.checks import check_pair_scores, check_weights
+from symnet_fast.ops.interface import Operators
 from symnet_fast.ops.qualification.trial import Shape
 from symnet_fast.ops.weights import PRECISIONS
 
 _PRECISION_OF = {dtype: name for name, dtype in PRECISIONS.items()}
-
-
-def uses_kernels(operand: Tensor, shape: Shape) -> bool:
-    precision = _PRECISION_OF.get(operand.dtype)
-    if precision is None or not (operand.is_cuda or backends.requested_on_gpu()) or min(shape) < 1:
-        return False
-    return backends.automatic_on_gpu(operand.device, precision, shape, fused=["cuda"]) == "cuda"
-
-
-def uses_triton(f: Tensor) -> bool:
-    if not (f.is_cuda and f.dtype == PRECISIONS["fp32"] and "triton" in backends.requested_on_gpu()):
-        return False
-    return not backends.why_unsuitable("triton", f.device, "fp32", width=1)
-
-
-def pull_back_for(f: Tensor) -> backward.PullBack:
-    return _triton().pull_back_rows if uses_triton(f) else backward.pull_back_rows
-
-
-def kernels_take(gate: Tensor, shift: Tensor, w1: Tensor, w2: Tensor, bias: Tensor) -> bool:
-    if gate.ndim != 3 or w1.ndim != 3:  # plain torch says what is wrong
-        return False
-    return uses_kernels(w1, Shape(int(gate.shape[1]), width=int(w1.shape[2]), hidden=int(w1.shape[1])))
-
-
-def _kernels_train(*plain: Tensor) -> bool:
-    return bool(backends.requested_on_gpu()) and kernels_take(*plain)
+_PRECISION_NAMES = list(PRECISIONS)
 
 
 def pack(*plain: Tensor) -> list[Tensor]:
-    return kernels.pack.default(*plain) if kernels_take(*plain) else torch_backend.pack(*plain)
+    return _packed_for_kernels(plain, training=False) or torch_operators.pack(*plain)
 
 
-def moving_distances_packed(f: Tensor, packed: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
-    run = kernels.moving_distances_packed.default if _is_for_kernels(packed) else torch_backend.moving_distances
-    return run(f, packed)
+def moving_distances_packed(f: Tensor, packed: Sequence[Tensor]) -> tuple[Tensor, ...]:
+    operators, weights = _by_label(packed)
+    return operators.moving_distances(f, weights)
 
 
 def transform_packed(f: Tensor, attribute: Tensor, packed: Sequence[Tensor], decouple: bool) -> Tensor:
-    run = kernels.transform_packed.default if _is_for_kernels(packed) else torch_backend.transform
-    return run(f, attribute, packed, decouple)
+    operators, weights = _by_label(packed)
+    return operators.transform(f, attribute, weights, decouple)
 
 
-def moving_distances(f: Tensor, *plain: Tensor) -> tuple[Tensor, Tensor]:
-    if not _kernels_train(*plain) and uses_triton(f):
-        return _triton().moving_distances(f, _packed_for_triton(plain))
-    return moving_distances_packed(f, _packed_if_needed(plain))
+def moving_distances(f: Tensor, *plain: Tensor) -> tuple[Tensor, ...]:
+    return moving_distances_packed(f, _packed_for_kernels(plain, training=True) or plain)
 
 
 def transform(
     f: Tensor, attribute: Tensor, gate: Tensor, shift: Tensor, w1: Tensor, w2: Tensor, bias: Tensor, decouple: bool
 ) -> Tensor:
     plain = (gate, shift, w1, w2, bias)
-    if not _kernels_train(*plain) and uses_triton(f):
-        return _triton().transform(f, attribute, _packed_for_triton(plain), decouple)
-    return transform_packed(f, attribute, _packed_if_needed(plain), decouple)
+    return transform_packed(f, attribute, _packed_for_kernels(plain, training=True) or plain, decouple)
 
 
 def top_pairs(attribute_scores: Tensor, object_scores: Tensor, pair_bias: Tensor, k: int) -> tuple[Tensor, ...]:
-    fused = (pair_bias.dtype, pair_bias.ndim) == (PRECISIONS["fp32"], 2) and uses_kernels(
-        pair_bias, Shape(*pair_bias.shape)
-    )
-    return (kernels.top_pairs.default if fused else torch_backend.top_pairs)(
-        attribute_scores, object_scores, pair_bias, k
-    )
+    check_pair_scores(attribute_scores, object_scores, pair_bias, k)
+    is_fp32 = pair_bias.dtype == PRECISIONS["fp32"]
+    backend = _kernels_for(pair_bias, Work(Shape(*pair_bias.shape), gpu_kernels=("cuda",))) if is_fp32 else None
+    return (backend.operators if backend else torch_operators).top_pairs(attribute_scores, object_scores, pair_bias, k)
 
 
-def _triton() -> Any:
-    return importlib.import_module("symnet_fast.ops.triton_backend")
+def pull_back_for(f: Tensor) -> backward.PullBack:
+    fused = f.dtype == PRECISIONS["fp32"] and _kernels_for(f, Work(training=True, gpu_kernels=("triton",)))
+    return triton_backend.kernels().pull_back_rows if fused else backward.pull_back_rows
 
 
-def _packed_for_triton(plain: Sequence[Tensor]) -> list[Tensor]:
-    gate, shift, w1, w2, bias = plain
-    return _triton().pack(gate, shift, w1.float(), w2.float(), bias, operand_dtype=w1.dtype)
+def _kernels_for(operand: Tensor, work: Work) -> Backend | None:
+    """None means plain torch."""
+    if not operand.is_cuda or operand.dtype not in _PRECISION_OF:
+        return None
+    backend = resolve(operand.device, _PRECISION_OF[operand.dtype], "auto", work)
+    return backend if backend.name in GPU_KERNELS else None
 
 
-def _packed_if_needed(plain: Sequence[Tensor]) -> Sequence[Tensor]:
-    return kernels.pack.default(*plain) if _kernels_train(*plain) else plain
+def _packed_for_kernels(plain: Sequence[Tensor], training: bool) -> list[Tensor] | None:
+    gate, shift, w1, w2, bias = check_weights(plain)
+    shape = Shape(int(gate.shape[1]), width=int(gate.shape[2]), hidden=int(shift.shape[2]))
+    if (backend := _kernels_for(w1, Work(shape, training=training))) is None:
+        return None
+    label = gate.new_empty(GPU_KERNELS.index(backend.name), _PRECISION_NAMES.index(backend.precision), 0)
+    return [*backend.operators.pack(gate, shift, w1.float(), w2.float(), bias), label]
 
 
-def _is_for_kernels(packed: Sequence[Tensor]) -> bool:
-    return len(packed) == PACKED_TENSORS and hasattr(kernels, "pack")
+def _by_label(packed: Sequence[Tensor]) -> tuple[Operators, Sequence[Tensor]]:
+    if not packed or packed[-1].shape[2:] != (0,):
+        return torch_backend.operators("fp32"), packed  # whose operators follow the weights' own types
+    *weights, label = packed
+    return BACKENDS[GPU_KERNELS[label.shape[0]]].operators(_PRECISION_NAMES[label.shape[1]]), weights

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from symnet_fast.ops import autograd, cuda_backend, fakes, gpu_routing, torch_backend
+from symnet_fast.ops import autograd, fakes, gpu_routing, torch_operators
 from symnet_fast.ops.checks import check_weights
 from symnet_fast.ops.weights import round_up
 
@@ -18,18 +18,18 @@ _library = torch.library.Library("symnet_fast", "IMPL")
 
 def register() -> None:
     rules: dict[str, tuple[Any, Any]] = {
-        "pack": (torch_backend.pack, _fake_pack),
-        "moving_distances_packed": (torch_backend.moving_distances, fakes.moving_distances),
-        "transform_packed": (torch_backend.transform, fakes.transform),
+        "pack": (torch_operators.pack, _fake_pack),
+        "moving_distances_packed": (torch_operators.moving_distances, fakes.moving_distances),
+        "transform_packed": (torch_operators.transform, fakes.transform),
         "moving_distances": (
-            lambda f, *plain: torch_backend.moving_distances(f, plain),
+            lambda f, *plain: torch_operators.moving_distances(f, plain),
             lambda f, *plain: fakes.moving_distances(f, check_weights(plain)),
         ),
         "transform": (
-            lambda f, attribute, *rest: torch_backend.transform(f, attribute, rest[:-1], rest[-1]),
+            lambda f, attribute, *rest: torch_operators.transform(f, attribute, rest[:-1], rest[-1]),
             lambda f, attribute, *rest: fakes.transform(f, attribute, check_weights(rest[:-1]), rest[-1]),
         ),
-        "top_pairs": (torch_backend.top_pairs, fakes.top_pairs),
+        "top_pairs": (torch_operators.top_pairs, fakes.top_pairs),
     }
     for name, (other_devices, fake) in rules.items():
         torch.library.impl(f"symnet_fast::{name}", "default", other_devices)
@@ -56,10 +56,8 @@ def _select_by_dtype(name: str, plain_torch: Any, keys: Any, f: Tensor, *rest: A
 
 def _fake_pack(*plain: Tensor) -> list[Tensor]:
     weights = check_weights(plain)
-    if weights.gate.is_cuda and gpu_routing.kernels_take(*weights):
-        return cuda_backend.fake_pack(*weights)
     if not weights.gate.is_cpu:
-        return [tensor.new_empty(tensor.shape) for tensor in weights]
+        return gpu_routing.pack(*weights)
     (_, a, d), h = weights.gate.shape, weights.shift.shape[2]
     dp, hp = round_up(d, _PANEL), round_up(h, _PANEL)
     shapes = [(2, a, d), (2, a, hp), (2, hp // _PANEL, d, _PANEL), (2, dp // _PANEL, hp, _PANEL), (2, dp)]

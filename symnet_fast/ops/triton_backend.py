@@ -1,26 +1,57 @@
-"""Packs weights for the Triton kernels, checks arguments and launches them. Importing it needs Triton."""
+"""The Triton kernels: where they can run. Triton is imported only when someone asks."""
 
 import functools
+import importlib
 import subprocess
-from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
-import triton
-from torch import Tensor
-from torch.nn import functional as F
 
 from symnet_fast.cache import can_write_in, writable_cache_folder
-from symnet_fast.errors import SymNetError
-from symnet_fast.kernels import launch, launch_backward, tiling
-from symnet_fast.ops import fakes
-from symnet_fast.ops.checks import check_indices, check_rows, check_weights, require
-from symnet_fast.ops.weights import round_up
+from symnet_fast.ops import torch_operators
+from symnet_fast.ops.interface import Operators
+from symnet_fast.ops.weights import PRECISIONS
+
+
+def why_missing() -> str | None:
+    try:
+        kernels()
+    except ImportError as error:
+        return f"Triton cannot be imported ({error}); it comes with the CUDA builds of torch on Linux"
+    if is_interpreted():
+        return None
+    return _why_cannot_compile() if torch.cuda.is_available() else "torch finds no CUDA GPU"
+
+
+def why_unsuitable(device: torch.device, precision: str, width: int) -> str | None:
+    if device.type != "cuda" and not is_interpreted():
+        return f"it needs a CUDA device, not {device}"
+    if not is_interpreted() and torch.cuda.get_device_capability(device) < (8, 0):
+        return "it needs a GPU of sm_80 or later"
+    # The interpreter stores bf16 as integers and multiplies them as such.
+    if precision == "fp64" or (precision == "bf16" and is_interpreted()):
+        return f"it does not run {precision} here"
+    return None
+
+
+def operators(precision: str) -> Operators:
+    pack = functools.partial(kernels().pack, operand_dtype=PRECISIONS[precision])
+    return Operators(pack, kernels().moving_distances, kernels().transform, torch_operators.top_pairs)
+
+
+def kernels() -> Any:
+    return importlib.import_module("symnet_fast.ops.triton_operators")
+
+
+def is_interpreted() -> bool:
+    return importlib.import_module("symnet_fast.kernels.fused_transform").INTERPRETED
 
 
 @functools.cache
-def why_cannot_compile() -> str | None:
+def _why_cannot_compile() -> str | None:
     """Triton builds a C extension on first use, and keeps that and every kernel on disk."""
+    triton = importlib.import_module("triton")
     try:
         if not can_write_in(Path(triton.knobs.cache.dir)):
             triton.knobs.cache.dir = str(writable_cache_folder("triton"))
@@ -32,62 +63,3 @@ def why_cannot_compile() -> str | None:
             "at run time it needs a C compiler, on PATH or in CC, and Python's headers"
         )
     return None
-
-
-def pack(*plain: Tensor, operand_dtype: torch.dtype) -> list[Tensor]:
-    """The layout of kernels/fused_transform.py, followed by w1 and w2 in the operands' type."""
-    gate, shift, w1, w2, bias = check_weights(plain)
-    require("w1", w1, w1.shape, torch.float32, gate.device)
-    _, hidden, width = w1.shape
-    more_columns, more_units = tiling.padded_width(width) - width, round_up(hidden, tiling.MOST_UNITS) - hidden
-    matrices = torch.stack([F.pad(matrix, (0, more_columns, 0, more_units)) for matrix in (w1, w2.mT)])
-    operands = matrices.to(operand_dtype)
-    # The kernels look for overflow in a row's first column, so one weight out of range must spoil them all.
-    operands = operands if operand_dtype != torch.float16 else operands.where(operands.isfinite().all(), torch.nan)
-    wide = (gate.clone(), F.pad(shift, (0, more_units)), *matrices, F.pad(bias, (0, more_columns)))
-    return [tensor.contiguous() for tensor in (*wide, *operands)]
-
-
-def _moving_distances(f: Tensor, packed: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
-    return launch.moving_distances(f, checked(f, None, packed))
-
-
-def _transform(f: Tensor, attribute: Tensor, packed: Sequence[Tensor], decouple: bool) -> Tensor:
-    weights = checked(f, attribute, packed)
-    if not (f.is_cuda and torch.cuda.is_current_stream_capturing()):  # there, a bad index gives a row of NaN
-        check_indices(attribute, weights.gate.shape[1])
-    return launch.transform(f, attribute, weights, network=int(decouple))
-
-
-def checked(f: Tensor, attribute: Tensor | None, packed: Sequence[Tensor]) -> launch.Packed:
-    if len(packed) != len(launch.Packed._fields):
-        raise SymNetError(
-            f"packed must be the {len(launch.Packed._fields)} tensors that pack returned, got {len(packed)}"
-        )
-    weights = launch.Packed(*(tensor.contiguous() for tensor in packed))
-    if weights.gate.ndim != 3 or weights.shift.ndim != 3 or weights.gate.numel() == 0:
-        raise SymNetError("packed must have shapes as pack returned them")
-    (_, a, d), hp = weights.gate.shape, round_up(max(weights.shift.shape[2], 1), tiling.MOST_UNITS)
-    dp, operand = tiling.padded_width(d), weights.w1_operands.dtype
-    operand = operand if operand in (torch.float16, torch.bfloat16) else torch.float32
-    shapes = ((2, a, d), (2, a, hp), (2, hp, dp), (2, hp, dp), (2, dp), (2, hp, dp), (2, hp, dp))
-    for name, tensor, shape, dtype in zip(
-        weights._fields, weights, shapes, [torch.float32] * 5 + [operand] * 2, strict=True
-    ):
-        require(f"packed {name}", tensor, shape, dtype, weights.gate.device)
-    check_rows(f, weights.gate, attribute)
-    return weights
-
-
-# As operators, so that torch.compile calls the kernels and does not trace their launch.
-_library = torch.library.Library("_symnet_fast_triton", "DEF")
-_library.define("moving_distances(Tensor f, Tensor[] packed) -> (Tensor, Tensor)")
-_library.define("transform(Tensor f, Tensor attribute, Tensor[] packed, bool decouple) -> Tensor")
-for _name, _kernel in (("moving_distances", _moving_distances), ("transform", _transform)):
-    _library.impl(_name, _kernel, "CompositeExplicitAutograd")
-    _library.impl(_name, torch.library.fallthrough_kernel, "Autograd")
-    torch.library.register_fake(f"_symnet_fast_triton::{_name}", getattr(fakes, _name))
-
-pull_back_rows = launch_backward.pull_back_rows
-moving_distances = torch.ops._symnet_fast_triton.moving_distances.default
-transform = torch.ops._symnet_fast_triton.transform.default

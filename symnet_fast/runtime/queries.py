@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from symnet_fast.errors import SymNetError, some
+from symnet_fast.errors import SymNetError, quoted
 from symnet_fast.model.folding import Folded, fold
 from symnet_fast.model.scores import distance
 from symnet_fast.model.symnet import Rows, SymNet
@@ -20,12 +20,12 @@ class Query(Scorer):
     def __init__(
         self, model: SymNet, attributes: Sequence[str], device: str | torch.device, precision: str, backend: str
     ) -> None:
-        self._own = indices_of("attribute", attributes, model.attributes, f"it has {some(model.attributes)}")
+        self._own = indices_of("attribute", attributes, model.attributes, f"it has {quoted(model.attributes)}")
         super().__init__(model, device, precision, backend)
 
     def matching(self, object_: str | None) -> Callable[[Rows], Tensor]:
         """The log-probability of all the attributes, and of the object. A softmax would need every attribute."""
-        objects = indices_of("object", [object_] if object_ else [], self.objects, f"it has {some(self.objects)}")
+        objects = indices_of("object", [object_] if object_ else [], self.objects, f"it has {quoted(self.objects)}")
 
         def score(features: Rows) -> Tensor:
             of_attributes = F.logsigmoid(self.attribute_logits(features)).sum(dim=1) if self._own else 0
@@ -64,11 +64,10 @@ class QueryRanker:
     """Gives the scoring pipeline one record for each image."""
 
     def __init__(self, query: Query, score: Callable[[Rows], Tensor]) -> None:
-        self.backend, self.precision, self.device = query.backend, query.precision, query.device
+        self.scorer, self._score = query, score
         self.names: Mapping[str, Sequence[str]] = {"query": [""]}
         self.possible_objects: Mapping[str, int] = {}
-        self._score = score
 
-    def rank(self, features: Tensor, objects: Tensor | None) -> Sequence[Tensor]:
+    def rank(self, features: Rows, top_k: int, objects: Tensor | None) -> Sequence[Tensor]:
         scores = self._score(features)[:, None]
         return scores.masked_fill(~scores.isfinite(), torch.nan), torch.zeros_like(scores, dtype=torch.int64)

@@ -1,44 +1,40 @@
 """Scores features with a folded, packed SymNet on the fastest backend that suits the device."""
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from torch.nn import functional as F
 
 from symnet_fast.errors import SymNetError, require_choice
-from symnet_fast.model.config import WORLDS
 from symnet_fast.model.folding import Folded, fold
-from symnet_fast.model.scores import attribute_log_probabilities, given, pair_bias, scaled_rmd
-from symnet_fast.model.symnet import Rows, SymNet, require_features
-from symnet_fast.ops import backends
-from symnet_fast.ops.weights import PRECISIONS, accumulator_dtype
-from symnet_fast.runtime.movers import PackedMover, PlainMover, backend_for
-from symnet_fast.runtime.plain import classify
-
-CPU_CHUNK_ROWS = 1024
-_GPU_WORKING_BYTES = 56 << 20
+from symnet_fast.model.scores import PairTable, attribute_log_probabilities
+from symnet_fast.model.symnet import Rows, SymNet
+from symnet_fast.ops.backends import Backend, Work, resolve
+from symnet_fast.ops.checks import check_indices, require
+from symnet_fast.ops.qualification.trial import Shape
+from symnet_fast.options.choices import WORLDS
+from symnet_fast.runtime.chunked import ChunkedScorer
+from symnet_fast.runtime.kernels import Kernels, kernels_on
+from symnet_fast.runtime.movers import parts_of_pickled_scorer
+from symnet_fast.runtime.network import Network, TopPairs, chunk_rows
 
 Indices = Tensor | NDArray[np.integer]
 
 
-class TopPairs(NamedTuple):
-    """Each [B, k], best first. The indices refer to `attributes` and `objects`; a row with a NaN has -1."""
-
-    scores: Tensor
-    attributes: Tensor
-    objects: Tensor
-
-
-class Scorer:
+class Scorer(ChunkedScorer):
     """A snapshot of a model for inference: later changes to the model do not reach it. Threads may share one.
 
     Inputs are tensors or NumPy arrays of any floating type, on the CPU or on the scorer's device.
     Results are tensors on the scorer's device. Working memory does not grow with the number of rows.
+
+    Args:
+        model: From `symnet_fast.load` or `symnet_fast.train`.
+        device: cpu, cuda, cuda:1 ...
+        precision: auto, fp32, fp16, bf16 or fp64, of the transforms' products.
+        backend: auto, cpu, cuda, triton or torch. The attribute of that name says which one runs.
     """
 
     def __init__(
@@ -46,66 +42,30 @@ class Scorer:
     ) -> None:
         if not isinstance(model, SymNet):
             raise SymNetError(f"Scorer takes a SymNet, got {type(model).__name__}; open a file with symnet_fast.load")
-        self.device = backends.find_device(device)
-        self._device_type = self.device.type  # reading it from the device takes microseconds
-        self._architecture = model.architecture
         folded = self._fold(model)
-        self._backend = backend_for(folded, self._architecture, backend, self.device, precision)
-        self.precision = self._backend.precision
-        self.attributes, self.objects, self.feature_dim = list(model.attributes), list(model.objects), model.feature_dim
-
-        self._dtype = accumulator_dtype(PRECISIONS[self.precision])
-        self._chunk_rows = CPU_CHUNK_ROWS if self.device.type == "cpu" else gpu_chunk_rows(model)
-        self._feature_mean, self._gamma = self._place(folded.feature_mean), self._place(folded.gamma)
-        self._embedder, self._object_head = (
-            [*map(self._place, part)] for part in (folded.embedder, folded.object_head)
-        )
-        self._attribute_head = None if folded.attribute_head is None else [*map(self._place, folded.attribute_head)]
-        self._mover = (
-            PlainMover(folded, self._architecture, self.device, self._dtype)
-            if self._architecture.unfused_variant
-            else PackedMover(folded, self._backend, self.device, self._dtype)
-        )
-        self._prior = self._place(model.pair_prior).clone()
-        self._seen_pairs = model.seen_pairs.to(self.device, copy=True)
-        self._unseen_bias = dict(zip(WORLDS, self._place(model.unseen_bias).clone(), strict=True))
-        self._worlds = {world: self._pair_table(world, model.candidates(world)) for world in WORLDS}
-        if self.device.type == "cuda":
-            torch.cuda.current_stream(self.device).synchronize()  # so that any stream may use the scorer
-
-    @property
-    def backend(self) -> str:
-        """What runs: "cpu", "cuda", "triton" or "torch"."""
-        return self._backend.name
-
-    def __repr__(self) -> str:
-        return f"Scorer(backend={self.backend!r}, device={str(self.device)!r}, precision={self.precision!r})"
+        chosen = resolve(device, precision, backend, work_of(folded))
+        self._assemble(folded, chosen, kernels_on(chosen, folded))
 
     def rmd(self, features: Rows) -> Tensor:
-        """The relative moving distance d- minus d+, [B, A]."""
-
-        def compute(centred: Tensor) -> tuple[Tensor]:
-            plus, minus = self._distances(centred)
-            return (minus - plus,)
-
-        return self._by_chunk(features, compute)[0]
+        """The relative moving distance d- minus d+, [B, A], of `features [B, F]`."""
+        return self._one_result(features, self._network.rmd)
 
     def log_probabilities(self, features: Rows) -> tuple[Tensor, Tensor]:
-        """Log-probabilities of the attributes [B, A] and of the objects [B, O]."""
-        attributes, objects = self._by_chunk(features, self._log_probabilities)
+        """Those of the attributes [B, A] and of the objects [B, O], from `features [B, F]`."""
+        attributes, objects = self._score(features, lambda chunk: self._network.scores(chunk)[2:])
         return attributes, objects
 
     def attribute_probabilities(self, features: Rows) -> Tensor:
-        """[B, A]. A multi-attribute model's are independent of one another."""
-        return attribute_log_probabilities(self.attribute_logits(features), self._architecture.attribute_scoring).exp_()
+        """[B, A], from `features [B, F]`. A multi-attribute model's are independent of one another."""
+        return attribute_log_probabilities(self.attribute_logits(features), self._network.scoring).exp_()
 
     def attribute_logits(self, features: Rows) -> Tensor:
         """What the softmax or sigmoid takes, [B, A]: the scaled RMD, plus the attribute head's share."""
-        return self._by_chunk(features, lambda centred: (self._attribute_logits(centred),))[0]
+        return self._one_result(features, self._network.attribute_logits)
 
     def object_log_probabilities(self, features: Rows) -> Tensor:
         """[B, O], without the cost of any distance."""
-        return self._by_chunk(features, lambda centred: (self._object_log_probabilities(centred),))[0]
+        return self._one_result(features, self._network.object_log_probabilities)
 
     def top_pairs(
         self,
@@ -116,10 +76,14 @@ class Scorer:
         candidates: Tensor | None = None,
         objects: Indices | None = None,
     ) -> TopPairs:
-        """The k likeliest pairs, with probabilities over the candidates.
+        """The likeliest pairs, with probabilities over the candidates.
 
-        `candidates`, a mask from `SymNet.pair_mask`, replaces the world's pairs; the world still chooses the bias.
-        `objects` has an index for each row whose object is known, which limits its candidates, and -1 for the others.
+        Args:
+            features: [B, F].
+            k: How many pairs to give for each row.
+            world: closed for the data set's pairs, or open for every attribute with every object.
+            candidates: A mask from `SymNet.pair_mask`, in place of the world's pairs. The world still chooses the bias.
+            objects: An index for each row whose object is known, which limits its candidates, and -1 for the others.
         """
         known = None if objects is None else self._indices(objects)
         if known is not None:
@@ -129,76 +93,85 @@ class Scorer:
                 known = known.masked_fill(known < -1, len(self.objects))  # no object at all, so the row is NaN
             elif ((known < -1) | (known >= len(self.objects))).any():
                 raise SymNetError(f"objects must hold indices from 0 to {len(self.objects) - 1}, or -1")
-        return self.ranking(k, world, candidates)(features, known)
+        return self.ranking(world, candidates)(features, k, known)
 
-    def ranking(self, k: int, world: str, candidates: Tensor | None) -> Callable[[Rows, Tensor | None], TopPairs]:
-        """`top_pairs` with its checks made beforehand, so that a call never waits for the device."""
+    def ranking(self, world: str, candidates: Tensor | None) -> Callable[[Rows, int, Tensor | None], TopPairs]:
+        """`top_pairs` with its candidates prepared, so that a call never waits for the device."""
         require_choice("world", world, WORLDS)
-        bias, count = self._worlds[world] if candidates is None else self._pair_table(world, candidates)
-        if not 1 <= k <= count:
-            raise SymNetError(f"k must be from 1 to {count}, the number of candidate pairs, got {k}")
+        bias, count = self._worlds[world] if candidates is None else self._bias_and_count(world, candidates)
 
-        def compute(centred: Tensor, known: Tensor | None = None) -> tuple[Tensor, ...]:
-            attributes, objects = self._log_probabilities(centred)
-            return self._backend.top_pairs(attributes, objects if known is None else given(objects, known), bias, k)
+        def top_pairs(features: Rows, k: int, known_objects: Tensor | None) -> TopPairs:
+            if not 1 <= k <= count:
+                raise SymNetError(f"k must be from 1 to {count}, the number of candidate pairs, got {k}")
+            rank, beside = self._network.top_pairs, () if known_objects is None else (known_objects,)
+            return TopPairs(*self._score(features, lambda chunk, *known: rank(chunk, bias, k, *known), *beside))
 
-        return lambda features, known: TopPairs(*self._by_chunk(features, compute, *([] if known is None else [known])))
+        return top_pairs
 
     def embed(self, features: Rows) -> Tensor:
-        """The embeddings f, [B, D]."""
-        return self._by_chunk(features, lambda centred: (F.linear(centred, *self._embedder),))[0]
+        """The embeddings f, [B, D], of `features [B, F]`."""
+        return self._one_result(features, self._network.embed)
 
     def couple(self, f: Rows, attribute: Indices) -> Tensor:
-        """CoN: adds one attribute, given by index, to each embedding."""
+        """CoN: adds to each of the embeddings `f [B, D]` the attribute whose index is in `attribute [B]`."""
         return self._transform(f, attribute, decouple=False)
 
     def decouple(self, f: Rows, attribute: Indices) -> Tensor:
-        """DecoN: removes one attribute, given by index, from each embedding."""
+        """DecoN: removes from each of the embeddings `f [B, D]` the attribute whose index is in `attribute [B]`."""
         return self._transform(f, attribute, decouple=True)
 
     def mean_transforms(self, features: Rows) -> tuple[Tensor, Tensor]:
-        """CoN's and DecoN's outputs, each [B, D], averaged over all attributes, one attribute at a time."""
+        """CoN's and DecoN's outputs for `features [B, F]`, each [B, D], averaged over all attributes."""
 
-        def compute(centred: Tensor) -> tuple[Tensor, ...]:
-            f = F.linear(centred, *self._embedder)
+        def compute(chunk: Tensor) -> list[Tensor]:
+            f = self._network.embed(chunk)
             sums, index = (torch.zeros_like(f), torch.zeros_like(f)), f.new_zeros(len(f), dtype=torch.int64)
             for attribute in range(len(self.attributes)):
                 for decouple, total in enumerate(sums):
-                    total += self._mover.transform(f, index.fill_(attribute), bool(decouple))
-            return tuple(total / len(self.attributes) for total in sums)
+                    total += self._network.kernels.transform(f, index.fill_(attribute), bool(decouple))
+            return [total / len(self.attributes) for total in sums]
 
-        coupled, decoupled = self._by_chunk(features, compute)
+        coupled, decoupled = self._score(features, compute)
         return coupled, decoupled
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_network" in state:
+            vars(self).update(state)
+        else:
+            self._assemble(*parts_of_pickled_scorer(state))
 
     def _fold(self, model: SymNet) -> Folded:
         return fold(model)
 
-    def _place(self, values: Rows) -> Tensor:
-        if isinstance(values, np.ndarray):  # copied, because torch takes no read-only, reversed or big-endian array
-            values = torch.from_numpy(np.array(values, "f8" if self._dtype == torch.float64 else "f4", order="C"))
-        if values.requires_grad or values.dtype != self._dtype or values.device != self.device:
-            return values.detach().to(self.device, self._dtype)
-        return values
+    def _assemble(self, folded: Folded, backend: Backend, kernels: Kernels) -> None:
+        self.attributes, self.objects, self._architecture = folded.attributes, folded.objects, folded.architecture
+        device, dtype = backend.device, backend.dtype
+        self._pairs = PairTable(*(t.to(device, dtype if t.is_floating_point() else None) for t in folded.pairs))
+        self._worlds: dict[str, tuple[Tensor, int]] = {
+            world: self._bias_and_count(world, self._pairs.candidates(world)) for world in WORLDS
+        }
+        self._network = Network(folded, kernels)
+        rows = chunk_rows(folded, with_backend=not folded.architecture.unfused_variant)
+        self._run_on(backend, self._network, len(folded.feature_mean), rows)
+
+    def _bias_and_count(self, world: str, candidates: Tensor) -> tuple[Tensor, int]:
+        seen = self._pairs.seen
+        candidates = torch.as_tensor(candidates, device=seen.device)
+        if candidates.shape != seen.shape or candidates.dtype != torch.bool:
+            raise SymNetError(
+                f"candidates must be a boolean mask of shape {list(seen.shape)}, "
+                f"got {candidates.dtype} of shape {list(candidates.shape)}"
+            )
+        return self._pairs.bias(world, candidates), int(candidates.sum())
+
+    def _check(self, rows: Rows, width: int, name: str) -> None:
+        super()._check(rows, width, name)
+        if isinstance(rows, Tensor) and not rows.is_cpu and rows.device != self.device:
+            raise SymNetError(f"{name} must be on the CPU or on the scorer's device, {self.device}; got {rows.device}")
 
     def _indices(self, values: Indices) -> Tensor:
         index = (values if isinstance(values, Tensor) else torch.from_numpy(np.array(values))).to(self.device)
         return index.long() if index.dtype in (torch.int8, torch.uint8, torch.int16, torch.int32) else index
-
-    def _pair_table(self, world: str, candidates: Tensor) -> tuple[Tensor, int]:
-        candidates = torch.as_tensor(candidates, device=self.device)
-        if candidates.shape != self._seen_pairs.shape or candidates.dtype != torch.bool:
-            raise SymNetError(
-                f"candidates must be a boolean mask of shape {list(self._seen_pairs.shape)}, "
-                f"got {candidates.dtype} of shape {list(candidates.shape)}"
-            )
-        return pair_bias(candidates, self._seen_pairs, self._unseen_bias[world], self._prior), int(candidates.sum())
-
-    def _check(self, rows: Rows, width: int, name: str) -> None:
-        if not isinstance(rows, Tensor | np.ndarray):
-            raise SymNetError(f"{name} must be a tensor or a NumPy array, got {type(rows).__name__}")
-        require_features(rows, width, name)
-        if isinstance(rows, Tensor) and not rows.is_cpu and rows.device != self.device:
-            raise SymNetError(f"{name} must be on the CPU or on the scorer's device, {self.device}; got {rows.device}")
 
     def _cannot_wait(self) -> bool:
         """Whether the call is being compiled or captured, so that no value can be read from the device."""
@@ -206,56 +179,21 @@ class Scorer:
             self._device_type == "cuda" and torch.cuda.is_current_stream_capturing()
         )
 
-    def _without_autocast(self) -> AbstractContextManager[object]:
-        """A caller's autocast would lower the precision unseen. Entering the context is slow, so it is avoided."""
-        kind = self._device_type
-        return torch.autocast(kind, enabled=False) if torch.is_autocast_enabled(kind) else nullcontext()
-
-    def _by_chunk(
-        self, features: Rows, compute: Callable[..., tuple[Tensor, ...]], *beside: Tensor
-    ) -> tuple[Tensor, ...]:
-        """Converts a chunk at a time, so that a mapped file is never loaded whole."""
-        self._check(features, self.feature_dim, "features")
-        images = features.shape[0]
-        with self._without_autocast():
-            if images <= self._chunk_rows:
-                return compute(self._place(features) - self._feature_mean, *beside)
-            results: tuple[Tensor, ...] = ()
-            for start in range(0, images, self._chunk_rows):
-                chunk = slice(start, start + self._chunk_rows)
-                parts = compute(self._place(features[chunk]) - self._feature_mean, *(rows[chunk] for rows in beside))
-                results = results or tuple(part.new_empty(images, part.shape[1]) for part in parts)
-                for result, part in zip(results, parts, strict=True):
-                    result[chunk] = part
-        return results
-
-    def _distances(self, centred: Tensor) -> tuple[Tensor, Tensor]:
-        return self._mover.distances(F.linear(centred, *self._embedder))
-
-    def _attribute_logits(self, centred: Tensor) -> Tensor:
-        logits = scaled_rmd(*self._distances(centred), self._gamma)
-        return logits if self._attribute_head is None else logits.add_(classify(centred, *self._attribute_head))
-
-    def _object_log_probabilities(self, centred: Tensor) -> Tensor:
-        return classify(centred, *self._object_head).log_softmax(dim=1)
-
-    def _log_probabilities(self, centred: Tensor) -> tuple[Tensor, Tensor]:
-        attributes = attribute_log_probabilities(self._attribute_logits(centred), self._architecture.attribute_scoring)
-        return attributes, self._object_log_probabilities(centred)
-
     def _transform(self, f: Rows, attribute: Indices, decouple: bool) -> Tensor:
         self._check(f, self._architecture.embedding_dim, "f")
-        index = self._indices(attribute)
-        with self._without_autocast():
-            try:
-                return self._mover.transform(self._place(f), index, decouple)
-            except ValueError as error:  # the C++ kernels' complaint about the indices
-                raise SymNetError(str(error)) from None
+        index, move = self._indices(attribute), self._network.kernels.transform
+        if self._architecture.unfused_variant:  # a backend does its own checks and chunks
+            require("attribute", index, (len(f),), torch.int64, self.device)
+            check_indices(index, len(self.attributes))
+            return self._by_chunk(f, lambda chunk, own: (move(chunk, own, decouple),), index)[0]
+        try:
+            with self._without_autocast():
+                return move(self._place(f), index, decouple)
+        except ValueError as error:  # the C++ kernels' complaint about the indices
+            raise SymNetError(str(error)) from None
 
 
-def gpu_chunk_rows(model: SymNet) -> int:
-    """As many whole tiles of 128 images as keep a chunk's intermediate results within the working memory."""
-    sizes = model.architecture
-    floats = 2 * model.feature_dim + sizes.embedding_dim + sizes.classifier_dim
-    floats += 5 * len(model.attributes) + 2 * len(model.objects)
-    return max(1, _GPU_WORKING_BYTES // (4 * floats * 128)) * 128
+def work_of(folded: Folded) -> Work:
+    sizes = folded.architecture
+    shape = Shape(len(folded.attributes), len(folded.objects), sizes.embedding_dim, sizes.hidden_dim)
+    return Work(shape, sizes.unfused_variant)

@@ -15,11 +15,12 @@ import torch
 
 from symnet_fast.errors import SymNetError, import_extra
 from symnet_fast.formats.writers import Layout
-from symnet_fast.streaming.journal import Done
-from symnet_fast.streaming.pipeline import Job, Tagger
-from symnet_fast.streaming.sources import RowGroup, Shards, Source, Wanted
-
-LOCAL = "local"
+from symnet_fast.options.choices import LOCAL_RAY
+from symnet_fast.options.groups import Records
+from symnet_fast.streaming.journal import ScoredPiece
+from symnet_fast.streaming.pipeline import Pipeline
+from symnet_fast.streaming.sources import InputNeeds, RowGroup, Shards, Source
+from symnet_fast.tagging.tagger import Tagger
 
 _USUAL_CORES = 8  # of an actor on the CPU
 
@@ -27,16 +28,17 @@ _USUAL_CORES = 8  # of an actor on the CPU
 class Cluster:
     backend = precision = "unused"  # until a worker says what it ran
 
-    def __init__(self, address: str, cores: int | None, job: Job, source: Source) -> None:
+    def __init__(self, address: str, cores: int | None, tagger: Tagger, options: Records, source: Source) -> None:
         if not isinstance(source, Shards):
             raise SymNetError(
-                "--ray takes a Parquet file or a folder of them, and known objects only as a column of those"
+                "`ray` takes a Parquet file or a folder of them, and known objects only as a column of those"
             )
         if cores is not None and cores < 1:
-            raise SymNetError(f"--ray-cores must be at least 1, got {cores}")
-        if (device := str(job.reading.device)) not in ("cpu", "cuda"):
-            raise SymNetError(f"with --ray, --device is cpu or cuda, not {device}; each actor gets a GPU of its own")
-        self._address, self._cores, self._job, self._source = address, cores, job, source
+            raise SymNetError(f"`ray_cores` must be at least 1, got {cores}")
+        if (device := str(options.device)) not in ("cpu", "cuda"):
+            raise SymNetError(f"with `ray`, `device` is cpu or cuda, not {device}; each actor gets a GPU of its own")
+        self._address, self._cores, self._on_gpus = address, cores, device == "cuda"
+        self._tagger, self._options, self._source = tagger, options.part(Records), source
         self._stack = ExitStack()
 
     def __enter__(self) -> Self:
@@ -46,11 +48,11 @@ class Cluster:
     def __exit__(self, *_: object) -> None:
         self._stack.close()
 
-    def stream(self, start: int, layout: Layout) -> Generator[Done, None, None]:
+    def stream(self, start: int, layout: Layout) -> Generator[ScoredPiece, None, None]:
         """In the input's order. Ray gives a lost worker's row group to another."""
         if not (groups := self._source.row_groups(start)):
             return
-        actors, needs = self._pool()
+        actors, resources = self._pool()
         data = self._ray.data
         # Not data.range, whose tasks would wait for ever behind actors that hold every core.
         work = data.from_items([{"id": number} for number in range(len(groups))], override_num_blocks=len(groups))
@@ -58,53 +60,54 @@ class Cluster:
         work.context.enable_progress_bars = False
         results = work.map_batches(
             _Worker,
-            fn_constructor_args=(self._job, self._source.wanted, groups, start, needs["num_cpus"]),
+            fn_constructor_args=(self._tagger, self._options, self._source.needs, groups, start, resources["num_cpus"]),
             batch_size=1,
             batch_format="pyarrow",
             compute=data.ActorPoolStrategy(size=min(actors, len(groups))),
-            **needs,
+            **resources,
         )
         for result in results.iter_rows():
             facts = json.loads(result["facts"])
             if "error" in facts:
                 raise SymNetError(facts["error"])
             self.backend, self.precision = facts.pop("backend"), facts.pop("precision")
-            yield Done(records=pa.ipc.read_record_batch(pa.py_buffer(result["records"]), layout.indexed), **facts)
+            yield ScoredPiece(
+                records=pa.ipc.read_record_batch(pa.py_buffer(result["records"]), layout.indexed), **facts
+            )
 
     def _pool(self) -> tuple[int, dict[str, int]]:
         """The number of actors, and what each one takes."""
         nodes = [node["Resources"] for node in self._ray.nodes() if node["Alive"]]
         cpus, gpus = ([int(node.get(kind, 0)) for node in nodes] for kind in ("CPU", "GPU"))
-        if str(self._job.reading.device) == "cuda":
+        if self._on_gpus:
             if not sum(gpus):
-                raise SymNetError("the Ray cluster has no GPU; use --device cpu")
+                raise SymNetError("the Ray cluster has no GPU; use `device='cpu'`")
             cores = self._cores or min(max(c // g, 1) for c, g in zip(cpus, gpus, strict=True) if g)
             actors = sum(min(g, c // cores) for c, g in zip(cpus, gpus, strict=True))
         else:
             cores = self._cores or max(min(_USUAL_CORES, max(cpus)), 1)
             actors = sum(count // cores for count in cpus)
         if not actors:
-            raise SymNetError(f"no suitable machine of the Ray cluster has {cores} cores; lower --ray-cores")
-        return actors, {"num_cpus": cores, "num_gpus": int(str(self._job.reading.device) == "cuda")}
+            raise SymNetError(f"no suitable machine of the Ray cluster has {cores} cores; lower `ray_cores`")
+        return actors, {"num_cpus": cores, "num_gpus": int(self._on_gpus)}
 
 
 class _Worker:
-    def __init__(self, job: Job, wanted: Wanted, groups: list[RowGroup], start: int, cores: int) -> None:
+    def __init__(
+        self, tagger: Tagger, options: Records, needs: InputNeeds, groups: list[RowGroup], start: int, cores: int
+    ) -> None:
         torch.set_num_threads(cores)
-        self._job, self._wanted, self._groups, self._start = job, wanted, groups, start
-        self._tagger: Tagger | None = None
+        self._tagger, self._options, self._needs, self._groups, self._start = tagger, options, needs, groups, start
 
     def __call__(self, batch: pa.Table) -> Iterator[pa.Table]:
         """A user's mistake travels as a result, which keeps its message whole and stops Ray from trying again."""
         try:
-            self._tagger = tagger = self._tagger or self._job.tagger()
-            ran = {"backend": tagger.ranker.backend, "precision": tagger.ranker.precision}
-            for number in batch["id"].to_pylist():
-                group = self._groups[number]
-                for done in tagger.stream(
-                    group.pieces(self._wanted, self._start, tagger.rows_at_once(group.of_images))
-                ):
-                    yield _result(done.facts() | ran, done.records.serialize().to_pybytes())
+            pipeline = Pipeline.of(self._tagger, self._options)
+            ran = {"backend": self._tagger.backend, "precision": self._tagger.precision}
+            for group in (self._groups[number] for number in batch["id"].to_pylist()):
+                pieces = group.pieces(self._needs, self._start, pipeline.rows_at_once(group.of_images))
+                for scored in pipeline.stream(pieces):
+                    yield _result(scored.facts() | ran, scored.records.serialize().to_pybytes())
         except (SymNetError, OSError) as error:
             yield _result({"error": str(error)}, b"")
 
@@ -121,7 +124,7 @@ def _connected(address: str) -> Iterator[Any]:
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_BACKEND_LOG_LEVEL": os.environ.get("RAY_BACKEND_LOG_LEVEL", "fatal"),
     }
-    if address == LOCAL:
+    if address == LOCAL_RAY:
         settings["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # despite its name, this binds to loopback on any system
     with _environment(settings):
         import_extra("ray.data", "ray")
@@ -140,7 +143,7 @@ def _connected(address: str) -> Iterator[Any]:
 def _start(ray: Any, address: str, home: str) -> None:
     quiet = {"logging_level": logging.ERROR, "log_to_driver": False}
     logging.getLogger("ray.data").setLevel(logging.ERROR)
-    if address != LOCAL:
+    if address != LOCAL_RAY:
         try:
             ray.init(address, **quiet)
         except (ConnectionError, ValueError) as error:
@@ -151,7 +154,7 @@ def _start(ray: Any, address: str, home: str) -> None:
     Path(home, "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
     caches = os.environ.get("XDG_CACHE_HOME") or str(Path.home() / ".cache")
     with _environment({"HOME": home, "XDG_CACHE_HOME": caches, "PYTHONUSERBASE": site.getuserbase()}):
-        ray.init(LOCAL, include_dashboard=False, **quiet)
+        ray.init(LOCAL_RAY, include_dashboard=False, **quiet)
 
 
 @contextmanager

@@ -24,7 +24,7 @@ _FRAME = struct.Struct("<QQI")
 
 
 @dataclass(frozen=True)
-class Done:
+class ScoredPiece:
     """The results of consecutive rows of the input."""
 
     end: int  # the rows before this one are finished
@@ -71,31 +71,31 @@ class Journal:
             self.is_empty = next(frames, None) is None
         if resume and header and not self.is_empty:
             if header.get("kind") != _KIND or header["format_version"] > _VERSION:
-                raise SymNetError(f"{path} is from a later release; upgrade symnet_fast, or leave out --resume")
+                raise SymNetError(f"{path} is from a later release; upgrade symnet_fast, or leave out `resume`")
             if changed := [name for name, value in header["job"].items() if job.get(name) != value]:
                 raise SymNetError(
                     f"cannot resume, because the {' and the '.join(changed)} changed since {path} was begun; "
-                    "restore that, or leave out --resume to start again"
+                    "restore that, or leave out `resume` to start again"
                 )
             return
         if resume:
             warn(f"there is no unfinished job in {path}, so scoring starts from the beginning")
         elif not self.is_empty:
-            warn(f"scoring starts again, in place of the unfinished job in {path}; --resume would have continued it")
+            warn(f"scoring starts again, in place of the unfinished job in {path}; `resume` would have continued it")
         file.truncate(0)
         self._write({"kind": _KIND, "format_version": _VERSION, "job": job}, b"")
         self._start, self.is_empty = file.tell(), True
 
-    def replay(self, schema: pa.Schema) -> Iterator[Done]:
+    def replay(self, schema: pa.Schema) -> Iterator[ScoredPiece]:
         """The work so far. It must be read to its end before more is added."""
         end = self._start
         for facts, body in self._frames(end):
             end = self._file.tell()
-            yield Done(records=pa.ipc.read_record_batch(pa.py_buffer(body), schema), **facts)
+            yield ScoredPiece(records=pa.ipc.read_record_batch(pa.py_buffer(body), schema), **facts)
         self._file.truncate(end)
 
-    def add(self, done: Done) -> None:
-        self._write(done.facts(), done.records.serialize())
+    def add(self, scored: ScoredPiece) -> None:
+        self._write(scored.facts(), scored.records.serialize())
         self.is_empty = False
 
     def _write(self, facts: dict[str, Any], body: Any) -> None:

@@ -1,4 +1,4 @@
-"""The inputs of a scoring job, read a piece at a time: feature files, Parquet shards, and lists of images."""
+"""The inputs of a scoring job, read a piece at a time: features, Parquet shards, and lists of images."""
 
 import os
 from abc import ABC, abstractmethod
@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 from numpy.typing import NDArray
+from torch import Tensor
 
 from symnet_fast.errors import SymNetError
 from symnet_fast.features import images
@@ -19,9 +20,11 @@ from symnet_fast.features import matrices as features
 from symnet_fast.features.boxes import BOX_COLUMNS
 from symnet_fast.features.listing import Listing, in_table, list_images
 from symnet_fast.features.notes import NotesFile
-from symnet_fast.files import StrPath, require_file
+from symnet_fast.files import is_path, require_file
 from symnet_fast.formats.arrays import naming_damage
-from symnet_fast.formats.table import TABLE_SUFFIXES, Columns, Table, table_of, table_pieces
+from symnet_fast.formats.frames import as_arrow
+from symnet_fast.formats.table import TABLE_SUFFIXES, Columns, Table, read_table, table_of, table_pieces
+from symnet_fast.options.groups import FeaturesOrPath, TableOrPath
 
 _READ_BUFFER = 1 << 20  # without one, pyarrow reads a whole row group of a column at once
 
@@ -39,9 +42,13 @@ class Piece:
     def __len__(self) -> int:
         return len(self.content)
 
+    @property
+    def of_images(self) -> bool:
+        return isinstance(self.content, Listing)
+
 
 @dataclass(frozen=True)
-class Wanted:
+class InputNeeds:
     """What a job needs of its input."""
 
     width: int
@@ -69,27 +76,30 @@ class Source(ABC):
         """From row `start` on, at most `step` rows at a time."""
 
 
-def open_source(path: StrPath, wanted: Wanted) -> Source:
-    path = Path(path)
+def open_source(source: FeaturesOrPath, needs: InputNeeds) -> Source:
+    if not is_path(source):
+        of_images = not isinstance(source, np.ndarray | Tensor) and _lists_images(as_arrow(source).schema)
+        return _ImageTable(source, needs) if of_images else _HeldFeatures(source, needs)
+    path = Path(source)
     suffix = path.suffix.lower()
     if shards := _shards_in(path):
-        return Shards(shards, wanted)
+        return Shards(shards, needs)
     if suffix in TABLE_SUFFIXES and not path.is_dir():
-        return _ImageTable(path, wanted)
-    if wanted.object_column is not None:
-        raise SymNetError(f"{path} has no columns; give the table that has {wanted.object_column!r} with --objects")
-    return _ImageFiles(path) if path.is_dir() or suffix in images.SUFFIXES else _Arrays(require_file(path), wanted)
+        return _ImageTable(path, needs)
+    if needs.object_column is not None:
+        raise SymNetError(f"{path} has no columns; give the table that has {needs.object_column!r} with `objects`")
+    return _ImageFiles(path) if path.is_dir() or suffix in images.SUFFIXES else _Arrays(require_file(path), needs)
 
 
-def piece_of(batch: pa.Table, wanted: Wanted, path: Path, first_in_file: int, first: int) -> Piece:
+def piece_of(batch: pa.Table, needs: InputNeeds, path: Path, first_in_file: int, first: int) -> Piece:
     """From rows of a Parquet file, or of a data set like one."""
     if not _has_features(batch.schema):
-        return _image_piece(table_of(batch, path, first_in_file, wanted.image_columns), wanted, first)
+        return _image_piece(table_of(batch, path, first_in_file, needs.image_columns), needs, first)
     column, id_column = features.feature_columns(batch.schema, path)
-    matrix = features.matrix_of(batch[column], path, wanted.width, first_in_file)
+    matrix = features.matrix_of(batch[column], path, needs.width, first_in_file)
     ids = None if id_column is None else features.as_ids(batch[id_column])
-    piece = Piece(first, matrix, lambda row: features.feature_row(path, first_in_file + row), ids)
-    for name in wanted.object_columns:
+    piece = Piece(first, matrix, _placer(path, first_in_file), ids)
+    for name in needs.object_columns:
         table = table_of(batch, path, first_in_file, Columns([name], may_be_empty=[name]))
         piece = replace(piece, objects=table.columns[name])
     return piece
@@ -106,25 +116,25 @@ class RowGroup:
     first: int
     of_images: bool
 
-    def pieces(self, wanted: Wanted, start: int, step: int) -> Iterator[Piece]:
+    def pieces(self, needs: InputNeeds, start: int, step: int) -> Iterator[Piece]:
         with (
             naming_damage(self.path),
             pyarrow.parquet.ParquetFile(self.path, buffer_size=_READ_BUFFER, pre_buffer=False) as file,
         ):
-            done, columns = 0, _columns_to_read(file.schema_arrow, self.path, wanted)
+            done, columns = 0, _columns_to_read(file.schema_arrow, self.path, needs)
             for batch in file.iter_batches(step, [self.index], columns, use_threads=False):
                 skipped = max(start - self.first - done, 0)
                 if skipped < len(batch):
                     rows, offset = pa.table(batch.slice(skipped)), done + skipped
-                    yield piece_of(rows, wanted, self.path, self.first_in_file + offset, self.first + offset)
+                    yield piece_of(rows, needs, self.path, self.first_in_file + offset, self.first + offset)
                 done += len(batch)
 
 
 class Shards(Source):
     """Parquet files of features or of images' paths, in the order of their names."""
 
-    def __init__(self, paths: list[Path], wanted: Wanted) -> None:
-        self.files, self.wanted, self.rows = paths, wanted, 0
+    def __init__(self, paths: list[Path], needs: InputNeeds) -> None:
+        self.files, self.needs, self.rows = paths, needs, 0
         self._groups: list[RowGroup] = []
         for path in paths:
             with naming_damage(path), pyarrow.parquet.ParquetFile(path) as file:
@@ -143,13 +153,13 @@ class Shards(Source):
 
     def pieces(self, start: int, step: int) -> Iterator[Piece]:
         for group in self.row_groups(start):
-            yield from group.pieces(self.wanted, start, step)
+            yield from group.pieces(self.needs, start, step)
 
 
 class _Arrays(Source):
-    def __init__(self, path: Path, wanted: Wanted) -> None:
-        self._path, self._width = path, wanted.width
-        with features.matrix_and_ids(path, wanted.width) as (matrix, ids):
+    def __init__(self, path: Path, needs: InputNeeds) -> None:
+        self._path, self._width = path, needs.width
+        with features.matrix_and_ids(path, needs.width) as (matrix, ids):
             self.rows, self.files = matrix.shape[0], [path]
         self._notes = NotesFile.beside(path) if features.is_npy(path) else None
         self.has_ids = ids is not None or self._notes is not None
@@ -164,25 +174,40 @@ class _Arrays(Source):
                 rows = slice(first, first + step)
                 own = None if ids is None else features.as_ids(ids[rows])
                 own = pa.array(islice(noted, step), pa.string()) if noted else own
-                yield Piece(first, matrix[rows], self._placer(first), own)
+                yield Piece(first, matrix[rows], _placer(self._path, first), own)
 
-    def _placer(self, first: int) -> Callable[[int], str]:
-        return lambda row: features.feature_row(self._path, first + row)
+
+class _HeldFeatures(Source):
+    """An array or a table in memory."""
+
+    def __init__(self, source: FeaturesOrPath, needs: InputNeeds) -> None:
+        self._features = features.open_features(source, needs.width)
+        self.rows, self.files, self.has_ids = len(self._features.matrix), [], self._features.notes is not None
+        self._objects = None
+        for name in needs.object_columns:
+            self._objects = read_table(source, [name], may_be_empty=[name]).columns[name]
+
+    def pieces(self, start: int, step: int) -> Iterator[Piece]:
+        path, matrix, notes = self._features.path, self._features.matrix, self._features.notes
+        for first in range(start, self.rows, step):
+            rows = slice(first, first + step)
+            ids = notes and pa.array(notes.ids[rows], pa.string())
+            yield Piece(first, matrix[rows], _placer(path, first), ids, self._objects and self._objects[rows])
 
 
 class _ImageTable(Source):
     of_images = True
 
-    def __init__(self, path: Path, wanted: Wanted) -> None:
-        self.files, self._wanted = [path], wanted
+    def __init__(self, table: TableOrPath, needs: InputNeeds) -> None:
+        self.files, self._table, self._needs = [Path(table)] if is_path(table) else [], table, needs
         # This pass also finds a fault in the table before hours go into its images.
-        self.rows = sum(len(in_table(table)) for table in table_pieces(path, wanted.image_columns, 1 << 14))
+        self.rows = sum(len(in_table(part)) for part in table_pieces(table, needs.image_columns, 1 << 14))
 
     def pieces(self, start: int, step: int) -> Iterator[Piece]:
         first = 0
-        for table in table_pieces(self.files[0], self._wanted.image_columns, step):
+        for table in table_pieces(self._table, self._needs.image_columns, step):
             if (skipped := max(start - first, 0)) < len(table):
-                yield _image_piece(table.only(range(skipped, len(table))), self._wanted, first + skipped)
+                yield _image_piece(table.only(range(skipped, len(table))), self._needs, first + skipped)
             first += len(table)
 
 
@@ -198,8 +223,12 @@ class _ImageFiles(Source):
             yield _listed(self._listing.part(first, first + step), first)
 
 
-def _image_piece(table: Table, wanted: Wanted, first: int) -> Piece:
-    objects = next((table.columns[name] for name in wanted.object_columns), None)
+def _placer(path: Path, first: int) -> Callable[[int], str]:
+    return lambda row: features.feature_row(path, first + row)
+
+
+def _image_piece(table: Table, needs: InputNeeds, first: int) -> Piece:
+    objects = next((table.columns[name] for name in needs.object_columns), None)
     return replace(_listed(in_table(table), first), objects=objects)
 
 
@@ -215,10 +244,14 @@ def _has_features(schema: pa.Schema) -> bool:
     return bool(lists)
 
 
-def _columns_to_read(schema: pa.Schema, path: Path, wanted: Wanted) -> list[str]:
+def _lists_images(schema: pa.Schema) -> bool:
+    return any(name.casefold() == "image" for name in schema.names) and not _has_features(schema)
+
+
+def _columns_to_read(schema: pa.Schema, path: Path, needs: InputNeeds) -> list[str]:
     if not _has_features(schema):
-        return [name for name in schema.names if wanted.image_columns.name_for(name)] or schema.names[:1]
-    own, objects = features.feature_columns(schema, path), Columns(wanted.object_columns)
+        return [name for name in schema.names if needs.image_columns.name_for(name)] or schema.names[:1]
+    own, objects = features.feature_columns(schema, path), Columns(needs.object_columns)
     return [name for name in schema.names if name in own or objects.name_for(name)]
 
 

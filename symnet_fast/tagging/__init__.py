@@ -1,1 +1,1 @@
-"""What each kind of model gives, and the Tagger that holds one with its backbone."""
+"""A Task for each kind of model, and the Tagger that joins one to a backbone."""

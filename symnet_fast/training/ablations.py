@@ -3,6 +3,7 @@
 from typing import Any
 
 from symnet_fast.errors import SymNetError, require_choice
+from symnet_fast.options.choices import Kind
 from symnet_fast.training.recipes import Recipe
 
 _SYMMETRY, _AXIOMS, _CLASSIFICATION = (
@@ -52,16 +53,16 @@ _MULTI_ATTRIBUTE_ONLY = [name for name in ABLATIONS if "correlation" in name or 
 _MULTI_ATTRIBUTE_ONLY += ["no-symmetry-triplet"]
 
 
-def ablations_for(multi_attribute: bool) -> list[str]:
-    others = ["no-commutativity"] if multi_attribute else _MULTI_ATTRIBUTE_ONLY
+def ablations_for(kind: Kind) -> list[str]:
+    others = _MULTI_ATTRIBUTE_ONLY if kind == "pairs" else ["no-commutativity"]
     return [name for name in ABLATIONS if name not in others]
 
 
-def ablated(recipe: Recipe, name: str, multi_attribute: bool) -> Recipe:
+def ablated(recipe: Recipe, name: str, kind: Kind) -> Recipe:
     """Every ablation scores by RMD alone, since an attribute head would hide what happens to it."""
     require_choice("ablation", name, ABLATIONS)
-    if name not in ablations_for(multi_attribute):
-        raise SymNetError(f"the ablation {name!r} is for {'single' if multi_attribute else 'multi'}-attribute data")
+    if name not in ablations_for(kind):
+        raise SymNetError(f"the ablation {name!r} is for {'multi' if kind == 'pairs' else 'single'}-attribute data")
     changes = {"head_share": 0.0} | _ABLATIONS[name]
     if "first_stage" in changes:
         changes["first_stage_epochs"] = recipe.first_stage_epochs or max(recipe.epochs // 5, 1)

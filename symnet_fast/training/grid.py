@@ -8,6 +8,7 @@ weights, and autograd carries the operator's gradients back through the folding.
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import get_args
 
 import torch
 from torch import Tensor, nn
@@ -17,11 +18,11 @@ from symnet_fast.model.config import Architecture
 from symnet_fast.model.folding import Affine, before_norm, stacked, through_norm
 from symnet_fast.model.layers import Transform
 from symnet_fast.model.symnet import SymNet
-from symnet_fast.ops import backends, native
+from symnet_fast.ops import native
+from symnet_fast.ops.backends import GPU_KERNELS, Work, resolve
 from symnet_fast.ops.qualification.trial import Shape
 from symnet_fast.ops.weights import TransformWeights
-
-STEPS = ("auto", "fused", "reference")
+from symnet_fast.options.choices import StepName
 
 
 @dataclass(frozen=True)
@@ -31,14 +32,14 @@ class Grid:
 
     @property
     def on_gpu_kernels(self) -> bool:
-        return self.backend in ("cuda", "triton")
+        return self.backend in GPU_KERNELS
 
 
 REFERENCE = Grid("reference", SymNet.moving_distances)
 
 
 def choose_grid(step: str, sizes: Architecture, device: torch.device) -> Grid:
-    require_choice("step", step, STEPS)
+    require_choice("step", step, get_args(StepName))
     if step == "reference":
         return REFERENCE
     variant = sizes.unfused_variant
@@ -47,9 +48,14 @@ def choose_grid(step: str, sizes: Architecture, device: torch.device) -> Grid:
             raise SymNetError(f"the fused step is unavailable: {reason}")
         warn(f"training on the slower reference step, because {reason}")
         return REFERENCE
-    name = backends.select(backends.for_training(device), device, "auto", Shape(width=sizes.embedding_dim)).name
+    name = training_backend(sizes, device)
     # Not fp16, in which the weights' gradients would need a loss scale.
-    return Grid(name, partial(fused_distances, operands=torch.bfloat16 if name in ("cuda", "triton") else None))
+    return Grid(name, partial(fused_distances, operands=torch.bfloat16 if name in GPU_KERNELS else None))
+
+
+def training_backend(sizes: Architecture, device: torch.device) -> str:
+    work = Work(Shape(width=sizes.embedding_dim), sizes.unfused_variant, training=True)
+    return resolve(device, "auto", "auto", work).name
 
 
 def fused_distances(model: SymNet, f: Tensor, operands: torch.dtype | None = None) -> tuple[Tensor, Tensor]:

@@ -8,6 +8,7 @@ from typing import Any
 from symnet_fast.errors import SymNetError, require_choice
 from symnet_fast.model.config import Architecture
 from symnet_fast.model.presets import find_preset
+from symnet_fast.options.choices import Kind
 
 # The terms that train in each kind of first stage (section 4.9, 1-e).
 FIRST_STAGES = {
@@ -133,7 +134,8 @@ _TABLE_VIII["cgqa"] = _TABLE_VIII["mit-states-generalized"]
 _ABSENT_WEIGHTS = {"apy": 0.05, "sun": 0.4}
 
 
-def find_recipe(preset: str | None, multi_attribute: bool = False) -> Recipe:
+def find_recipe(preset: str | None, kind: Kind = "pairs") -> Recipe:
+    multi_attribute = kind == "attributes"
     if preset is None:
         return _MULTI_ATTRIBUTE if multi_attribute else _SINGLE_ATTRIBUTE
     architecture = find_preset(preset).architecture

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from symnet_fast.errors import SymNetError, some
-from symnet_fast.files import TensorFormat, under
+from symnet_fast.errors import SymNetError, quoted
+from symnet_fast.formats.tensor_files import TensorFormat, under
 from symnet_fast.model.symnet import SymNet
 from symnet_fast.training.recipes import Recipe
 
@@ -73,7 +73,7 @@ class TrainingState:
         saved = _settings_in(header) | header["run"]
         if changed := [f"{name}={value}" for name, value in saved.items() if run.get(name) != value]:
             raise SymNetError(
-                f"{path} belongs to another run, which had {some(changed)}; "
+                f"{path} belongs to another run, which had {quoted(changed)}; "
                 "repeat that run's data and options, or delete the checkpoint to start again"
             )
         for role, model in self._models():

@@ -13,10 +13,11 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from symnet_fast.datasets.dataset import SPLITS, Dataset
-from symnet_fast.errors import SymNetError, some, warn
+from symnet_fast.datasets.dataset import Dataset
+from symnet_fast.errors import SymNetError, quoted, warn
 from symnet_fast.metrics.attributes import varies
 from symnet_fast.model.symnet import SymNet
+from symnet_fast.options.choices import SPLITS
 from symnet_fast.training.batches import Batches
 from symnet_fast.training.cooccurrence import PRIOR_WEIGHTS, pair_prior
 from symnet_fast.training.grid import Grid, choose_grid
@@ -112,7 +113,7 @@ class Trainer:
         if checkpoint.exists():
             state.restore(checkpoint, self.run)
             if (done := len(state.history)) > self._recipe.epochs:
-                raise SymNetError(f"{checkpoint} is already at epoch {done}; resume with --epochs {done} or more")
+                raise SymNetError(f"{checkpoint} is already at epoch {done}; resume with `epochs={done}` or more")
         while len(state.history) < self._recipe.epochs and not (validated and self._out_of_patience()):
             epoch = len(state.history) + 1
             with self._seeded(epoch):
@@ -121,7 +122,8 @@ class Trainer:
                 row[self._metric] = self._validation.quality(state.averaged)
             if broken := [name for name, value in row.items() if not math.isfinite(value)]:
                 raise SymNetError(
-                    f"{some(broken)} became non-finite in epoch {epoch}; lower learning_rate, or look for huge features"
+                    f"{quoted(broken)} became non-finite in epoch {epoch}; "
+                    "lower learning_rate, or look for huge features"
                     + (f", and delete {checkpoint} to start again" if checkpoint.exists() else "")
                 )
             state.history.append(row)
@@ -199,11 +201,11 @@ def _check_coverage(train: Dataset) -> None:
         raise SymNetError("training needs rows with at least two different attributes in the train split")
     if train.is_multi_attribute:  # there, objects that only test rows show are usual
         if constant := list(compress(train.attributes, ~varies(train.present))):
-            warn(f"the attributes {some(constant)} never vary in the training rows, so the model cannot learn them")
+            warn(f"the attributes {quoted(constant)} never vary in the training rows, so the model cannot learn them")
         return
     for kind, names, rows in (("attributes", train.attributes, seen), ("objects", train.objects, seen.T)):
         if untrained := list(compress(names, rows.sum(axis=1) == 0)):
-            warn(f"the {kind} {some(untrained)} have no training image, so the model cannot learn them")
+            warn(f"the {kind} {quoted(untrained)} have no training image, so the model cannot learn them")
 
 
 def data_digest(*parts: Dataset, beside: Sequence[torch.Tensor] = ()) -> str:

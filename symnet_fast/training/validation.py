@@ -16,12 +16,12 @@ from symnet_fast.metrics.attributes import aucs_of, varies
 from symnet_fast.metrics.curve import sweep
 from symnet_fast.metrics.pairs import rank_pairs
 from symnet_fast.metrics.ranking import Ranking
-from symnet_fast.model.config import WORLDS
 from symnet_fast.model.scores import attribute_log_probabilities
 from symnet_fast.model.symnet import SymNet
-from symnet_fast.ops import backends
+from symnet_fast.options.choices import WORLDS
 from symnet_fast.runtime.scorer import Scorer
 from symnet_fast.training.cooccurrence import PRIOR_WEIGHTS, pair_prior
+from symnet_fast.training.grid import training_backend
 
 # 1/16 to 16 in half octaves, nearest to 1 first so that a tie keeps the trained scale.
 GAMMAS = [2 ** (step / 2) for step in sorted(range(-8, 9), key=abs)]
@@ -46,8 +46,7 @@ class Validation(ABC):
     def _quality(self, model: SymNet, logits: Tensor, objects: Tensor) -> float: ...
 
     def _scores(self, model: SymNet) -> tuple[Tensor, Tensor]:
-        backend = "torch" if model.architecture.unfused_variant else backends.for_training(self._device)
-        scorer = Scorer(model, self._device, "fp32", backend)
+        scorer = Scorer(model, self._device, "fp32", training_backend(model.architecture, self._device))
         return scorer.attribute_logits(self._data.features), scorer.object_log_probabilities(self._data.features)
 
 

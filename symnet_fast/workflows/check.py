@@ -60,7 +60,7 @@ def run_check(device: str | None = None, progress: Progress = silent) -> Check:
 def _survey(device: torch.device) -> DeviceCheck:
     check = DeviceCheck(device, verdicts.describe_gpu(device) if device.type == "cuda" else None)
     for name in _FUSED_BACKENDS.get(device.type, ()):
-        if reason := backends.why_missing(name) or backends.why_unsuitable(name, device, "fp32", SHAPE.width):
+        if reason := backends.why_unavailable(name, device, "fp32", SHAPE):
             check.unavailable[name] = reason
     return check
 

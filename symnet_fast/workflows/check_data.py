@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from symnet_fast.datasets.dataset import SPLITS, Dataset
+from symnet_fast.datasets.dataset import Dataset
 from symnet_fast.datasets.labels import dataset_of, matched, read_splits
 from symnet_fast.datasets.layouts import read_labels
 from symnet_fast.errors import SymNetError
@@ -14,16 +14,18 @@ from symnet_fast.features import images
 from symnet_fast.features.boxes import BOX_COLUMNS
 from symnet_fast.features.listing import in_table
 from symnet_fast.features.matrices import open_features
-from symnet_fast.files import StrPath
-from symnet_fast.progress import Progress, silent
+from symnet_fast.options.choices import SPLITS
+from symnet_fast.options.groups import Labelled
+from symnet_fast.options.keywords import takes
+from symnet_fast.workflows.inputs import features_given
 
 
-def check_data(
-    data: StrPath, *, features: StrPath | None = None, classes: StrPath | None = None, progress: Progress = silent
-) -> dict[str, Any]:
+@takes(Labelled)
+def check_data(options: Labelled) -> dict[str, Any]:
     """Returns what `symnet data check --json` prints. Images are compared by their bytes, or else by their features."""
-    opened = None if features is None else open_features(features)
-    labels = read_labels(data, ("id", "image", *BOX_COLUMNS) if opened is None or opened.notes else (), classes)
+    opened = None if (features := features_given(options)) is None else open_features(features)
+    keys = ("id", "image", *BOX_COLUMNS) if opened is None or opened.notes else ()
+    labels = read_labels(options.data, keys, options.classes)
     if opened is None and len(labels.cached_features) == 1:
         opened = open_features(labels.cached_features[0])
     table, unreadable = labels.table, []
@@ -35,7 +37,7 @@ def check_data(
     elif "image" in table.columns:
         listing = in_table(table)
         for row in range(len(listing)):
-            progress(row, len(listing))
+            options.progress(row, len(listing))
             try:
                 content = images.read_bytes(listing.path(row))
                 images.decode(content, listing.path(row), size=8, resize="stretch")

@@ -43,7 +43,7 @@ def run_demo(folder: Path, progress: Progress = silent) -> Demo:
     names = ("shapes.csv", "shapes.npy", "shapes.safetensors", "shapes.png")
     table, matrix, model_file, sheet = (folder / name for name in names)
     if folder.exists() and not folder.is_dir():
-        raise SymNetError(f"{folder} is a file; give the demo a folder with --out")
+        raise SymNetError(f"{folder} is a file; give the demo a folder with `out`")
     folder.mkdir(parents=True, exist_ok=True)
 
     pictures = shapes.draw_pictures(per_pair=80, seed=0)

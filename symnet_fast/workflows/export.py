@@ -1,26 +1,20 @@
 """From a model to a file that runs elsewhere."""
 
-import importlib
 from dataclasses import dataclass
 from pathlib import Path
 
-import torch
-
-from symnet_fast.backbones.backbone import Backbone
-from symnet_fast.errors import SymNetError, require_choice, warn, without_library_noise
-from symnet_fast.exporting.check import check
+from symnet_fast.backbones.reader import FeatureReader
+from symnet_fast.errors import SymNetError, warn, without_library_noise
+from symnet_fast.exporting.formats import FORMATS, write_checked
 from symnet_fast.exporting.request import Request
-from symnet_fast.files import StrPath, replacing, require_output
-from symnet_fast.model.symnet import SymNet
-from symnet_fast.ops import backends
-from symnet_fast.runtime.rankers import checked_top_k
-from symnet_fast.workflows.inputs import Reading
-from symnet_fast.workflows.models import AnyModel, opened, path_of
-from symnet_fast.zsl.model import ZeroShotModel
-
-_WRITERS = {"torchscript": "torchscript", "torchscript-portable": "torchscript", "aoti": "aoti", "onnx": "onnx"}
-_FORMAT_OF_SUFFIX = {".pt2": "aoti", ".onnx": "onnx"}
-FORMATS = tuple(_WRITERS)
+from symnet_fast.files import require_output
+from symnet_fast.ops import cpu_backend
+from symnet_fast.ops.backends import find_device
+from symnet_fast.options.commands import Export
+from symnet_fast.options.groups import Compute, ImageReading
+from symnet_fast.options.keywords import takes
+from symnet_fast.tagging.models import task_for
+from symnet_fast.tagging.task import Candidates
 
 
 @dataclass(frozen=True)
@@ -29,59 +23,34 @@ class Exported:
     error: float  # relative, against the scorer in float64
 
 
-def export(
-    model: AnyModel | StrPath,
-    out: StrPath,
-    *,
-    format: str | None = None,
-    with_backbone: bool = False,
-    backbone: str | None = None,
-    top_k: int | None = None,
-    world: str | None = None,
-    device: str | torch.device | None = None,
-    classes: StrPath | None = None,
-) -> Exported:
-    """Writes `out` only if the file, loaded back, agrees with the scorer. The format defaults to the suffix's."""
-    out = require_output(out, [path_of(model), classes])
-    format = format or _FORMAT_OF_SUFFIX.get(out.suffix.lower(), "torchscript")
-    _check_options(format, out, top_k is not None or world is not None, device is not None)
-    model = opened(model, classes)
-    symnet = model if isinstance(model, SymNet) else model.symnet
-    if format == "torchscript" and symnet and (variant := symnet.architecture.unfused_variant):
+@takes(Export)
+def export(options: Export) -> Exported:
+    """Writes `out` only if the file, loaded back, agrees with the scorer."""
+    out = require_output(options.out, options.inputs)
+    format = _format_of(options, out)
+    task = task_for(options.model, Compute(), Candidates(classes=options.classes))
+    contents = task.exports(options.top_k, options.world or "closed")
+    if format == "torchscript" and contents.symnet and (variant := contents.symnet.architecture.unfused_variant):
         warn(f"no fused kernel has {variant}, so the file is written as torchscript-portable")
         format = "torchscript-portable"
     with without_library_noise():
-        included = Reading(model, backbone).load() if with_backbone or backbone else None
-    if isinstance(model, ZeroShotModel):
-        return _export_classes(model, out, format, included)
-    world = world or "closed"
-    candidates = int(model.candidates(world).sum())
-    top_k = min(5, candidates) if top_k is None else checked_top_k(top_k, candidates)
-
-    with without_library_noise(), torch.no_grad(), torch.autocast("cpu", enabled=False):
-        request = Request(model, format, included, top_k, world, backends.find_device(device or "cpu"))
-        writer = importlib.import_module(f"symnet_fast.exporting.{_WRITERS[format]}")
-        with replacing(out) as partial:
-            writer.write(request, partial)
-            return Exported(format, check(writer.load(request, partial), request))
+        reader = FeatureReader(ImageReading(backbone=options.backbone), task.model)
+        backbone = reader.load_backbone() if options.with_backbone or options.backbone else None
+        record = task.model.backbone if backbone is None else backbone.record
+        request = Request(contents, format, backbone, record, find_device(options.device or "cpu"))
+        return Exported(format, write_checked(request, out))
 
 
-def _export_classes(model: ZeroShotModel, out: Path, format: str, backbone: Backbone | None) -> Exported:
-    if _WRITERS[format] != "torchscript":
-        raise SymNetError(f"a zero-shot model exports to torchscript and torchscript-portable, not to {format}")
-    with without_library_noise(), torch.no_grad(), torch.autocast("cpu", enabled=False), replacing(out) as partial:
-        from symnet_fast.exporting.torchscript_classes import write_checked
-
-        return Exported(format, write_checked(model, format, backbone, partial))
-
-
-def _check_options(format: str, out: Path, fixes_ranking: bool, names_device: bool) -> None:
-    require_choice("format", format, FORMATS)
-    if fixes_ranking and _WRITERS[format] == "torchscript":
-        raise SymNetError("--top-k and --world are for aoti and onnx; a TorchScript export takes them at each call")
-    if names_device and format != "aoti":
-        raise SymNetError(f"--device is for aoti; one {format} file runs on any device")
-    if format == "aoti" and out.suffix != ".pt2":
-        raise SymNetError(f"torch loads an aoti export only from a name that ends in .pt2, not from {out}")
-    if format == "torchscript" and (reason := backends.why_missing("cpu")):
+def _format_of(options: Export, out: Path) -> str:
+    by_suffix = (name for name, format in FORMATS.items() if format.suffix == out.suffix.lower())
+    name: str = options.format or next(by_suffix, "torchscript")
+    format = FORMATS[name]
+    if not format.has_one_function and (options.top_k is not None or options.world is not None):
+        raise SymNetError("`top_k` and `world` are for aoti and onnx; a TorchScript export takes them at each call")
+    if not format.is_compiled and options.device is not None:
+        raise SymNetError(f"`device` is for aoti; one {name} file runs on any device")
+    if format.is_compiled and out.suffix != format.suffix:
+        raise SymNetError(f"torch loads an {name} export only from a name that ends in {format.suffix}, not from {out}")
+    if name == "torchscript" and (reason := cpu_backend.why_missing()):
         raise SymNetError(f"the torchscript format needs the fused operators, but {reason}; try torchscript-portable")
+    return name

@@ -1,17 +1,21 @@
 """From images to a feature file."""
 
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
+from itertools import compress
 from pathlib import Path
 
-import torch
+import numpy as np
+from numpy.typing import NDArray
 
+from symnet_fast.backbones.reader import FeatureReader
 from symnet_fast.datasets.attribute_sets import read_apy
 from symnet_fast.errors import SymNetError
 from symnet_fast.features.listing import in_table, list_images
 from symnet_fast.features.notes import Notes, write_extracted
-from symnet_fast.files import StrPath, require_output
-from symnet_fast.progress import Progress, silent
-from symnet_fast.workflows.inputs import DEFAULT_BACKBONE, Reading, extracted
+from symnet_fast.files import require_output
+from symnet_fast.options.commands import Extract
+from symnet_fast.options.keywords import takes
 
 
 @dataclass(frozen=True)
@@ -20,33 +24,25 @@ class Extracted:
     skipped: list[str]  # their ids
 
 
-def extract(
-    source: StrPath,
-    *,
-    out: StrPath,
-    backbone: str = DEFAULT_BACKBONE,
-    resize: str = "stretch",
-    device: str | torch.device = "cpu",
-    cache: bool = True,
-    on_error: str = "stop",
-    progress: Progress = silent,
-) -> Extracted:
+@takes(Extract)
+def extract(options: Extract) -> Extracted:
     """Writes the features of a folder's or a table's images to `out`, and their ids and backbone beside it."""
-    out = require_output(out, [source])
+    out = require_output(options.out, options.inputs)
     if out.suffix != ".npy":
         raise SymNetError(f"features are written as a .npy file, so {out} must end in .npy")
-    boxed = read_apy(Path(source))
-    listing = list_images(source) if boxed is None else in_table(boxed.table)
-    extractor = Reading(None, backbone, device, cache, on_error, resize).extractor(listing)
+    boxed = read_apy(Path(options.source))
+    listing = list_images(options.source) if boxed is None else in_table(boxed.table)
+    reader = FeatureReader(options, resize=options.resize)
+    extractor, was_read = reader.extractor(listing), np.zeros(len(listing), bool)
 
-    def skipped_ids() -> list[str]:
-        return [listing.ids[row] for row in extractor.skipped]
+    def blocks() -> Iterator[NDArray[np.float32]]:
+        for rows, features in reader.of_readable_images(listing, options.progress):
+            was_read[rows] = True
+            yield features
 
     def notes() -> Notes:
-        skipped = set(extractor.skipped)
-        ids = [id_ for row, id_ in enumerate(listing.ids) if row not in skipped]
-        return Notes(ids, skipped_ids(), asdict(extractor.record))
+        ids, skipped = (list(compress(listing.ids, mask)) for mask in (was_read, ~was_read))
+        return Notes(ids, skipped, asdict(extractor.record))
 
-    blocks = (features for _, features in extracted(extractor, listing, progress))
-    write_extracted(out, extractor.feature_dim, blocks, notes)
-    return Extracted(len(listing) - len(extractor.skipped), skipped_ids())
+    write_extracted(out, extractor.feature_dim, blocks(), notes)
+    return Extracted(int(was_read.sum()), notes().skipped)

@@ -3,16 +3,19 @@
 from torch import Tensor
 
 from symnet_fast.datasets.labels import read_pairs_by_split
-from symnet_fast.errors import SymNetError, some, warn
-from symnet_fast.files import StrPath, require_output
+from symnet_fast.errors import SymNetError, quoted, warn
+from symnet_fast.files import require_output
 from symnet_fast.formats.pickles import read_torch_file
 from symnet_fast.model import czsl
 from symnet_fast.model.symnet import SymNet
+from symnet_fast.options.commands import ImportCzsl
+from symnet_fast.options.keywords import takes
 
 
-def import_czsl(checkpoint: StrPath, *, data: StrPath, out: StrPath) -> SymNet:
-    """Converts a SymNet checkpoint, saves it to `out` and returns it. `data` supplies the names and the pairs."""
-    out = require_output(out, (checkpoint, data))
+@takes(ImportCzsl)
+def import_czsl(options: ImportCzsl) -> SymNet:
+    """Converts a SymNet checkpoint, saves it to `out` and returns it."""
+    checkpoint, data, out = options.checkpoint, options.data, require_output(options.out, options.inputs)
     saved, splits = read_torch_file(checkpoint), read_pairs_by_split(data)
     weights = saved.get("net", saved) if isinstance(saved, dict) else None
     if not (isinstance(weights, dict) and weights and all(isinstance(value, Tensor) for value in weights.values())):
@@ -21,7 +24,7 @@ def import_czsl(checkpoint: StrPath, *, data: StrPath, out: StrPath) -> SymNet:
     attributes, objects = sorted({a for a, _ in known}), sorted({o for _, o in known})  # czsl's order
     for names in (attributes, objects):
         if twins := [name for name in names if sum(name.casefold() == other.casefold() for other in names) > 1]:
-            raise SymNetError(f"{data} has the names {some(twins)}, which differ only in case; spell each one way")
+            raise SymNetError(f"{data} has the names {quoted(twins)}, which differ only in case; spell each one way")
 
     try:
         unwrapped = {str(name).removeprefix("module."): tensor for name, tensor in weights.items()}  # DataParallel's

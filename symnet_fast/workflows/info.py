@@ -20,14 +20,14 @@ def find_cmake_prefix() -> Path:
 
 
 def describe_installation() -> dict[str, Any]:
-    reasons = {name: backends.why_missing(name) for name in backends.BACKENDS}
+    reasons = {name: module.why_missing() for name, module in backends.BACKENDS.items()}
     if not reasons["cuda"]:  # it is available if it runs on any GPU
         obstacles = [cuda_backend.why_not_on(torch.device("cuda", i)) for i in range(torch.cuda.device_count())]
         reasons["cuda"] = obstacles[0] if obstacles and all(obstacles) else None
     library, cuda_library = native.library_path(), native.library_path("cuda")
     try:
-        module = importlib.import_module("symnet_fast._C")
-        build = module.build_info() | {"instruction_set": None if reasons["cpu"] else module.instruction_set()}
+        compiled = importlib.import_module("symnet_fast._C")
+        build = compiled.build_info() | {"instruction_set": None if reasons["cpu"] else compiled.instruction_set()}
     except ImportError:  # the "cpu" backend's reason reports it
         build = {"compiler": None, "instruction_sets": {}, "instruction_set": None, "cuda": None}
     return {

@@ -3,81 +3,81 @@
 from contextlib import suppress
 from itertools import compress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from symnet_fast.datasets.dataset import SPLITS, Dataset
+from symnet_fast.backbones.reader import FeatureReader
+from symnet_fast.datasets.dataset import Dataset
 from symnet_fast.datasets.layouts import read_labels
-from symnet_fast.errors import SymNetError, import_extra, require_choice, some, without_library_noise
+from symnet_fast.errors import SymNetError, import_extra, quoted, without_library_noise
 from symnet_fast.features.listing import Listing, in_table
-from symnet_fast.files import StrPath, replacing, require_output
+from symnet_fast.files import is_path, replacing, require_output
 from symnet_fast.metrics.attributes import correlation_of
 from symnet_fast.metrics.curve import accuracy, sweep
 from symnet_fast.model.scores import distance
-from symnet_fast.model.symnet import SymNet, load
-from symnet_fast.progress import Progress, silent
+from symnet_fast.options.commands import Report
+from symnet_fast.options.groups import Compute
+from symnet_fast.options.keywords import takes
 from symnet_fast.reporting import charts
 from symnet_fast.reporting.axioms import Probe, probe
 from symnet_fast.reporting.page import Cell, Page
 from symnet_fast.reporting.sheets import thumbnail
 from symnet_fast.runtime.scorer import Scorer
-from symnet_fast.workflows.evaluate import HEADLINES, ScoredSplit, score_split
-from symnet_fast.workflows.inputs import Reading, labelled
-from symnet_fast.workflows.models import path_of
+from symnet_fast.tagging.figures import HEADLINES, ScoredSplit
+from symnet_fast.tagging.models import symnet_task_for
+from symnet_fast.workflows.inputs import labelled
 
 _PROBED, _DRAWN, _SAMPLES = 2000, 30, 16  # images
 
 
-def report(
-    model: SymNet | StrPath,
-    data: StrPath,
-    *,
-    out: StrPath,
-    features: StrPath | None = None,
-    classes: StrPath | None = None,
-    split: str = "test",
-    device: str | torch.device = "cpu",
-    backbone: str | None = None,
-    cache: bool = True,
-    on_error: str = "stop",
-    progress: Progress = silent,
-) -> None:
+@takes(Report)
+def report(options: Report) -> None:
     """Writes a page that needs no other file and no network."""
-    require_choice("split", split, SPLITS)
-    out, file = require_output(out, (data, features, classes, path_of(model))), path_of(model)
+    out, split = require_output(options.out, options.inputs), options.split
     import_extra("matplotlib", "plot")
-    model = model if isinstance(model, SymNet) else load(model)
-    scorer, reading = Scorer(model, device), Reading(model, backbone, device, cache, on_error)
-    dataset, _ = labelled(data, features, reading, progress, split, only_split=split, classes=classes)
-    scored = score_split(model, scorer, dataset, split, data, features, progress)
-    figures = scored.attribute_figures() if model.multi_attribute else scored.pair_figures()
+    task = symnet_task_for(options.model, Compute(device=options.device))
+    model, scorer = task.model, task.scorer
+    dataset, _ = labelled(options, FeatureReader(options, model), only_split=split)
+    scored = task.score_split(dataset, split, options)
+    figures = task.figures(scored)
 
-    page = Page("SymNet report" + (f": {Path(file).name}" if file else ""))
-    page.paragraph(f"{len(scored.rows):,} {split} images of {Path(data).name}, scored on the {scorer.backend} backend.")
+    page = Page("SymNet report" + (f": {Path(options.model).name}" if is_path(options.model) else ""))
+    page.paragraph(
+        f"{len(scored.rows):,} {split} images of {options.data_name.name}, scored on the {scorer.backend} backend."
+    )
     page.table(["Figure", "Value"], [(title, figures[key]) for key, title in HEADLINES.items() if key in figures])
     with without_library_noise():  # such as of letters that the charts' font lacks
         if history := model.training_record.get("history"):
             page.section("Training", "Each loss term, and the validation figure that chose the epoch.")
             page.figure(charts.training_curves(history, model.training_record["best_epoch"]), "training curves")
-        if model.multi_attribute:
-            page.section("Attributes", "The hardest first.")
-            rows = sorted(figures["attributes"].items(), key=lambda item: item[1]["auc"])
-            page.table(["Attribute", "AUC", "Average precision", "Images"], [(n, *row.values()) for n, row in rows])
-            if figures["left_out"]:
-                page.paragraph(f"Left out, because they never vary in this split: {some(figures['left_out'])}.")
-            _mistaken_for(page, scored)
-        else:
-            _curve(page, scored)
-            _confusions(page, scored)
+        _SECTIONS[model.kind](page, scored, figures)
         probed = probe(scorer, scored.rows, _PROBED)
         if probed is not None:
             _axioms(page, probed, model.architecture.distance)
         _correlations(page, scored, dataset, probed)
-        _samples(page, scored, scorer, np.flatnonzero(dataset.split == split), _pictures(data, classes, len(dataset)))
+        _samples(page, scored, scorer, np.flatnonzero(dataset.split == split), _pictures(options, len(dataset)))
     with replacing(out) as partial:
         partial.write_text(page.html(), encoding="utf-8", errors="backslashreplace")
+
+
+def _pair_sections(page: Page, scored: ScoredSplit, figures: dict[str, Any]) -> None:
+    _curve(page, scored)
+    _confusions(page, scored)
+
+
+def _attribute_sections(page: Page, scored: ScoredSplit, figures: dict[str, Any]) -> None:
+    page.section("Attributes", "The hardest first.")
+    rows = sorted(figures["attributes"].items(), key=lambda item: item[1]["auc"])
+    page.table(["Attribute", "AUC", "Average precision", "Images"], [(name, *row.values()) for name, row in rows])
+    if figures["left_out"]:
+        page.paragraph(f"Left out, because they never vary in this split: {quoted(figures['left_out'])}.")
+    _mistaken_for(page, scored)
+
+
+_SECTIONS = {"pairs": _pair_sections, "attributes": _attribute_sections}
 
 
 def _curve(page: Page, scored: ScoredSplit) -> None:
@@ -146,7 +146,7 @@ def _axioms(page: Page, probed: Probe, kind: str) -> None:
 
 def _correlations(page: Page, scored: ScoredSplit, dataset: Dataset, probed: Probe | None) -> None:
     model = scored.model
-    if model.multi_attribute:
+    if dataset.is_multi_attribute:
         source = dataset.only("train") if "train" in dataset.split else scored.rows
         correlation = correlation_of(source.in_vocabulary(model.attributes, model.objects).present)
         text = f"Between attributes, over the {source.split[0]} images."
@@ -164,10 +164,10 @@ def _correlations(page: Page, scored: ScoredSplit, dataset: Dataset, probed: Pro
         page.figure(charts.distance_against_correlation(related, moved), "distance against correlation")
 
 
-def _pictures(data: StrPath, classes: StrPath | None, rows: int) -> Listing | None:
+def _pictures(options: Report, rows: int) -> Listing | None:
     """If the data names its images, and no row was skipped, which would shift them."""
     with suppress(SymNetError):
-        table = read_labels(data, ("image",), classes).table
+        table = read_labels(options.data, ("image",), options.classes).table
         if "image" in table.columns and len(table) == rows:
             return in_table(table)
     return None

@@ -2,32 +2,29 @@
 
 import heapq
 import math
-import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
+from symnet_fast.backbones.reader import FeatureReader
 from symnet_fast.errors import SymNetError, warn
 from symnet_fast.features.images import SUFFIXES
 from symnet_fast.features.listing import Listing, as_given, list_images
-from symnet_fast.files import StrPath, require_file, require_output
+from symnet_fast.files import is_path, require_output
 from symnet_fast.formats.writers import require_record_format, write_rows
-from symnet_fast.model.symnet import SymNet, load
-from symnet_fast.progress import Progress, silent
+from symnet_fast.options.commands import Retrieve
+from symnet_fast.options.keywords import takes
+from symnet_fast.progress import Progress
 from symnet_fast.reporting.sheets import MOST_TILES, draw_sheet, require_sheet_format, thumbnail
 from symnet_fast.runtime.queries import Query, QueryRanker
-from symnet_fast.streaming.pipeline import Tagger
-from symnet_fast.streaming.sources import Source, Wanted, open_source
-from symnet_fast.workflows.inputs import Reading
-from symnet_fast.workflows.models import path_of
-
-Names = str | Sequence[str]
+from symnet_fast.streaming.pipeline import Pipeline
+from symnet_fast.streaming.sources import InputNeeds, Source, open_source
+from symnet_fast.tagging.models import open_symnet
 
 
 @dataclass(frozen=True)
@@ -36,62 +33,42 @@ class Retrieved:
     backend: str
 
 
-def retrieve(
-    model: SymNet | StrPath,
-    collection: StrPath,
-    *,
-    attribute: Names = (),
-    object: str | None = None,
-    like: StrPath | int | None = None,
-    remove: Names = (),
-    add: Names = (),
-    distance_only: bool = False,
-    top_k: int = 10,
-    out: StrPath | None = None,
-    sheet: StrPath | None = None,
-    images: StrPath | None = None,
-    device: str | torch.device = "cpu",
-    precision: str = "auto",
-    backend: str = "auto",
-    backbone: str | None = None,
-    cache: bool = True,
-    on_error: str = "stop",
-    progress: Progress = silent,
-) -> Retrieved:
-    """Searches by `attribute` and `object`, or for what is `like` an image file or one of the collection's ids.
-
-    `images` is the folder or table that has the pictures for the `sheet`, if the collection is features.
-    """
-    wanted, removed, added = ([names] if isinstance(names, str) else list(names) for names in (attribute, remove, add))
-    if bool(wanted or object) == (like is not None) or (like is None and (removed or added or distance_only)):
-        raise SymNetError("search either by --attribute and --object, or by --like with --without and --with")
+@takes(Retrieve)
+def retrieve(options: Retrieve) -> Retrieved:
+    """Searches by `attribute` and `object`, or for what is `like` an image file or one of the collection's ids."""
+    wanted, removed, added = (
+        [names] if isinstance(names, str) else list(names) for names in (options.attribute, options.remove, options.add)
+    )
+    like, top_k, out, sheet, images = options.like, options.top_k, options.out, options.sheet, options.images
+    collection, object_ = options.collection, options.object
+    if bool(wanted or object_) == (like is not None) or (like is None and (removed or added or options.distance_only)):
+        raise SymNetError("search either by `attribute` and `object`, or by `like` with `remove` and `add`")
     if top_k < 1 or (sheet is not None and top_k > MOST_TILES):
-        raise SymNetError(f"--top-k must be at least 1, and with --sheet at most {MOST_TILES}, got {top_k}")
-    is_file = isinstance(like, str | os.PathLike) and Path(like).suffix.lower() in SUFFIXES and Path(like).is_file()
-    example = Path(str(like)) if is_file else None
-    inputs = (collection, images, example, path_of(model))
+        raise SymNetError(f"`top_k` must be at least 1, and with `sheet` at most {MOST_TILES}, got {top_k}")
+    example = Path(like) if is_path(like) and Path(like).suffix.lower() in SUFFIXES and Path(like).is_file() else None
     if out is not None:
-        require_record_format(require_output(out, inputs))
+        require_record_format(require_output(out, options.inputs))
     if sheet is not None:
-        require_sheet_format(require_output(sheet, inputs))
+        require_sheet_format(require_output(sheet, options.inputs))
 
-    model = model if isinstance(model, SymNet) else load(model)
-    reading = Reading(model, backbone, device, cache, on_error)
-    query = Query(model, [*wanted, *removed, *added], device, precision, backend)
-    source = open_source(collection, Wanted(model.feature_dim))
+    model = open_symnet(options.model)
+    reader = FeatureReader(options, model)
+    query = Query(model, [*wanted, *removed, *added], options.device, options.precision, options.backend)
+    source = open_source(collection, InputNeeds(model.feature_dim))
     if source.backbone is not None:
-        reading.checked_record(source.backbone, collection)
+        reader.checked_record(source.backbone, collection)
     if sheet is not None and images is None and not source.of_images:
-        raise SymNetError(f"{collection} holds features, so --sheet needs --images: the folder or table they came from")
+        raise SymNetError(f"{collection} holds features, so `sheet` needs `images`: the folder or table they came from")
     pictures = None if sheet is None else list_images(images or collection)
 
     if like is None:
-        score, own_id = query.matching(object), None
+        score, own_id = query.matching(object_), None
     else:
-        features = _features_of(as_given([require_file(example)]) if example else _find(source, str(like)), reading)
-        score, own_id = query.like(features, len(removed), distance_only), None if example else str(like)
-    tagger = Tagger(reading, QueryRanker(query, score), min_score=-math.inf)
-    others = (match for match in _scored(tagger, source, top_k + 1, progress) if str(match[1]) != own_id)
+        found = as_given([example]) if example else _find(source, str(like))
+        features = reader.of_every_image(found) if isinstance(found, Listing) else found
+        score, own_id = query.like(features, len(removed), options.distance_only), None if example else str(like)
+    pipeline = Pipeline(QueryRanker(query, score), reader, top_k=1, min_score=-math.inf)
+    others = (match for match in _scored(pipeline, source, top_k + 1, options.progress) if str(match[1]) != own_id)
     best = heapq.nlargest(top_k, others, key=lambda match: match[0])
     if not best:
         raise SymNetError(f"{collection} has no other image that could be scored")
@@ -105,20 +82,20 @@ def retrieve(
             tiles.insert(0, (thumbnail(example or paths[0]), "query"))
         if blank := sum(picture is None for picture, _ in tiles):
             warn(f"{blank} pictures are missing from {images or collection} or unreadable, so their tiles are blank")
-        words = [*wanted, object or "", *(f"without {name}" for name in removed), *(f"with {name}" for name in added)]
+        words = [*wanted, object_ or "", *(f"without {name}" for name in removed), *(f"with {name}" for name in added)]
         draw_sheet(Path(sheet), tiles, " ".join(words).strip())
     return Retrieved(matches, query.backend)
 
 
-def _scored(tagger: Tagger, source: Source, most: int, progress: Progress) -> Iterator[tuple[float, Any]]:
+def _scored(pipeline: Pipeline, source: Source, most: int, progress: Progress) -> Iterator[tuple[float, Any]]:
     """Each piece's best."""
-    with closing(tagger.stream(source.pieces(0, tagger.rows_at_once(source.of_images)))) as stream:
-        for done in stream:
-            for fault in done.faults:
+    with closing(pipeline.stream(source.pieces(0, pipeline.rows_at_once(source.of_images)))) as stream:
+        for piece in stream:
+            for fault in piece.faults:
                 warn(f"skipped a row: {fault}")
-            best = done.records.take(np.argsort(-done.records["score"].to_numpy(), kind="stable")[:most])
+            best = piece.records.take(np.argsort(-piece.records["score"].to_numpy(), kind="stable")[:most])
             yield from zip(best["score"].to_pylist(), best["id"].to_pylist(), strict=True)
-            progress(done.end, source.rows)
+            progress(piece.end, source.rows)
 
 
 def _find(source: Source, id_: str) -> Listing | NDArray[np.floating]:
@@ -127,16 +104,7 @@ def _find(source: Source, id_: str) -> Listing | NDArray[np.floating]:
         with suppress(ValueError):
             row, content = list(map(str, ids)).index(id_), piece.content
             return content.part(row, row + 1) if isinstance(content, Listing) else content[row : row + 1]
-    raise SymNetError(f"--like {id_} is neither an image file nor an id in the collection")
-
-
-def _features_of(example: Listing | NDArray[np.floating], reading: Reading) -> NDArray[np.floating]:
-    if not isinstance(example, Listing):
-        return example
-    (block,) = reading.extractor(example).blocks(example, [0])
-    if block.faults:
-        raise SymNetError(block.faults[0])
-    return block.features
+    raise SymNetError(f"`like={id_!r}` is neither an image file nor an id in the collection")
 
 
 def _paths_of(pictures: Listing, ids: list[str], source: Source) -> list[Path | None]:
@@ -148,6 +116,6 @@ def _paths_of(pictures: Listing, ids: list[str], source: Source) -> list[Path | 
         rows = {id_: int(id_) for id_ in ids if id_}
     else:
         raise SymNetError(
-            f"the {source.rows:,} rows of features have no ids, and --images lists {len(pictures):,} images"
+            f"the {source.rows:,} rows of features have no ids, and `images` lists {len(pictures):,} images"
         )
     return [pictures.path(rows[id_]) if id_ in rows else None for id_ in ids]

@@ -8,7 +8,8 @@ import numpy as np
 from symnet_fast.datasets.classes import MISSING, ClassTable, read_class_table
 from symnet_fast.datasets.labels import read_class_labels
 from symnet_fast.errors import require_choice, without_library_noise
-from symnet_fast.files import StrPath, kind_of, replacing
+from symnet_fast.files import StrPath, replacing
+from symnet_fast.formats.tensor_files import kind_of
 from symnet_fast.formats.writers import write_rows
 from symnet_fast.reporting import charts
 from symnet_fast.zsl.attributes import entropies, expand, filled
@@ -25,7 +26,7 @@ def table_in(source: StrPath) -> ClassTable:
 
 
 def write_classes(path: Path, table: ClassTable) -> None:
-    """In the form that `--classes` reads."""
+    """In the form that the option `classes` takes."""
     _write_matrix(path, table.classes, table.attributes, np.nan_to_num(table.values, nan=MISSING))
 
 

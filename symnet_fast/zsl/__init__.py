@@ -1,23 +1,18 @@
 """Recognises classes that have no training image, from a class x attribute table (Xu, Tsang and Liu)."""
 
-import importlib
-from typing import Any
+from symnet_fast import _lazy
 
-# Imported on first use: scikit-learn takes a second to load, and the scoring workflows import parts of this package.
+_ESTIMATORS = ["ALE", "ConSE", "DAP", "DeViSE", "ESZSL", "IAP", "LatEm", "RankAggregation", "SJE"]
 _HOMES = {
-    **dict.fromkeys(["ALE", "ConSE", "DAP", "DeViSE", "ESZSL", "IAP", "LatEm", "RankAggregation", "SJE"], "estimators"),
-    **dict.fromkeys(["entropies", "expand"], "attributes"),
-    "ClassScorer": "scorer",
-    "ZeroShotModel": "model",
-    "compare": "..workflows.zsl_table",
-    "evaluate": "evaluation",
-    "sample_bound": "bound",
-    "train": "..workflows.zsl_train",
+    **dict.fromkeys(_ESTIMATORS, "zsl.estimators"),
+    **dict.fromkeys(["entropies", "expand"], "zsl.attributes"),
+    "ClassScorer": "zsl.scorer",
+    "ZeroShotModel": "zsl.model",
+    "sample_bound": "zsl.bound",
+    # Users find these three here, although they are workflows.
+    "compare": "workflows.zsl_table",
+    "evaluate": "workflows.zsl_evaluate",
+    "train": "workflows.zsl_train",
 }
 __all__ = sorted(_HOMES)
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(_HOMES[name] if "." in _HOMES[name] else f".{_HOMES[name]}", __name__), name)
+__getattr__, __dir__ = _lazy.attributes_of(__name__, _HOMES)

@@ -8,14 +8,14 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from symnet_fast.datasets.classes import ClassTable
-from symnet_fast.errors import SymNetError, some, warn
+from symnet_fast.errors import SymNetError, quoted, warn
 from symnet_fast.names import indices_of
 
 Floats = NDArray[np.float64]
 
 
 def expand(values: ArrayLike, complementary: bool = True) -> Floats:
-    """Each row of `values [C, A]` at unit length, followed by its complement: the paper's S, transposed."""
+    """Each row of `values [C, A]` at unit length, and if `complementary`, its complement: the paper's S, transposed."""
     values = np.asarray(values, float)
     if values.ndim != 2 or not (np.isfinite(values) & (values >= 0)).all() or not values.any(axis=1).all():
         raise SymNetError("values must be a classes x attributes matrix of numbers from 0 up, with no row all 0")
@@ -24,7 +24,7 @@ def expand(values: ArrayLike, complementary: bool = True) -> Floats:
 
 
 def entropies(values: ArrayLike, complementary: bool = False) -> Floats:
-    """In bits, of each class's vector scaled to sum to 1."""
+    """In bits, of each row of `values [C, A]`, with its complement if `complementary`, scaled to sum to 1."""
     from scipy.stats import entropy
 
     return np.asarray(entropy(expand(values, complementary), base=2, axis=1))
@@ -33,7 +33,7 @@ def entropies(values: ArrayLike, complementary: bool = False) -> Floats:
 def filled(table: ClassTable, means: Floats) -> Floats:
     """The table's values, with `means` in place of missing ones."""
     if empty := list(compress(table.classes, (table.values > 0).sum(axis=1) == 0)):
-        raise SymNetError(f"{table.path}: the class {some(empty)} has no attribute above 0; describe it or remove it")
+        raise SymNetError(f"{table.path}: the class {quoted(empty)} has no attribute above 0; describe it or remove it")
     return np.where(np.isnan(table.values), means, table.values)
 
 
@@ -62,7 +62,9 @@ class Description:
             lacking = [
                 name for name in self.table.attributes if name.casefold() not in map(str.casefold, other.attributes)
             ]
-            raise SymNetError(f"{other.path} lacks the model's attributes {some(lacking)}; add those columns") from None
+            raise SymNetError(
+                f"{other.path} lacks the model's attributes {quoted(lacking)}; add those columns"
+            ) from None
         values = other.values[:, columns]
         # A row of flags is plain to read, even among graded ones.
         is_flags = (np.isin(values, (0, 1)) | np.isnan(values)).all(axis=1, keepdims=True)
@@ -95,4 +97,4 @@ class Description:
         for name, signature in zip(self.table.classes, signatures, strict=True):
             groups[signature.tobytes()].append(name)
         if twins := [" = ".join(names) for names in groups.values() if len(names) > 1]:
-            warn(f"{self.table.path}: the classes {some(twins, 4)} have the same attributes, so they will tie")
+            warn(f"{self.table.path}: the classes {quoted(twins, 4)} have the same attributes, so they will tie")

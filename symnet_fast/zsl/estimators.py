@@ -1,10 +1,6 @@
-"""The methods as scikit-learn classifiers.
+"""The methods as scikit-learn classifiers."""
 
-`class_attributes` describes every class, seen or not: a mapping from label to vector, a data frame indexed by label, or
-a matrix whose row numbers are the labels. -1 or NaN is a missing value. A setting left at None is chosen in `fit`, on
-held-out training classes. `candidates` is "all" or a list of labels; None means those with no training image.
-"""
-
+import inspect
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -20,16 +16,38 @@ from torch import Tensor
 from symnet_fast.datasets.classes import MISSING, ClassTable, class_table
 from symnet_fast.errors import SymNetError
 from symnet_fast.ops.backends import find_device
-from symnet_fast.workflows.zsl_train import warn_about_table
+from symnet_fast.options.keywords import with_args
 from symnet_fast.zsl.methods import METHODS, candidates_for
 from symnet_fast.zsl.scorer import ClassScorer
 from symnet_fast.zsl.selection import Selection
 
 Candidates = str | Sequence[Any] | None
 
+_CHOSEN = " None chooses it in `fit`, on held-out training classes."
+_HELP = {
+    "class_attributes": "Describes every class, seen or not: a mapping from label to vector, a data frame indexed by "
+    "label, or a matrix whose row numbers are the labels. -1 or NaN is a missing value.",
+    "complementary": "Add each attribute's complement.",
+    "penalty": "The weight of the L2 penalty." + _CHOSEN,
+    "attribute_penalty": "That on the attributes' side of the map." + _CHOSEN,
+    "hidden_units": "Of the attributes' classifiers; 0 makes them linear." + _CHOSEN,
+    "top_classes": "How many of the likeliest seen classes are mixed." + _CHOSEN,
+    "bandwidth": "Of the mean shift, relative to the ranks' length." + _CHOSEN,
+    "maps": "How many linear maps compete." + _CHOSEN,
+    "candidates": "The labels to predict among, or 'all'. None means those with no training image.",
+    "device": "cpu, cuda, cuda:1 ...",
+    "random_state": "Seeds the held-out classes and the training.",
+}
+
 
 class _ZeroShotClassifier(ClassifierMixin, BaseEstimator):
     _method: ClassVar[str]
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        cls.__doc__ = with_args(
+            cls.__doc__, {name: _HELP[name] for name in inspect.signature(cls).parameters if name in _HELP}
+        )
 
     def __init__(
         self,
@@ -57,6 +75,7 @@ class _ZeroShotClassifier(ClassifierMixin, BaseEstimator):
         self.candidates, self.device, self.random_state = candidates, device, random_state
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        """Learns from the features `X [N, F]` and their labels `y [N]`."""
         features, labels = validate_data(self, X, y, dtype=[np.float32, np.float64, np.float16])
         check_classification_targets(labels)
         known, table = _described(self.class_attributes)
@@ -66,7 +85,7 @@ class _ZeroShotClassifier(ClassifierMixin, BaseEstimator):
         seed = check_random_state(self.random_state).randint(2**31)
         selection = Selection(table, features, rows, seed, find_device(self.device))
         self.model_ = selection.fit(self._method, bool(self.complementary), choices)
-        warn_about_table(self.model_)
+        self.model_.warn_about_table()
         self.settings_, everything = dict(self.model_.settings), np.arange(len(known))
         if self.candidates is None:
             chosen = np.setdiff1d(everything, rows) if len(np.unique(rows)) < len(known) else everything
@@ -80,14 +99,16 @@ class _ZeroShotClassifier(ClassifierMixin, BaseEstimator):
         return self
 
     def decision_function(self, X: ArrayLike) -> NDArray[np.float32]:
-        """A column for each of `classes_`; with two, the second's lead over the first."""
+        """For the features `X`, a column for each of `classes_`; with two, the second's lead over the first."""
         logits = self._logits(X).numpy()
         return logits[:, 1] - logits[:, 0] if logits.shape[1] == 2 else logits
 
     def predict_proba(self, X: ArrayLike) -> NDArray[np.float32]:
+        """For the features `X`, the probability of each of `classes_`."""
         return self._logits(X).softmax(dim=1).numpy()
 
     def predict(self, X: ArrayLike) -> NDArray[Any]:
+        """The likeliest of `classes_` for each row of the features `X`."""
         best = self._logits(X).argmax(dim=1).numpy()
         return self.classes_[best]
 

@@ -1,55 +1,46 @@
 """Per-class accuracy on unseen classes, and the generalized figures where the test images allow them."""
 
-from dataclasses import replace
-from pathlib import Path
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
+from symnet_fast.datasets.classes import ClassTable
 from symnet_fast.errors import SymNetError
 from symnet_fast.features.matrices import feature_row, why_unscored
 from symnet_fast.files import StrPath
 from symnet_fast.metrics.classes import per_class_accuracy
 from symnet_fast.metrics.curve import harmonic_mean
-from symnet_fast.ops.backends import find_device
-from symnet_fast.progress import Progress, silent
-from symnet_fast.workflows.inputs import Reading
-from symnet_fast.workflows.zsl_train import ClassImages, read_class_images
-from symnet_fast.zsl.model import ZeroShotModel, load_zero_shot
-from symnet_fast.zsl.scorer import ClassScorer
-from symnet_fast.zsl.selection import class_logits
+from symnet_fast.model.config import BackboneRecord
+from symnet_fast.model.symnet import SymNet
+from symnet_fast.zsl.model import ZeroShotModel
+from symnet_fast.zsl.selection import Selection, class_logits
 
 
-def evaluate(
-    model: ZeroShotModel | StrPath,
-    data: StrPath,
-    *,
-    classes: StrPath | None = None,
-    features: StrPath | None = None,
-    backbone: str | None = None,
-    cache: bool = True,
-    on_error: str = "stop",
-    device: str | torch.device = "cpu",
-    progress: Progress = silent,
-) -> dict[str, Any]:
-    """Returns what `symnet zsl evaluate --json` prints. A label table with no `classes` uses the model's own."""
-    model = model if isinstance(model, ZeroShotModel) else load_zero_shot(model)
-    own = None if Path(data).is_dir() else model.description.table
-    reading = Reading(model, backbone, device, cache, on_error)
-    images = read_class_images(data, features, classes or own, reading, progress, only_test=True)
-    model = replace(model, description=model.description.with_table(images.table))
-    ran = {"method": model.method, "complementary": model.complementary, "backend": ClassScorer(model, device).backend}
-    return ran | figures_of(model, images, find_device(device), features or data)
+@dataclass(frozen=True)
+class ClassImages:
+    source: StrPath  # of the features, for messages
+    table: ClassTable
+    features: NDArray[np.floating]
+    rows: NDArray[np.int64]  # each image's class, as its row of the table
+    is_test: NDArray[np.bool_]  # the others, val rows too, are for training
+    backbone: BackboneRecord | None
+
+    def selection(self, seed: int, device: torch.device, symnet: SymNet | None = None) -> Selection:
+        if self.is_test.all():
+            raise SymNetError("the data has no row whose split is train")
+        return Selection(self.table, self.features[~self.is_test], self.rows[~self.is_test], seed, device, symnet)
 
 
-def figures_of(model: ZeroShotModel, images: ClassImages, device: torch.device, source: StrPath) -> dict[str, Any]:
+def figures_of(model: ZeroShotModel, images: ClassImages, device: torch.device) -> dict[str, Any]:
     is_seen = model.description.is_seen
 
     def predicted(which: np.ndarray, candidates: np.ndarray) -> np.ndarray:
         logits = class_logits(model, images.features[which], candidates, device)
         if len(failed := np.flatnonzero(which)[np.isnan(logits[:, 0])]):
-            raise SymNetError(f"{feature_row(source, failed[0])}: {why_unscored(images.features[failed[0]])}")
+            raise SymNetError(f"{feature_row(images.source, failed[0])}: {why_unscored(images.features[failed[0]])}")
         return candidates[logits.argmax(axis=1)]
 
     of_seen, of_unseen = (images.is_test & (is_seen[images.rows] == group) for group in (True, False))

@@ -1,6 +1,7 @@
 """A trained zero-shot model and its file. Its class table can be replaced without training again."""
 
 from dataclasses import asdict, dataclass, field, replace
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +11,13 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from symnet_fast.datasets.classes import ClassTable, as_class_table
-from symnet_fast.errors import SymNetError, require_choice
-from symnet_fast.files import ZERO_SHOT_KIND, StrPath, TensorFormat, fingerprint, under
+from symnet_fast.errors import SymNetError, quoted, require_choice, warn
+from symnet_fast.files import StrPath
+from symnet_fast.formats.tensor_files import ZERO_SHOT_KIND, TensorFormat, fingerprint, under
 from symnet_fast.model.config import BackboneRecord
 from symnet_fast.model.symnet import SymNet, assembled
 from symnet_fast.names import indices_of
+from symnet_fast.options.choices import Kind
 from symnet_fast.zsl import rules
 from symnet_fast.zsl.attributes import Description
 from symnet_fast.zsl.methods import METHODS, Settings
@@ -45,6 +48,10 @@ class ZeroShotModel:
         return f"ZeroShotModel({self.method!r}, complementary={self.complementary}, {len(self.classes)} classes)"
 
     @property
+    def kind(self) -> Kind:
+        return "classes"
+
+    @property
     def classes(self) -> list[str]:
         return list(self.description.table.classes)
 
@@ -57,7 +64,7 @@ class ZeroShotModel:
         return len(self.tensors["mean"]) if self.symnet is None else self.symnet.feature_dim
 
     def with_classes(self, classes: StrPath | ClassTable) -> "ZeroShotModel":
-        """A copy whose candidates are the rows of another class x attribute table."""
+        """A copy whose candidates are the rows of `classes`, another class x attribute table."""
         changed = replace(self, description=self.description.with_table(as_class_table(classes)))
         changed.description.warn_of_twins(by_flags=self.method in ("dap", "iap"))
         return changed
@@ -87,8 +94,22 @@ class ZeroShotModel:
             "attribute", self.attributes, self.symnet.attributes, "train the SymNet on the same attributes"
         )
 
+    def warn_about_table(self) -> None:
+        described = self.description
+        if self.symnet is not None:
+            self.symnet_columns()
+        if missing := np.count_nonzero(np.isnan(described.table.values)):
+            warn(
+                f"{described.table.path} has {missing} missing values; "
+                "each counts as its attribute's mean, or as absent"
+            )
+        constant = list(compress(self.attributes, ~described.learnable))
+        if constant and self.method in ("dap", "iap", "rank-aggregation"):
+            warn(f"the attributes {quoted(constant)} are the same in all training classes, so they are left out")
+        described.warn_of_twins(by_flags=self.method in ("dap", "iap"))
+
     def save(self, path: StrPath) -> None:
-        """Writes one safetensors file, atomically."""
+        """Writes one safetensors file to `path`, atomically."""
         ZERO_SHOT_FILE.write(path, *self._contents())
 
     def fingerprint(self) -> str:

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from symnet_fast.runtime.plain import classify, store
+from symnet_fast.runtime.kernels import store
+from symnet_fast.runtime.network import classify
 
 
 class Evidence(nn.Module):

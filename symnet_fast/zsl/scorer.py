@@ -1,33 +1,36 @@
 """Scores features against a zero-shot model's classes, a chunk at a time."""
 
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from symnet_fast.errors import SymNetError
-from symnet_fast.model.symnet import Rows, require_features
+from symnet_fast.model.folding import fold
+from symnet_fast.model.symnet import Rows
 from symnet_fast.names import indices_of
-from symnet_fast.ops.backends import find_device
-from symnet_fast.runtime.rankers import checked_top_k
-from symnet_fast.runtime.scorer import Scorer
+from symnet_fast.ops.backends import Work, resolve
+from symnet_fast.runtime.chunked import ChunkedScorer
+from symnet_fast.runtime.kernels import kernels_on
+from symnet_fast.runtime.network import Network, chunk_rows
+from symnet_fast.runtime.scorer import work_of
 from symnet_fast.zsl.model import ZeroShotModel
+from symnet_fast.zsl.network import CHUNK_ROWS, ClassNetwork, SymNetEvidence, TopClasses
 from symnet_fast.zsl.rules import Evidence, best_classes
 
-CPU_CHUNK_ROWS, GPU_CHUNK_ROWS = 2048, 16384
 
+class ClassScorer(ChunkedScorer):
+    """Like `Scorer`, for a zero-shot model.
 
-class TopClasses(NamedTuple):
-    """Each [B, k], best first. The indices refer to the scorer's `classes`; a row with a NaN has -1."""
-
-    scores: Tensor
-    classes: Tensor
-
-
-class ClassScorer:
-    """Like `Scorer`, for a zero-shot model. `candidates` names some of its classes; by default all take part."""
+    Args:
+        model: From `symnet_fast.load` or `symnet_fast.zsl.train`.
+        device: cpu, cuda, cuda:1 ...
+        precision: As for `Scorer`. A model with no SymNet runs in fp32 or fp64.
+        backend: As for `Scorer`. A model with no SymNet runs on torch.
+        candidates: The names of the classes that take part; by default, all.
+    """
 
     def __init__(
         self,
@@ -40,59 +43,38 @@ class ClassScorer:
     ) -> None:
         if not isinstance(model, ZeroShotModel):
             raise SymNetError(f"ClassScorer takes a ZeroShotModel, got {type(model).__name__}")
-        self.device, self.feature_dim = find_device(device), model.feature_dim
-        self._symnet = None if model.symnet is None else Scorer(model.symnet, device, precision, backend)
-        if self._symnet is not None:
-            self.backend, self.precision = self._symnet.backend, self._symnet.precision
-            self._columns = torch.tensor(model.symnet_columns(), device=self.device)
-        elif backend in ("auto", "torch") and precision in ("auto", "fp32", "fp64"):
-            self.backend, self.precision = "torch", "fp32" if precision == "auto" else precision
-        else:
-            raise SymNetError("a zero-shot model with no SymNet runs only on the 'torch' backend, in fp32 or fp64")
-        self._dtype = torch.float64 if self.precision == "fp64" else torch.float32
-        if self._symnet is None:
-            self._evidence = Evidence(model.tensors).to(self.device, self._dtype)
-        chosen = np.full(len(model.classes), candidates is None)
-        chosen[indices_of("class", [] if candidates is None else list(candidates), model.classes, "add its row")] = True
-        if not chosen.any():
+        kept = np.full(len(model.classes), candidates is None)
+        kept[indices_of("class", [] if candidates is None else list(candidates), model.classes, "add its row")] = True
+        if not kept.any():
             raise SymNetError("candidates must name at least one class")
-        self.classes = [name for name, kept in zip(model.classes, chosen, strict=True) if kept]
-        self._rule = model.rule(chosen).to(self.device, self._dtype)
+        self.classes = [name for name, is_kept in zip(model.classes, kept, strict=True) if is_kept]
+        evidence: nn.Module
+        if model.symnet is None:
+            chosen = resolve(device, precision, backend, Work(shape=None))
+            evidence, rows = Evidence(model.tensors), CHUNK_ROWS
+        else:
+            chosen = resolve(device, precision, backend, work := work_of(folded := fold(model.symnet)))
+            evidence = SymNetEvidence(Network(folded, kernels_on(chosen, folded)), torch.tensor(model.symnet_columns()))
+            rows = chunk_rows(folded, with_backend=not work.unfused)
+        self._network = ClassNetwork(evidence, model.rule(kept))
+        self._run_on(chosen, self._network, model.feature_dim, rows)
 
     def logits(self, features: Rows) -> Tensor:
-        """[B, C]. Their softmax is the probability of each of `classes`."""
-        return torch.cat([self._logits(chunk) for chunk in self._chunks(features)])
+        """[B, C], from `features [B, F]`. Their softmax is the probability of each of `classes`."""
+        return self._one_result(features, self._network.logits)
 
     def top_classes(self, features: Rows, k: int = 5) -> TopClasses:
+        """The `k` likeliest classes for each row of `features [B, F]`."""
         if not 1 <= k <= len(self.classes):
             raise SymNetError(f"k must be from 1 to {len(self.classes)}, the number of candidate classes, got {k}")
-        parts = [best_classes(self._logits(chunk), k) for chunk in self._chunks(features)]
-        return TopClasses(*map(torch.cat, zip(*parts, strict=True)))
+        return TopClasses(*self._score(features, lambda chunk: best_classes(self._network.logits(chunk), k)))
 
-    def _chunks(self, features: Rows) -> list[Rows]:
-        if not isinstance(features, Tensor | np.ndarray):
-            raise SymNetError(f"features must be a tensor or a NumPy array, got {type(features).__name__}")
-        require_features(features, self.feature_dim)
-        step = CPU_CHUNK_ROWS if self.device.type == "cpu" else GPU_CHUNK_ROWS
-        return [features[start : start + step] for start in range(0, max(len(features), 1), step)]
-
-    def _logits(self, chunk: Rows) -> Tensor:
-        with torch.no_grad(), torch.autocast(self.device.type, enabled=False):
-            if self._symnet is not None:
-                return self._rule(self._symnet.attribute_logits(chunk).index_select(1, self._columns))
-            x = chunk if isinstance(chunk, Tensor) else torch.from_numpy(np.array(chunk, np.float64, order="C"))
-            return self._rule(self._evidence(x.to(self.device, self._dtype)))
-
-
-class ClassRanker:
-    """What `score` writes for a zero-shot model."""
-
-    def __init__(self, scorer: ClassScorer, top_k: int | None) -> None:
-        self.backend, self.precision, self.device = scorer.backend, scorer.precision, scorer.device
-        self.names: Mapping[str, Sequence[str]] = {"class": scorer.classes}
-        self.possible_objects: Mapping[str, int] = {}
-        count = len(scorer.classes)
-        self._scorer, self._top_k = scorer, min(5, count) if top_k is None else checked_top_k(top_k, count, "classes")
-
-    def rank(self, features: Tensor, objects: Tensor | None) -> Sequence[Tensor]:
-        return self._scorer.top_classes(features, self._top_k)
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_network" in state:
+            vars(self).update(state)
+            return
+        scorer, self.classes = state["_symnet"], state["classes"]  # as 0.1.0 pickled them
+        evidence = state["_evidence"] if scorer is None else SymNetEvidence(scorer._network, state["_columns"])
+        self._network = ClassNetwork(evidence, state["_rule"])
+        backend = resolve(state["device"], state["precision"], state["backend"])
+        self._run_on(backend, self._network, state["feature_dim"], [scorer._chunk_rows] * 2 if scorer else CHUNK_ROWS)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch.nn import functional as F
 
 from symnet_fast.datasets.classes import ClassTable
-from symnet_fast.errors import SymNetError, some, warn
+from symnet_fast.errors import SymNetError, quoted, warn
 from symnet_fast.metrics.classes import per_class_accuracy
 from symnet_fast.metrics.curve import generalized
 from symnet_fast.model.symnet import SymNet
@@ -124,6 +124,6 @@ def _trained_on(symnet: SymNet, table: ClassTable, trained: NDArray[np.int64]) -
     pictured = {name.casefold() for name in compress(symnet.objects, symnet.seen_pairs.any(dim=0))}
     rows = np.flatnonzero([name.casefold() in pictured for name in table.classes])
     if leaked := [table.classes[row] for row in np.setdiff1d(rows, trained)]:
-        warn(f"the SymNet was trained on images of {some(leaked)}, so results on those classes are not zero-shot")
+        warn(f"the SymNet was trained on images of {quoted(leaked)}, so results on those classes are not zero-shot")
     # One that was trained with no object column may have seen any of the classes.
     return rows if len(rows) else trained

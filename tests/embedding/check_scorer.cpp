@@ -31,6 +31,21 @@ bool alike(const Pair& a, const Pair& b) {
   return a.attribute == b.attribute && a.object == b.object && std::abs(a.score - b.score) < 1e-5;
 }
 
+// Prints each row's two best classes, for the caller to compare.
+void check_classes(const symnet_fast::Scorer& scorer, std::vector<float> input) {
+  for (const symnet_fast::Class& found : scorer.top_classes(input, 2)) {
+    require(found.name == scorer.classes()[found.index], "names follow indices");
+    std::cout << found.name << ' ' << found.score << '\n';
+  }
+  require(scorer.attributes().empty() && scorer.top_classes({}, 1).empty(), "no attributes, and no rows give nothing");
+  input[0] = NAN;
+  const std::vector<symnet_fast::Class> spoiled = scorer.top_classes(input, 1);
+  require(spoiled[0].name.empty() && spoiled[0].index == -1 && spoiled[1].index >= 0, "a NaN row");
+  require_refusal([&] { scorer.top_classes(input, scorer.classes().size() + 1); }, "k must be from 1");
+  require_refusal([&] { scorer.top_pairs(input, 1); }, "call top_classes");
+  require_refusal([&] { scorer.attribute_probabilities(input); }, "call top_classes");
+}
+
 }  // namespace
 
 int main(int argc, char** argv) try {
@@ -44,6 +59,11 @@ int main(int argc, char** argv) try {
   const int64_t all_pairs = scorer.attributes().size() * scorer.objects().size();
   std::vector<float> input(rows * width);
   for (size_t i = 0; i < input.size(); ++i) input[i] = std::sin(i * i);
+  if (scorer.zero_shot()) {
+    check_classes(scorer, input);
+    std::cout << "ok, classes, " << (scorer.fused() ? "fused" : "portable") << '\n';
+    return 0;
+  }
   const std::vector<float> original = input;
 
   const std::vector<Pair> together = scorer.top_pairs(input, 2);
@@ -78,6 +98,7 @@ int main(int argc, char** argv) try {
 
   require_refusal([&] { scorer.top_pairs({input.data(), width + 1}, 1); }, "whole rows");
   require_refusal([&] { scorer.top_pairs(input, all_pairs + 1); }, "k must be from 1");
+  require_refusal([&] { scorer.top_classes(input, 1); }, "call top_pairs");
   require_refusal([&] { symnet_fast::Scorer(argv[1], "cpu", "fp8"); }, "gpu_precision");
   std::cout << "ok, " << (scorer.fused() ? "fused" : "portable") << '\n';
 } catch (const std::exception& error) {

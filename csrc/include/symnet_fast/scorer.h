@@ -12,6 +12,7 @@
 
 #include <cstdint>
 #include <fstream>
+#include <optional>
 #include <span>
 #include <stdexcept>
 #include <string>
@@ -31,6 +32,13 @@ struct Pair {
   int64_t attribute_index, object_index;
 };
 
+// From a zero-shot export. The same holds for its name, and for a row with a NaN.
+struct Class {
+  std::string_view name;
+  float score;
+  int64_t index;
+};
+
 // Threads may share one. A wrong argument throws std::invalid_argument, and a file or device that cannot be used throws
 // std::runtime_error.
 class Scorer {
@@ -44,29 +52,31 @@ class Scorer {
       : module_(load(path, device)),
         attributes_(names("attributes")),
         objects_(names("objects")),
+        classes_(names("classes")),
         input_shape_(module_.attr("input_shape").toIntVector()) {
     if (gpu_precision != "fp16" && gpu_precision != "bf16" && gpu_precision != "fp32") {
       throw std::invalid_argument("gpu_precision must be fp16, bf16 or fp32, got '" + gpu_precision + "'");
     }
-    if (fused()) module_.get_method("set_gpu_precision")({gpu_precision});
-    top_pairs(std::vector<float>(input_size()), 1);  // the first call compiles the methods and loads the kernels
+    if (auto kernels = fused_kernels()) {
+      kernels->setattr("gpu_precision", gpu_precision);
+      kernels->get_method("pack")({});
+    }
+    const std::vector<float> row(input_size());  // the first call compiles the methods and loads the kernels
+    if (zero_shot()) {
+      top_classes(row, 1);
+    } else {
+      top_pairs(row, 1);
+    }
     if (!at::Device(device).is_cpu()) require_agreement(path, device, gpu_precision);
   }
 
   // `input` holds whole rows of input_size() floats, in host memory. Returns k pairs for each row, best first.
   std::vector<Pair> top_pairs(std::span<const float> input, int64_t k = 5, World world = World::kClosed) const {
+    require_kind(/*of_classes=*/false);
     const std::string world_name = world == World::kClosed ? "closed" : "open";
-    const int64_t candidates = module_.attr("candidates").toGenericDict().at(world_name).toInt();
-    if (k < 1 || k > candidates) {
-      throw std::invalid_argument("k must be from 1 to " + std::to_string(candidates) +
-                                  ", the number of candidate pairs, got " + std::to_string(k));
-    }
-    const c10::InferenceMode inference;
-    // The optimiser would stall later calls to profile and recompile them, and it finds nothing to gain here.
-    const torch::jit::GraphOptimizerEnabledGuard unoptimized(false);
-    const auto top = module_.get_method("top_pairs")({rows_of(input), k, world_name}).toTuple();
-    const auto on_host = [&](size_t field) { return top->elements()[field].toTensor().cpu(); };
-    const at::Tensor scores = on_host(0), attributes = on_host(1), objects = on_host(2);
+    require_k(k, module_.attr("candidates").toGenericDict().at(world_name).toInt(), "candidate pairs");
+    const std::vector<at::Tensor> top = call("top_pairs", input, {k, world_name});
+    const at::Tensor &scores = top[0], &attributes = top[1], &objects = top[2];
     const float* score = scores.const_data_ptr<float>();
     const int64_t *attribute = attributes.const_data_ptr<int64_t>(), *object = objects.const_data_ptr<int64_t>();
     std::vector<Pair> pairs(scores.numel());
@@ -78,18 +88,31 @@ class Scorer {
 
   // One probability for each row of `input` and each of attributes(), row by row.
   std::vector<float> attribute_probabilities(std::span<const float> input) const {
-    const c10::InferenceMode inference;
-    const torch::jit::GraphOptimizerEnabledGuard unoptimized(false);
-    const auto logs = module_.get_method("forward")({rows_of(input)}).toTuple();  // which every export has
-    const at::Tensor probabilities = logs->elements()[0].toTensor().exp().cpu();
+    require_kind(/*of_classes=*/false);
+    const at::Tensor probabilities = call("forward", input, {})[0].exp();  // which every export has
     return {probabilities.const_data_ptr<float>(), probabilities.const_data_ptr<float>() + probabilities.numel()};
   }
 
+  // For a zero-shot export, in place of the two above. Returns k classes for each row, best first.
+  std::vector<Class> top_classes(std::span<const float> input, int64_t k = 5) const {
+    require_kind(/*of_classes=*/true);
+    require_k(k, classes_.size(), "classes");
+    const std::vector<at::Tensor> top = call("top_classes", input, {k});
+    const float* score = top[0].const_data_ptr<float>();
+    const int64_t* index = top[1].const_data_ptr<int64_t>();
+    std::vector<Class> classes(top[0].numel());
+    for (size_t i = 0; i < classes.size(); ++i) classes[i] = {name_at(classes_, index[i]), score[i], index[i]};
+    return classes;
+  }
+
+  // A zero-shot export has only classes, and any other has none.
+  bool zero_shot() const { return !classes_.empty(); }
+  const std::vector<std::string>& classes() const { return classes_; }
   const std::vector<std::string>& attributes() const { return attributes_; }
   const std::vector<std::string>& objects() const { return objects_; }
   const std::vector<int64_t>& input_shape() const { return input_shape_; }  // {F}, or {3, S, S} with a backbone
   size_t input_size() const { return c10::multiply_integers(input_shape_); }
-  bool fused() const { return module_.find_method("set_gpu_precision").has_value(); }  // false for the portable format
+  bool fused() const { return fused_kernels().has_value(); }  // false for the portable format
 
   // For the export's other methods, and for tensors that are already on a GPU.
   const torch::jit::Module& module() const { return module_; }
@@ -102,7 +125,7 @@ class Scorer {
     } catch (const c10::Error& error) {
       throw std::runtime_error("cannot use the device '" + device + "': " + first_line(error.what_without_backtrace()));
     }
-    torch::jit::ExtraFilesMap extra{{"symnet_fast_version", ""}};
+    torch::jit::ExtraFilesMap extra{{"symnet_fast_version", ""}, {"symnet_fast.json", ""}};
     torch::jit::Module module;
     std::string failure;
     try {
@@ -111,7 +134,8 @@ class Scorer {
       failure = error.what();
     }
     const std::string& version = extra["symnet_fast_version"];
-    if (version.empty()) {
+    // The zero-shot exports of 0.1.0 have only the description.
+    if (version.empty() && !extra["symnet_fast.json"].starts_with(R"({"kind": "zero-shot export")")) {
       throw std::runtime_error(path + " is truncated or is not a symnet_fast TorchScript export; write one with " +
                                "`symnet export`" + (failure.empty() ? "" : " (" + first_line(failure) + ")"));
     }
@@ -142,6 +166,38 @@ class Scorer {
     }
   }
 
+  void require_kind(bool of_classes) const {
+    if (of_classes == zero_shot()) return;
+    throw std::invalid_argument(zero_shot() ? "this is a zero-shot export, which scores classes; call top_classes"
+                                            : "this export scores pairs and attributes, not classes; call top_pairs");
+  }
+
+  static void require_k(int64_t k, int64_t count, const std::string& of) {
+    if (k >= 1 && k <= count) return;
+    throw std::invalid_argument("k must be from 1 to " + std::to_string(count) + ", the number of " + of + ", got " +
+                                std::to_string(k));
+  }
+
+  // The tensors that a method returns, contiguous and in host memory.
+  std::vector<at::Tensor> call(const char* method, std::span<const float> input, std::vector<c10::IValue> rest) const {
+    const c10::InferenceMode inference;
+    // The optimiser would stall later calls to profile and recompile them, and it finds nothing to gain here.
+    const torch::jit::GraphOptimizerEnabledGuard unoptimized(false);
+    rest.insert(rest.begin(), rows_of(input));
+    const auto results = module_.get_method(method)(std::move(rest)).toTuple();
+    std::vector<at::Tensor> tensors;
+    for (const c10::IValue& result : results->elements()) tensors.push_back(result.toTensor().cpu().contiguous());
+    return tensors;
+  }
+
+  // The part of the file that calls the operators, if it has one. Its place depends on the kind and the release.
+  std::optional<torch::jit::Module> fused_kernels() const {
+    for (const torch::jit::Module& part : module_.modules()) {
+      if (part.hasattr("gpu_precision")) return part;
+    }
+    return std::nullopt;
+  }
+
   static std::string first_line(const std::string& text) { return text.substr(0, text.find('\n')); }
 
   static std::string_view name_at(const std::vector<std::string>& names, int64_t index) {
@@ -149,6 +205,7 @@ class Scorer {
   }
 
   std::vector<std::string> names(const std::string& attribute) const {
+    if (!module_.hasattr(attribute)) return {};
     return module_.attr(attribute).to<std::vector<std::string>>();
   }
 
@@ -163,7 +220,7 @@ class Scorer {
   }
 
   torch::jit::Module module_;
-  std::vector<std::string> attributes_, objects_;
+  std::vector<std::string> attributes_, objects_, classes_;
   std::vector<int64_t> input_shape_;
 };
 

@@ -27,9 +27,8 @@ def judge(trial: Trial) -> Verdict:
         report(step=step)
 
     try:
-        device = backends.find_device(trial.device)
-        backend = backends.select(trial.backend, device, trial.precision, trial.shape)
-        comparison = Comparison(backend, device, trial.shape, announce)
+        backend = backends.resolve(trial.device, trial.precision, trial.backend, backends.Work(trial.shape))
+        comparison = Comparison(backend, trial.shape, announce)
         error = comparison.largest_error()
         return Verdict(error=error, images_per_second=comparison.images_per_second() if trial.timed else None)
     except Disagreement as disagreement:

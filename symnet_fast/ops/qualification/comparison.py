@@ -9,7 +9,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from symnet_fast.ops import torch_backend
+from symnet_fast.ops import torch_operators
 from symnet_fast.ops.backends import Backend
 from symnet_fast.ops.qualification.trial import Shape
 from symnet_fast.ops.weights import TransformWeights
@@ -29,8 +29,10 @@ class Disagreement(Exception):
 class Comparison:
     """`announce` hears of each step before it runs, so that a crash or a hang can be placed."""
 
-    def __init__(self, backend: Backend, device: torch.device, shape: Shape, announce: Callable[[str], None]) -> None:
-        self._backend, self._device, self._shape, self._announce = backend, device, shape, announce
+    def __init__(self, backend: Backend, shape: Shape, announce: Callable[[str], None]) -> None:
+        self._operators, self._precision, self._shape = backend.operators, backend.precision, shape
+        self._device = device = backend.device
+        self._announce = announce
         self._generator = torch.Generator().manual_seed(0)
         self._reference_device = device if device.type == "cuda" else torch.device("cpu")  # others may lack float64
         attributes, _, width, hidden = shape
@@ -44,7 +46,7 @@ class Comparison:
         self._exact_weights = weights.to(self._reference_device, torch.float64)
         on_device = weights.to(device, torch.float32)
         announce("packing the weights")
-        self._packed = backend.pack(*on_device)
+        self._packed = self._operators.pack(*on_device)
 
     def largest_error(self) -> float:
         """Raises Disagreement at the first wrong result."""
@@ -74,7 +76,7 @@ class Comparison:
         seconds: list[float] = []
         while len(seconds) < 4 or sum(seconds[1:]) < _TIMED_SECONDS:
             started = time.perf_counter()
-            self._backend.moving_distances(f, self._packed)[1][-1, -1].item()  # waits for the device
+            self._operators.moving_distances(f, self._packed)[1][-1, -1].item()  # waits for the device
             seconds.append(time.perf_counter() - started)
         return len(f) / statistics.median(seconds[1:])
 
@@ -84,18 +86,18 @@ class Comparison:
         on_device = f.to(self._device)
         if not aligned:
             on_device = on_device.new_empty(f.numel() + 1)[1:].view(f.shape).copy_(on_device)
-        run = partial(self._backend.moving_distances, on_device, self._packed)
+        run = partial(self._operators.moving_distances, on_device, self._packed)
         got = _repeatable(run, repeats)
-        exact = torch.stack(torch_backend.moving_distances(self._exact(f), self._exact_weights)).cpu()
+        exact = torch.stack(torch_operators.moving_distances(self._exact(f), self._exact_weights)).cpu()
         return self._judge_rows(torch.stack(got) - exact, exact, f)
 
     def _transforms(self, rows: int, decouple: bool) -> float:
         self._announce(f"transforms at B={rows}")
         f = self._embeddings(rows)
         attribute = torch.randint(self._shape.attributes, (rows,), generator=self._generator)
-        got = self._backend.transform(f.to(self._device), attribute.to(self._device), self._packed, decouple)
+        got = self._operators.transform(f.to(self._device), attribute.to(self._device), self._packed, decouple)
         indices = attribute.to(self._reference_device)
-        exact = torch_backend.transform(self._exact(f), indices, self._exact_weights, decouple).cpu()
+        exact = torch_operators.transform(self._exact(f), indices, self._exact_weights, decouple).cpu()
         return self._judge_rows((got.cpu() - exact).norm(dim=1, keepdim=True), exact.norm(dim=1, keepdim=True), f)
 
     def _top_pairs(self, images: int) -> float:
@@ -106,8 +108,8 @@ class Comparison:
         by_attribute, by_object = 4 * self._random(images, attributes), 4 * self._random(images, objects)
         k = min(5, int(bias.isfinite().sum()))
         on_device = by_attribute.to(self._device), by_object.to(self._device), bias.to(self._device)
-        probabilities, *named = _repeatable(partial(self._backend.top_pairs, *on_device, k), _REPEATS)
-        reference = torch_backend.top_pairs(self._exact(by_attribute), self._exact(by_object), self._exact(bias), k)
+        probabilities, *named = _repeatable(partial(self._operators.top_pairs, *on_device, k), _REPEATS)
+        reference = torch_operators.top_pairs(self._exact(by_attribute), self._exact(by_object), self._exact(bias), k)
         exact, *best = (result.cpu() for result in reference)
         if any(((index < 0) | (index >= count)).any() for index, count in zip(named, bias.shape, strict=True)):
             raise Disagreement("an index is out of range")
@@ -121,7 +123,7 @@ class Comparison:
     def _judge_rows(self, difference: Tensor, exact_size: Tensor, f: Tensor) -> float:
         """A result may be small by cancellation, so errors count against at least the size of what went in."""
         floor = f.norm(dim=1, keepdim=True).clamp(min=math.sqrt(self._shape.width))
-        return _judge(difference / exact_size.maximum(floor), TOLERANCES[self._backend.precision])
+        return _judge(difference / exact_size.maximum(floor), TOLERANCES[self._precision])
 
     def _embeddings(self, rows: int) -> Tensor:
         f = self._random(rows, self._shape.width)

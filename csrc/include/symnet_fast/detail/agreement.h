@@ -18,7 +18,7 @@ class Comparison {
  public:
   Comparison(const torch::jit::Module& on_cpu, const torch::jit::Module& on_gpu) : on_cpu_(on_cpu), on_gpu_(on_gpu) {
     std::vector<int64_t> shape = on_cpu.attr("input_shape").toIntVector();
-    const int64_t attributes = on_cpu.attr("attributes").toList().size();
+    const int64_t attributes = on_cpu.hasattr("attributes") ? on_cpu.attr("attributes").toList().size() : 1;
     takes_images_ = shape.size() > 1;
     copies_ = takes_images_ ? 2 : std::min(kGridRows / (kFeatureRows * attributes) + 1, kMostCopies);
     shape.insert(shape.begin(), takes_images_ ? 2 : kFeatureRows);
@@ -33,6 +33,10 @@ class Comparison {
   std::optional<std::string> difference(const std::string& gpu_precision) const {
     // Wide enough for TF32, which cuDNN uses by default and a program may choose for all its products.
     const double tolerance = takes_images_ || gpu_precision == "bf16" ? 5e-2 : 1e-2;
+    if (on_cpu_.hasattr("classes")) {
+      if (!classes_agree(4 * tolerance)) return "its classes' probabilities are wrong";
+      return std::nullopt;
+    }
     if (const double error = rmd_error(); !(error < tolerance)) {
       return "its moving distances are off by " + std::to_string(error) + " of their size";
     }
@@ -85,6 +89,17 @@ class Comparison {
     const at::Tensor by_name = listed.unsqueeze(1).where(matches, listed.amin(1, true).unsqueeze(1)).amax(2);
     const double error = got.sub(by_rank).abs().maximum(got.sub(by_name).abs()).max().item<double>();
     return error < 2 * drift + 1e-3;
+  }
+
+  // A zero-shot export shows no distances, and a rule may magnify rounding in a few rows. So the median row must match
+  // the CPU's, and every copy of a row the first, within a share of the range of their log-probabilities.
+  bool classes_agree(double tolerance) const {
+    const auto logs = [](const c10::IValue& probabilities) { return probabilities.toTensor().cpu().add(1e-20).log(); };
+    const at::Tensor wanted = logs(on_cpu_.get_method("forward")({rows_}));
+    const at::Tensor got = logs(on_gpu_.get_method("forward")({copied_rows_})), first = got.narrow(0, 0, rows_.size(0));
+    const double limit = tolerance * wanted.max().sub(wanted.min()).item<double>() + 1e-4;
+    return first.sub(wanted).abs().amax(1).median().item<double>() < limit &&
+           got.sub(copied(first)).abs().max().item<double>() < limit;
   }
 
   const torch::jit::Module on_cpu_, on_gpu_;

@@ -1,0 +1,39 @@
+"""A web service that tags photos.
+
+python examples/tag_service.py model.safetensors 8000
+curl --data-binary @photo.jpg localhost:8000
+"""
+
+import json
+import sys
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import symnet_fast
+
+MOST_BYTES = 50 << 20
+
+tagger = symnet_fast.Tagger(sys.argv[1])  # every request's thread shares it
+tagger.load_backbone()
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_POST(self) -> None:
+        size = self.headers.get("Content-Length", "")
+        if not size.isdecimal() or int(size) > MOST_BYTES:
+            return self.reply(400, {"error": f"send one image of at most {MOST_BYTES >> 20} MiB, with its length"})
+        try:
+            (tag,) = tagger([self.rfile.read(int(size))])
+        except symnet_fast.SymNetError as error:
+            return self.reply(400, {"error": str(error)})
+        return self.reply(200, {"attribute": tag.attribute, "object": tag.object, "score": tag.score})
+
+    def reply(self, status: int, body: dict[str, object]) -> None:
+        self.send_response(status)
+        self.send_header("Content-Type", "application/json")
+        self.end_headers()
+        self.wfile.write(json.dumps(body).encode() + b"\n")
+
+
+with ThreadingHTTPServer(("127.0.0.1", int(sys.argv[2])), Handler) as server:
+    print(f"Listening on http://127.0.0.1:{server.server_port}", flush=True)
+    server.serve_forever()

@@ -1,0 +1,81 @@
+"""The package's own files of tensors: models and checkpoints, as safetensors with a versioned header."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import safetensors
+import safetensors.torch
+from torch import Tensor
+
+from symnet_fast.errors import SymNetError
+from symnet_fast.files import StrPath, replacing, require_file
+
+ZERO_SHOT_KIND = "zero-shot model"
+
+
+def fingerprint(tensors: Mapping[str, Tensor], facts: object) -> str:
+    digest = hashlib.sha256(json.dumps(facts).encode())
+    digest.update(safetensors.torch.save(_on_host(tensors)))
+    return digest.hexdigest()
+
+
+def under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {name.removeprefix(f"{prefix}/"): t for name, t in tensors.items() if name.startswith(f"{prefix}/")}
+
+
+def kind_of(path: StrPath) -> str | None:
+    """None for anything but a whole file of one of our tensor formats."""
+    path = require_file(path)
+    with (
+        suppress(KeyError, TypeError, ValueError, safetensors.SafetensorError),
+        safetensors.safe_open(path, "pt") as file,
+    ):
+        return str(json.loads(file.metadata()["symnet_fast"])["kind"])
+    return None
+
+
+def _on_host(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+
+
+@dataclass(frozen=True)
+class TensorFormat:
+    """A kind of safetensors file: named tensors, and one versioned JSON header in the metadata."""
+
+    kind: str
+    version: int
+
+    def write(self, path: StrPath, tensors: dict[str, Tensor], header: dict[str, Any]) -> None:
+        # One metadata key, because safetensors orders several at random and equal models should be equal files.
+        metadata = {"symnet_fast": json.dumps({"kind": self.kind, "format_version": self.version, **header})}
+        with replacing(path) as partial:
+            partial.write_bytes(safetensors.torch.save(_on_host(tensors), metadata))
+
+    def read(self, path: StrPath) -> tuple[dict[str, Tensor], dict[str, Any]]:
+        path = require_file(path)
+        try:
+            with safetensors.safe_open(path, framework="pt") as file:
+                header = self._checked_header(path, file.metadata() or {})
+                # Copies, so that nothing depends on the mapped file once it is closed.
+                return {name: file.get_tensor(name).clone() for name in file.keys()}, header  # noqa: SIM118
+        except safetensors.SafetensorError as error:
+            raise SymNetError(f"{path} is truncated or is not a symnet_fast {self.kind} ({error})") from error
+
+    def _checked_header(self, path: Path, metadata: dict[str, str]) -> dict[str, Any]:
+        try:
+            header = json.loads(metadata["symnet_fast"])
+            kind, version = header["kind"], int(header["format_version"])
+        except (KeyError, TypeError, ValueError) as error:
+            raise SymNetError(f"{path} is a safetensors file, but not a symnet_fast {self.kind}") from error
+        if kind != self.kind:
+            raise SymNetError(f"{path} is a symnet_fast {kind}, not a {self.kind}")
+        if version > self.version:
+            raise SymNetError(
+                f"{path} has format version {version} and this release reads up to {self.version}; upgrade symnet_fast"
+            )
+        return dict(header)

@@ -1,0 +1,151 @@
+"""The options that several commands share. A layer takes a whole group, so no command can lack a part of it."""
+
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Union
+
+from symnet_fast.errors import SymNetError
+from symnet_fast.files import StrPath, name_of
+from symnet_fast.options.choices import DEFAULT_BACKBONE, BackendName, OnError, Precision, World
+from symnet_fast.options.keywords import Options
+from symnet_fast.progress import Progress, silent
+
+if TYPE_CHECKING:
+    import numpy
+    import pandas
+    import pyarrow
+    import torch
+
+    from symnet_fast.model.symnet import SymNet
+    from symnet_fast.zsl.model import ZeroShotModel
+
+Device = Union[str, "torch.device"]
+SymNetOrPath = Union[StrPath, "SymNet"]
+ZeroShotOrPath = Union[StrPath, "ZeroShotModel"]
+ModelOrPath = Union[StrPath, "SymNet", "ZeroShotModel"]
+TableOrPath = Union[StrPath, "pyarrow.Table", "pandas.DataFrame"]
+FeaturesOrPath = Union[TableOrPath, "numpy.ndarray[Any, Any]"]
+
+MODEL_HELP = "A model from `symnet train`."
+OTHER_CLASSES_HELP = "For a zero-shot model: a class x attribute table to use in place of its own."
+RESIZE_HELP = "stretch, the default, keeps the whole image; crop takes its middle."
+WORLD_HELP = "closed: the data set's pairs. open: every attribute with every object."
+SETTINGS_HELP = "Settings to change, by name."
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reporting(Options):
+    progress: Annotated[Progress, "Called with the amount done and the total."] = silent
+
+
+@dataclass(frozen=True, kw_only=True)
+class OnDevice(Options):
+    device: Annotated[Device, "cpu, cuda, cuda:1 ..."] = "cpu"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Compute(OnDevice):
+    precision: Annotated[
+        Precision, "Of the transforms' products. auto is fp16 on a GPU's fused kernels, else fp32."
+    ] = "auto"
+    backend: Annotated[BackendName, "The kernels to run. auto takes the fastest that works here."] = "auto"
+
+
+@dataclass(frozen=True, kw_only=True)
+class WithBackbone(OnDevice):
+    backbone: Annotated[
+        str | None,
+        f"The hub name or folder of what makes the features. By default the model's, or {DEFAULT_BACKBONE}.",
+    ] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImageReading(WithBackbone):
+    cache: Annotated[bool, "Keep images' features on disk, for later and for interrupted runs."] = True
+    on_error: Annotated[OnError, "At a bad image or row of features: stop, or skip it and say so."] = "stop"
+
+
+@dataclass(frozen=True)
+class Labelled(Reporting):
+    data: Annotated[TableOrPath, "A label table, or a folder in a known layout."]
+    _: KW_ONLY
+    features: Annotated[
+        FeaturesOrPath | None, "Features with a row for each row of the data. Without them, its images are read."
+    ] = None
+    classes: Annotated[
+        StrPath | None, "A class x attribute table, which gives each image the attributes of its object."
+    ] = None
+
+    @property
+    def data_name(self) -> Path:
+        return name_of(self.data)
+
+    @property
+    def features_name(self) -> Path:
+        return name_of(self.data if self.features is None else self.features)
+
+
+@dataclass(frozen=True)
+class LabelledImages(Labelled, ImageReading):
+    """All that it takes to get a data set with its features."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Seeded(Options):
+    seed: Annotated[int, "On the CPU, the same seed gives the same result."] = 0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.seed < 0:
+            raise SymNetError(f"`seed` must be at least 0, got {self.seed}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class RecipeChanges(Options):
+    epochs: Annotated[int | None, "The most epochs to train."] = None
+    settings: Annotated[Mapping[str, Any] | None, SETTINGS_HELP] = None
+
+    @property
+    def changes(self) -> dict[str, Any]:
+        return {**(self.settings or {}), **({} if self.epochs is None else {"epochs": self.epochs})}
+
+
+@dataclass(frozen=True, kw_only=True)
+class RecipeChoice(RecipeChanges):
+    preset: Annotated[str | None, "The paper's settings for a benchmark."] = None
+    word_vectors: Annotated[StrPath | None, "A GloVe or word2vec text file. Without one, attributes are one-hot."] = (
+        None
+    )
+    text_encoder: Annotated[str | None, "A hub name or folder, in place of word vectors."] = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.word_vectors is not None and self.text_encoder is not None:
+            raise SymNetError("give `word_vectors` or `text_encoder`, not both")
+
+
+@dataclass(frozen=True)
+class WithSymNet(Options):
+    model: Annotated[SymNetOrPath, MODEL_HELP]
+
+
+@dataclass(frozen=True)
+class Tagging(Compute, WithBackbone):
+    model: Annotated[ModelOrPath, "A model from `symnet train` or `symnet zsl train`."]
+    _: KW_ONLY
+    world: Annotated[World, WORLD_HELP] = "closed"
+    pairs: Annotated[StrPath | None, "A table of candidate pairs, with the columns attribute and object."] = None
+    classes: Annotated[StrPath | None, OTHER_CLASSES_HELP] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Records(ImageReading):
+    top_k: Annotated[int | None, "Records for each image: by default 5, or all of a multi-attribute model's."] = None
+    min_score: Annotated[float, "Leave out records below this probability."] = 0.0
+    object_column: Annotated[str | None, "The column of objects that are known already."] = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not 0 <= self.min_score <= 1:
+            raise SymNetError(f"`min_score` is a probability, so it must be from 0 to 1, got {self.min_score}")

@@ -1,0 +1,37 @@
+"""The task of a zero-shot model."""
+
+from collections.abc import Sequence
+
+from torch import Tensor
+
+from symnet_fast.errors import SymNetError
+from symnet_fast.model.symnet import Rows
+from symnet_fast.tagging.exports import ClassExports
+from symnet_fast.tagging.task import Candidates, Ranked, Task, refuse_pair_options
+from symnet_fast.zsl.model import ZeroShotModel
+from symnet_fast.zsl.scorer import ClassScorer
+
+
+class ClassTask(Task[ZeroShotModel, ClassScorer]):
+    ranks = "classes"
+
+    def require_known_objects(self) -> None:
+        raise SymNetError("a zero-shot model scores classes, so known objects do not apply")
+
+    def rank(self, features: Rows, top_k: int, objects: Tensor | None) -> Sequence[Tensor]:
+        return self.scorer.top_classes(features, top_k)
+
+    def predictions(self, features: Rows, top_k: int) -> dict[str, Ranked]:
+        return {"classes": self.by_name(features, min(top_k, self.count))}
+
+    def exports(self, top_k: int | None, world: str) -> ClassExports:
+        return ClassExports(self.model)
+
+    def _choose(self, candidates: Candidates) -> None:
+        refuse_pair_options(candidates)
+        if candidates.classes is not None:
+            self.model = self.model.with_classes(candidates.classes)
+        self.names, self.count, self.possible_objects = {"class": self.model.classes}, len(self.model.classes), {}
+
+    def _new_scorer(self) -> ClassScorer:
+        return ClassScorer(self.model, self.compute.device, self.compute.precision, self.compute.backend)

@@ -1,0 +1,134 @@
+"""A SymNet's scores on a labelled split, and the paper's figures from them."""
+
+from dataclasses import dataclass
+from itertools import compress
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from symnet_fast.datasets.dataset import Dataset
+from symnet_fast.errors import SymNetError
+from symnet_fast.features.matrices import feature_row, why_unscored
+from symnet_fast.metrics.attributes import aucs_of, average_precisions_of
+from symnet_fast.metrics.pairs import rank_pairs
+from symnet_fast.metrics.ranking import Ranking
+from symnet_fast.metrics.summary import DEPTH, summarize
+from symnet_fast.model.scores import attribute_log_probabilities
+from symnet_fast.model.symnet import SymNet
+from symnet_fast.options.groups import Labelled
+from symnet_fast.runtime.scorer import Scorer
+
+_ROWS_BETWEEN_REPORTS = 4096
+
+HEADLINES = {
+    "mauc": "mAUC",
+    "map": "mAP",
+    "auc": "AUC",
+    "best_hm": "Best harmonic mean",
+    "unseen_accuracy": "Among unseen pairs",
+    "attribute_accuracy": "Attribute accuracy",
+    "object_accuracy": "Object accuracy",
+}
+
+
+class Counting(NamedTuple):
+    """How the figures for pairs are counted."""
+
+    protocol: str = "exact"
+    average: str = "image"
+    synonyms: NDArray[np.bool_] | None = None  # [A, A]
+
+
+@dataclass(frozen=True)
+class ScoredSplit:
+    model: SymNet
+    rows: Dataset  # in the model's vocabulary
+    logits: Tensor  # of the attributes; near certainty, probabilities would tie
+    objects: Tensor  # log-probabilities
+
+    @property
+    def attributes(self) -> Tensor:
+        return attribute_log_probabilities(self.logits, self.model.architecture.attribute_scoring)
+
+    @property
+    def seen(self) -> NDArray[np.bool_]:
+        return self.model.seen_pairs.cpu().numpy()
+
+    def candidates(self, world: str) -> NDArray[np.bool_]:
+        return self.seen | self.rows.pairs_in(self.rows.split[0]) if world == "closed" else np.ones_like(self.seen)
+
+    def ranking(self, candidates: NDArray[np.bool_], **options: Any) -> Ranking:
+        prior = self.model.pair_prior
+        return rank_pairs(
+            self.attributes, self.objects, self.rows.pair, self.seen, candidates, prior=prior, depth=DEPTH, **options
+        )
+
+    def pair_figures(self, world: str, counting: Counting) -> dict[str, Any]:
+        protocol, average, synonyms = counting
+        as_probabilities = protocol == "czsl"  # as in the literature's SymNet figures
+        rows, candidates = self.rows, self.candidates(world)
+        ranking = self.ranking(candidates, synonyms=synonyms, as_probabilities=as_probabilities)
+        figures = summarize(ranking, protocol, average)
+        predicted = self.logits.argmax(dim=1).numpy()
+        right = predicted == rows.attribute if synonyms is None else synonyms[rows.attribute, predicted]
+        if synonyms is not None and "unseen_only" in figures:  # a seen synonym is no candidate there
+            kept = torch.from_numpy(~ranking.is_seen)
+            unseen = ScoredSplit(self.model, rows.rows(kept.numpy()), self.logits[kept], self.objects[kept])
+            own = summarize(unseen.ranking(candidates & ~self.seen, synonyms=synonyms), protocol, average)
+            figures |= {key: own[key] for key in ("unseen_only", "unseen_accuracy")}
+        return {
+            "world": world,
+            "protocol": protocol,
+            "bias_on": "probabilities" if as_probabilities else "log-probabilities",
+            "average": average,
+            "synonyms": synonyms is not None,
+            "seen_images": int(ranking.is_seen.sum()),
+            "unseen_images": int((~ranking.is_seen).sum()),
+            "candidate_pairs": int(candidates.sum()),
+            "attribute_accuracy": ranking.mean(right, average),
+            "object_accuracy": ranking.mean(self.objects.argmax(dim=1).numpy() == rows.object, average),
+            **figures,
+        }
+
+    def attribute_figures(self) -> dict[str, Any]:
+        rows, logits = self.rows, self.logits.numpy()
+        aucs, precisions = aucs_of(rows.present, logits), average_precisions_of(rows.present, logits)
+        if np.isnan(aucs).all():
+            raise SymNetError(f"every {rows.split[0]} row has the same attributes, so there is no AUC; add other rows")
+        figures = {
+            "images": len(rows),
+            "mauc": float(np.nanmean(aucs)),
+            "map": float(np.nanmean(precisions)),
+            "attributes": {
+                name: {"auc": float(auc), "average_precision": float(precision), "images": int(count)}
+                for name, auc, precision, count in zip(
+                    rows.attributes, aucs, precisions, rows.present.sum(0), strict=True
+                )
+                if not np.isnan(auc)
+            },
+            "left_out": list(compress(rows.attributes, np.isnan(aucs))),
+        }
+        trained = np.isin(rows.object, np.flatnonzero(self.seen.any(axis=0)))
+        if trained.any() and len(self.model.objects) > 1:
+            figures["object_accuracy"] = float((self.objects.argmax(dim=1).numpy() == rows.object)[trained].mean())
+        return figures
+
+
+def score_split(model: SymNet, scorer: Scorer, dataset: Dataset, split: str, origin: Labelled) -> ScoredSplit:
+    rows = dataset.only(split)
+    if not len(rows):
+        raise SymNetError(f"{origin.data_name} has no row whose split is {split}; choose another with `split`")
+    rows, scored = rows.in_vocabulary(model.attributes, model.objects), []
+    for start in range(0, len(rows), _ROWS_BETWEEN_REPORTS):
+        origin.progress(start, len(rows))
+        features = rows.features[start : start + _ROWS_BETWEEN_REPORTS]
+        scored.append((scorer.attribute_logits(features), scorer.object_log_probabilities(features)))
+    origin.progress(len(rows), len(rows))
+    logits, objects = (torch.cat(parts).cpu() for parts in zip(*scored, strict=True))
+    if len(failed := (~(logits.sum(dim=1) + objects.amax(dim=1)).isfinite()).nonzero()):
+        row = np.flatnonzero(dataset.split == split)[int(failed[0])]
+        raise SymNetError(f"{feature_row(origin.features_name, row)}: {why_unscored(dataset.features[row])}")
+    return ScoredSplit(model, rows, logits, objects)

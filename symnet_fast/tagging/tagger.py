@@ -1,0 +1,133 @@
+"""A model that stays loaded, and tags whatever form the images have."""
+
+import copy
+import os
+import threading
+import weakref
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from symnet_fast.backbones.reader import FeatureReader
+from symnet_fast.features.listing import as_given
+from symnet_fast.files import is_path
+from symnet_fast.formats.arrays import as_numpy
+from symnet_fast.model.symnet import Rows
+from symnet_fast.options import groups
+from symnet_fast.options.keywords import method_takes
+from symnet_fast.tagging.models import task_for
+from symnet_fast.tagging.task import Candidates
+
+
+@dataclass(frozen=True)
+class Tag:
+    """An input's likeliest pair, attribute or class."""
+
+    attribute: str | None  # None from a zero-shot model
+    object: str | None  # a zero-shot model's class; None from a model that was trained with no objects
+    score: float  # a probability
+    ranked: tuple["Tag", ...] = field(default=(), repr=False)  # the `top_k` likeliest, starting with this one
+
+
+class Tagger:
+    """Loads a model of any kind once, and tags images or features by name.
+
+    Threads may share one, it can be pickled, and on the CPU it works in a forked process.
+    """
+
+    @method_takes(groups.Tagging)
+    def __init__(self, options: groups.Tagging) -> None:
+        """Later changes to a model in memory do not reach the tagger."""
+        if not is_path(options.model):
+            options = replace(options, model=copy.deepcopy(options.model))
+        self._assemble(options, None)
+        self.task.scorer  # noqa: B018  (reading it folds and packs the model)
+
+    @classmethod
+    def for_job(cls, options: groups.Tagging, reading: groups.ImageReading | None = None) -> Self:
+        """It touches no device until it is used, which may be on another machine."""
+        tagger = cls.__new__(cls)
+        tagger._assemble(options, reading)
+        return tagger
+
+    @property
+    def backend(self) -> str:
+        """What runs: "cpu", "cuda", "triton" or "torch"."""
+        return self.task.scorer.backend
+
+    @property
+    def precision(self) -> str:
+        return self.task.scorer.precision
+
+    def __call__(self, inputs: Any, top_k: int | None = 1) -> list[Tag]:
+        """One tag for each input. An input that cannot be tagged is an error that names it.
+
+        Args:
+            inputs: A list of paths, files' bytes, PIL images or uint8 RGB arrays [H, W, 3], in any mixture, or one of
+                them alone; or floating point features [B, F].
+            top_k: The length of each tag's `ranked`. None gives five, or all of a multi-attribute model's attributes.
+        """
+        top_k = self.task.checked_top_k(top_k)
+        return [_tag_of(entries) for entries in self.task.by_name(self._features_of(inputs), top_k)]
+
+    def load_backbone(self) -> None:
+        """Loads it now. Otherwise the first image does, so that a program with only features needs none."""
+        self.reader.extractor()
+
+    def _features_of(self, inputs: Any) -> Rows:
+        if _is_floating(inputs):
+            return inputs
+        if not (items := as_list(inputs)):
+            return np.empty((0, self.task.model.feature_dim), np.float32)
+        if all(_is_floating(item) and item.shape == (self.task.model.feature_dim,) for item in items):
+            return np.stack([as_numpy(item) for item in items])
+        return self.reader.of_every_image(as_given(items))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        _alive.add(self)
+
+    def _assemble(self, options: groups.Tagging, reading: groups.ImageReading | None) -> None:
+        reading = reading or groups.ImageReading(device=options.device, backbone=options.backbone, cache=False)
+        self.task = task_for(options.model, options, Candidates(options.world, options.pairs, options.classes))
+        self.reader = FeatureReader(reading, self.task.model)
+        _alive.add(self)
+
+
+def as_list(inputs: Any) -> list[Any]:
+    """One image counts as a list of one. So does whatever is no collection, which is then refused by its type."""
+    if isinstance(inputs, str | bytes | bytearray | memoryview | Image.Image | Mapping) or hasattr(inputs, "read"):
+        return [inputs]
+    if hasattr(inputs, "__array__"):
+        array = as_numpy(inputs)
+        return [array] if array.ndim == 0 or (array.ndim < 4 and array.dtype.kind in "biu") else list(array)
+    return list(inputs) if isinstance(inputs, Iterable) else [inputs]
+
+
+def _is_floating(values: object) -> bool:
+    if isinstance(values, Tensor):
+        return values.is_floating_point()
+    return isinstance(values, np.ndarray) and values.dtype.kind == "f"
+
+
+def _tag_of(entries: list[dict[str, Any]]) -> Tag:
+    ranked = tuple(Tag(e.get("attribute"), e.get("object") or e.get("class"), e["score"]) for e in entries)
+    return Tag(ranked[0].attribute, ranked[0].object, ranked[0].score, ranked)
+
+
+_alive: weakref.WeakSet[Tagger] = weakref.WeakSet()
+
+
+def _after_fork() -> None:
+    """No other thread comes along: not OpenMP's, for which torch would wait for ever, nor one that held a lock."""
+    for tagger in _alive:
+        torch.set_num_threads(1)
+        tagger.reader.loading = threading.Lock()
+
+
+os.register_at_fork(after_in_child=_after_fork)

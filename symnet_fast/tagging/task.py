@@ -1,0 +1,103 @@
+"""What differs between the kinds of model: the candidates, the output's columns, the figures and the exports."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+
+from torch import Tensor
+
+from symnet_fast.errors import SymNetError
+from symnet_fast.features.matrices import feature_row, why_unscored
+from symnet_fast.files import StrPath
+from symnet_fast.formats.arrays import as_numpy
+from symnet_fast.model.symnet import Rows, SymNet
+from symnet_fast.options.groups import Compute
+from symnet_fast.runtime.chunked import ChunkedScorer
+from symnet_fast.tagging.exports import Exports
+from symnet_fast.zsl.model import ZeroShotModel
+
+Model = TypeVar("Model", bound=SymNet | ZeroShotModel)
+ScorerOfModel = TypeVar("ScorerOfModel", bound=ChunkedScorer)
+
+# For each row, its best candidates: each one's names by column, and its `score`.
+Ranked = list[list[dict[str, Any]]]
+
+
+class Candidates(NamedTuple):
+    """The options that choose what is ranked. Each kind of model takes some, and refuses the others."""
+
+    world: str = "closed"
+    pairs: StrPath | None = None
+    classes: StrPath | None = None
+
+
+class Task(ABC, Generic[Model, ScorerOfModel]):
+    """It holds no path, and a pickle leaves out the scorer, so it can go to a machine with another device."""
+
+    ranks: ClassVar[str]  # what the candidates are, for messages
+    count: int  # of the candidates
+    usual_top_k = 5
+    names: Mapping[str, Sequence[str]]  # of each output column's indices
+    possible_objects: Mapping[str, int]  # those that a row may name as known, by their names in lower case
+    chosen_pairs: Tensor | None = None  # in place of the world's
+
+    def __init__(self, model: Model, compute: Compute, candidates: Candidates) -> None:
+        self.model: Model = model
+        self.compute, self.world = compute.part(Compute), candidates.world
+        self._choose(candidates)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {k: v for k, v in vars(self).items() if not isinstance(getattr(type(self), k, None), cached_property)}
+
+    @cached_property
+    def scorer(self) -> ScorerOfModel:
+        return self._new_scorer()
+
+    def checked_top_k(self, top_k: int | None) -> int:
+        if top_k is not None and not 1 <= top_k <= self.count:
+            raise SymNetError(f"`top_k` must be from 1 to {self.count}, the number of {self.ranks}, got {top_k}")
+        return min(self.usual_top_k, self.count) if top_k is None else top_k
+
+    def require_known_objects(self) -> None:
+        """Refuses a job whose rows name their objects, if the model can make no use of them."""
+
+    @abstractmethod
+    def rank(self, features: Rows, top_k: int, objects: Tensor | None) -> Sequence[Tensor]:
+        """Scores, then each column's indices, all [B, k]. An empty place has -1, and a row that fails has NaN."""
+
+    def by_name(self, features: Rows, top_k: int | None) -> Ranked:
+        """Here a row that fails is an error."""
+        scores, *indices = (part.tolist() for part in self.rank(features, self.checked_top_k(top_k), None))
+        ranked = []
+        for row, own in enumerate(scores):
+            if math.isnan(own[0]):
+                raise SymNetError(f"{feature_row('the input', row)}: {why_unscored(as_numpy(features[row]))}")
+            columns = [
+                [names[i] for i in index[row]] for names, index in zip(self.names.values(), indices, strict=True)
+            ]
+            ranked.append(
+                [dict(zip((*self.names, "score"), entry, strict=True)) for entry in zip(*columns, own, strict=True)]
+            )
+        return ranked
+
+    @abstractmethod
+    def predictions(self, features: Rows, top_k: int) -> dict[str, Ranked]:
+        """The lists that `predict` shows, each of at most `top_k` entries."""
+
+    @abstractmethod
+    def exports(self, top_k: int | None, world: str) -> Exports: ...
+
+    @abstractmethod
+    def _choose(self, candidates: Candidates) -> None:
+        """Sets the members that are declared above."""
+
+    @abstractmethod
+    def _new_scorer(self) -> ScorerOfModel: ...
+
+
+def refuse_pair_options(candidates: Candidates) -> None:
+    if candidates.world != "closed" or candidates.pairs is not None:
+        option = "world" if candidates.pairs is None else "pairs"
+        raise SymNetError(f"this model does not score pairs, so `{option}` does not apply")
