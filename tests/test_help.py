@@ -12,7 +12,6 @@ import public_surface
 import pytest
 
 import symnet_fast
-from symnet_fast.cli.commands import COMMANDS, OPTION_NAMES
 from symnet_fast.cli.flags import in_flags
 
 LOADED = """
@@ -36,14 +35,14 @@ def test_the_compiled_module_needs_no_torch():
     assert "torch" not in run_python("from symnet_fast import _C; _C.instruction_set()")
 
 
-@pytest.mark.parametrize("command", COMMANDS, ids=lambda command: command.name)
-def test_help_has_the_whole_summary_and_an_example_that_parses(command, symnet):
-    *group, name = command.name.split()
-    assert f"{name} {command.summary}" in " ".join(symnet(*group, "--help")[1].split())
+@pytest.mark.parametrize("path", dict(public_surface.commands()))
+def test_help_has_the_whole_summary_and_an_example_that_parses(path, symnet):
+    command, (_, *group, name) = dict(public_surface.commands())[path], path.split()
     status, printed, _ = symnet(*group, name, "--help")
     assert status == 0 and not re.search(r"`\w+`", printed)
-    example = re.search(rf"Example:\s+symnet {command.name} (.*)", printed)[1]
-    dict(public_surface.commands())[f"symnet {command.name}"].make_context(name, shlex.split(example))
+    summary = " ".join(printed.split("\n\n")[1].split())
+    assert summary.endswith(".") and f"{name} {summary}" in " ".join(symnet(*group, "--help")[1].split())
+    command.make_context(name, shlex.split(re.search(rf"Example:\s+{path} (.*)", printed)[1]))
 
 
 @pytest.mark.parametrize("path", dict(public_surface.callables()))
@@ -67,7 +66,7 @@ def test_only_the_cli_spells_a_flag():
 def test_a_message_names_options_as_flags():
     message = "`top_k`, `settings`, `on_error='skip'`, `epochs=3`, `cache=False`, `symnet info` and `other`"
     wanted = "--top-k, --set, --on-error skip, --epochs 3, --no-cache, `symnet info` and `other`"
-    assert in_flags(message, OPTION_NAMES) == wanted
+    assert in_flags(message) == wanted
 
 
 @pytest.mark.parametrize("command", ["ablate", "few-shot", "zsl table", "predict"])

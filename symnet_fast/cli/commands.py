@@ -1,274 +1,196 @@
-"""The table of commands. Nothing here imports torch, so that help is quick; `actions` runs them."""
+"""The commands. Each calls one workflow and says what came of it. To keep help quick, torch loads only inside them."""
 
-import inspect
-import re
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from itertools import pairwise
-from typing import Annotated, Any
-
-import typer
-from typer.core import TyperCommand
+import time
+from pathlib import Path
+from typing import Any
 
 import symnet_fast
-from symnet_fast.cli import flags
-from symnet_fast.model.presets import PRESETS
+from symnet_fast import zsl
+from symnet_fast.cli import reports, zsl_reports
+from symnet_fast.cli.application import app, command
+from symnet_fast.cli.runner import Outcome
+from symnet_fast.cli.terminal import note
+from symnet_fast.files import require_output
 from symnet_fast.options import commands as of
-from symnet_fast.options.choices import LOCAL_RAY
 from symnet_fast.options.groups import Labelled
-from symnet_fast.options.keywords import Option, Options, options_of
-from symnet_fast.training.ablations import ABLATIONS
+from symnet_fast.progress import Progress
 
-_DATA, _MODEL, _SOURCE = {"data": "DATA"}, {"model": "MODEL"}, {"source": "SOURCE"}
-_LISTED_VALUES = {"preset": PRESETS, "ablation": ABLATIONS, "only": ABLATIONS}
-_JSON = Option("json", (bool,), "Print one JSON object.", False)
-_GROUPS = {"data": "Look at a data set.", "zsl": "Recognise classes that have no training image."}
+__all__ = ["app"]
 
 
-@dataclass(frozen=True)
-class Command:
-    name: str  # its action's too, with underscores
-    options: type[Options]
-    summary: str
-    example: str  # what follows the name
-    arguments: Mapping[str, str] = field(default_factory=dict)  # the options that need no flag, and their metavars
-    working: str = "working"  # the progress bar's label
-    has_json: bool = False
-    without: tuple[str, ...] = ()  # options that the action sets itself
+@command("demo", of.Demo, "--out demo")
+def demo(out: Path, progress: Progress) -> Outcome:
+    """Train, evaluate and time SymNet on synthetic pictures, offline."""
+    from symnet_fast.workflows.demo import run_demo
+
+    note("Drawing synthetic pictures, training on them, and timing the kernel ...")
+    return Outcome(reports.demo_report(run_demo(out, progress)))
 
 
-COMMANDS = [
-    Command(
-        "demo",
-        of.Demo,
-        "Train, evaluate and time SymNet on synthetic pictures, offline.",
-        "--out demo",
-        working="training",
-    ),
-    Command("info", of.Info, "Show the backends, and why any is missing.", "--json", has_json=True),
-    Command(
-        "check",
-        of.Check,
-        "Test and time every backend. The exit status is 1 if one fails.",
-        "--device cpu",
-        {},
-        "checking",
-        True,
-    ),
-    Command(
-        "extract",
-        of.Extract,
-        "Turn images into features with a frozen backbone.",
-        "photos --out features.npy",
-        _SOURCE,
-        "extracting",
-    ),
-    Command(
-        "train",
-        of.Train,
-        "Train a model, choosing its epoch and calibration on the val rows.",
-        "labels.csv --features features.npy --out model.safetensors",
-        _DATA,
-        "training",
-    ),
-    Command(
-        "evaluate",
-        of.Evaluate,
-        "Measure accuracy on seen and unseen pairs, or mAUC and mAP.",
-        "model.safetensors labels.csv --features features.npy",
-        _MODEL | _DATA,
-        "evaluating",
-        True,
-    ),
-    Command(
-        "score",
-        of.Score,
-        "Write each image's likeliest attribute-object pairs, or classes.",
-        "model.safetensors photos --out tags.csv --top-k 3",
-        _MODEL | {"features": "INPUT"},
-        "scoring",
-    ),
-    Command(
-        "predict",
-        of.Predict,
-        "Show some images' likeliest pairs and attributes, or classes.",
-        "model.safetensors photo.jpg",
-        _MODEL | {"images": "IMAGES"},
-        has_json=True,
-    ),
-    Command(
-        "retrieve",
-        of.Retrieve,
-        "Search a collection by attribute, by pair, or by an edited image.",
-        "model.safetensors photos --attribute red --object bag",
-        _MODEL | {"collection": "INPUT"},
-        "searching",
-        True,
-    ),
-    Command(
-        "ablate",
-        of.Ablate,
-        "Train and evaluate each of the paper's ablations.",
-        "labels.csv --features features.npy --only none --only no-axioms",
-        _DATA,
-        "ablating",
-        True,
-    ),
-    Command(
-        "few-shot",
-        of.FewShot,
-        "Measure few-shot accuracy with and without SymNet's transforms.",
-        "labels.csv --features features.npy --novel 2",
-        _DATA,
-        "learning",
-        True,
-    ),
-    Command(
-        "report",
-        of.Report,
-        "Write one HTML page of curves, confusions, axioms and samples.",
-        "model.safetensors labels.csv --out report.html",
-        _MODEL | _DATA,
-        "evaluating",
-    ),
-    Command(
-        "export",
-        of.Export,
-        "Write a file that runs in C++ or in another runtime.",
-        "model.safetensors --out model.pt",
-        _MODEL,
-    ),
-    Command(
-        "import-czsl",
-        of.ImportCzsl,
-        "Convert a SymNet that the czsl framework trained.",
-        "checkpoint.t7 --data ut-zap50k --out model.safetensors",
-        {"checkpoint": "CHECKPOINT"},
-    ),
-    Command(
-        "data check",
-        Labelled,
-        "Summarise a data set, and find leaks and names that are never trained.",
-        "labels.csv",
-        _DATA,
-        "checking",
-        True,
-    ),
-    Command(
-        "zsl train",
-        of.ZslTrain,
-        "Train a method, choosing its settings on held-out training classes.",
-        "labels.csv --classes classes.csv --method dap --out dap.safetensors",
-        _DATA,
-        "training",
-    ),
-    Command(
-        "zsl evaluate",
-        of.ZslEvaluate,
-        "Measure per-class accuracy on the test split.",
-        "dap.safetensors labels.csv",
-        _MODEL | _DATA,
-        "evaluating",
-        True,
-    ),
-    Command(
-        "zsl table",
-        of.ZslTable,
-        "Compare every method, with and without complements.",
-        "labels.csv --classes classes.csv --splits 3",
-        _DATA,
-        "comparing",
-        True,
-    ),
-    Command(
-        "zsl attributes",
-        of.ZslAttributes,
-        "Show each class's entropy with and without complements.",
-        "classes.csv --plot entropy.png",
-        _SOURCE,
-        has_json=True,
-    ),
-    Command(
-        "zsl classes",
-        of.ZslClasses,
-        "Write the class table, to edit and pass back as --classes.",
-        "dap.safetensors --out classes.csv",
-        _SOURCE,
-    ),
-    Command(
-        "zsl bound",
-        of.ZslBound,
-        "Calculate the paper's bound on samples and success probability.",
-        "--attributes 85 --classes 10 --feature-dim 2048",
-        has_json=True,
-        without=("complementary",),
-    ),
-]
-OPTION_NAMES = {option.name for command in COMMANDS for option in options_of(command.options)}
+@command("info [--json]", of.Info, "--json")
+def info(cmake_prefix: bool) -> Outcome:
+    """Show the backends, and why any is missing."""
+    from symnet_fast.workflows.info import describe_installation, find_cmake_prefix
+
+    if cmake_prefix:
+        return Outcome(str(find_cmake_prefix()))
+    return Outcome(reports.installation_report(facts := describe_installation()), facts)
 
 
-class _Command(TyperCommand):
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        """Typer has no option whose value may be left out, so --ray is given one where no address follows it."""
+@command("check [--json]", of.Check, "--device cpu")
+def check(**options: Any) -> Outcome:
+    """Test and time every backend. The exit status is 1 if one fails."""
+    from symnet_fast.cli.check_reports import check_json, check_report
+    from symnet_fast.workflows.check import run_check
 
-        def is_bare(word: str, following: str) -> bool:
-            return word == "--ray" and not re.fullmatch(rf"auto|{LOCAL_RAY}|[^-].*:\d+", following)
-
-        filled = [f"--ray={LOCAL_RAY}" if is_bare(*words) else words[0] for words in pairwise([*args, ""])]
-        return super().parse_args(ctx, filled)
-
-
-def _register(command: Command, group: typer.Typer) -> None:
-    def run(**given: Any) -> None:
-        from symnet_fast.cli import runner
-
-        runner.run(command, given)
-
-    options = {option.name: option for option in options_of(command.options) if option.name not in command.without}
-    ordered = [options.pop(name) for name in command.arguments] + [*options.values()] + [_JSON] * command.has_json
-    parameters = [
-        flags.parameter_for(
-            option._replace(help=flags.in_flags(option.help, OPTION_NAMES)), command.arguments.get(option.name)
-        )
-        for option in ordered
-        if not flags.is_for_python_only(option)
-    ]
-    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    lists = [
-        f"{flags.flag_of(name)} takes {', '.join(_LISTED_VALUES[name])}." for name in options if name in _LISTED_VALUES
-    ]
-    example = f"\b\nExample:\n  symnet {command.name} {command.example}"  # \b keeps the lines as they are
-    group.command(
-        command.name.split()[-1],
-        cls=_Command,
-        help=f"{command.summary}\n\n{example}",
-        short_help=command.summary,
-        epilog="\n\n".join(lists),
-    )(run)
+    result = run_check(**options)
+    return Outcome(check_report(result), check_json(result), status=0 if result.passed else 1)
 
 
-def _print_version(is_wanted: bool) -> None:
-    if is_wanted:
-        print(f"symnet_fast {symnet_fast.__version__}")
-        raise typer.Exit
+@command("extract SOURCE", of.Extract, "photos --out f.npy")
+def extract(**options: Any) -> Outcome:
+    """Turn images into features with a frozen backbone."""
+    done = symnet_fast.extract(**options)
+    skipped = f", and skipped {len(done.skipped):,}" if done.skipped else ""
+    return Outcome(note=f"Wrote the features of {done.images:,} images to {options['out']}{skipped}.")
 
 
-def _build() -> typer.Typer:
-    plainly: dict[str, Any] = {"no_args_is_help": True, "rich_markup_mode": None}
-    root = typer.Typer(add_completion=False, pretty_exceptions_enable=False, **plainly)
-    version = typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version and exit.")
+@command("train DATA", of.Train, "labels.csv --features f.npy --out model.safetensors")
+def train(out: Path, refit: bool, **options: Any) -> Outcome:
+    """Train a model, choosing its epoch and calibration on the val rows."""
+    from symnet_fast.workflows.train import log_path
 
-    @root.callback()
-    def symnet(show_version: Annotated[bool, version] = False) -> None:
-        """Recognise attributes, objects and their unseen combinations."""
+    model = symnet_fast.train(out=out, refit=refit, on_epoch=lambda row: note(reports.epoch_line(row)), **options)
+    record = model.training_record
+    ((metric, value),) = record["validation"].items()
+    epoch = f"epoch {record['best_epoch']} of {len(record['history'])}"
+    saved = f"a model refitted on the val rows too to {out}. It follows {epoch}" if refit else f"{epoch} to {out}"
+    return Outcome(
+        note=f"Trained on the {record['backend']} backend.\n"
+        f"Saved {saved}, with val_{metric} {value:.3f} after calibration. The losses are in {log_path(out)}."
+    )
 
-    groups = {name: typer.Typer(help=summary, **plainly) for name, summary in _GROUPS.items()}
-    for name, group in groups.items():
-        root.add_typer(group, name=name, short_help=_GROUPS[name])
-    for command in COMMANDS:
-        _register(command, groups.get(command.name.split()[0], root))
-    return root
+
+@command("evaluate MODEL DATA [--json]", of.Evaluate, "model.safetensors labels.csv --features f.npy")
+def evaluate(model: Path, **options: Any) -> Outcome:
+    """Measure accuracy on seen and unseen pairs, or mAUC and mAP."""
+    from symnet_fast.tagging.models import open_symnet
+
+    result = symnet_fast.evaluate(opened := open_symnet(model), **options)
+    return Outcome(reports.EVALUATION_REPORTS[opened.kind](result), result)
 
 
-app = _build()
+@command("score MODEL INPUT", of.Score, "model.safetensors photos --out tags.csv --top-k 3")
+def score(**options: Any) -> Outcome:
+    """Write each image's likeliest attribute-object pairs, or classes."""
+    started, done = time.perf_counter(), symnet_fast.score(**options)
+    skipped = f", skipped {done.skipped:,}," if done.skipped else ""
+    return Outcome(
+        note=f"Scored {done.images:,} images in {time.perf_counter() - started:.1f} s on the {done.backend} backend "
+        f"({done.precision}){skipped} and wrote {options['out']}."
+    )
+
+
+@command("predict MODEL IMAGES [--json]", of.Predict, "model.safetensors photo.jpg")
+def predict(model: Path, **options: Any) -> Outcome:
+    """Show some images' likeliest pairs and attributes, or classes."""
+    results = symnet_fast.predict(opened := symnet_fast.load(model), **options)
+    return Outcome(reports.prediction_report(results, opened.kind), {"images": results})
+
+
+@command("retrieve MODEL INPUT [--json]", of.Retrieve, "model.safetensors photos --attribute red --object bag")
+def retrieve(**options: Any) -> Outcome:
+    """Search a collection by attribute, by pair, or by an edited image."""
+    found = symnet_fast.retrieve(**options)
+    return Outcome(reports.matches_report(found.matches), vars(found), f"Searched on the {found.backend} backend.")
+
+
+@command("ablate DATA [--json]", of.Ablate, "labels.csv --features f.npy --only none --only no-axioms")
+def ablate(**options: Any) -> Outcome:
+    """Train and evaluate each of the paper's ablations."""
+    runs = symnet_fast.ablate(on_run=lambda row: note(f"finished {row['ablation']}, seed {row['seed']}"), **options)
+    return Outcome(reports.ablation_report(runs), {"runs": runs})
+
+
+@command("few-shot DATA [--json]", of.FewShot, "labels.csv --features f.npy --novel 2")
+def few_shot(**options: Any) -> Outcome:
+    """Measure few-shot accuracy with and without SymNet's transforms."""
+    return Outcome(reports.few_shot_report(result := symnet_fast.few_shot(**options)), result)
+
+
+@command("report MODEL DATA", of.Report, "model.safetensors labels.csv --out report.html")
+def report(**options: Any) -> Outcome:
+    """Write one HTML page of curves, confusions, axioms and samples."""
+    symnet_fast.report(**options)
+    return Outcome(note=f"Wrote {options['out']}.")
+
+
+@command("export MODEL", of.Export, "model.safetensors --out model.pt")
+def export(out: Path, **options: Any) -> Outcome:
+    """Write a file that runs in C++ or in another runtime."""
+    done = symnet_fast.export(out=out, **options)
+    return Outcome(note=f"Wrote {out} as {done.format}. Loaded back, it agrees with the scorer to {done.error:.0e}.")
+
+
+@command("import-czsl CHECKPOINT", of.ImportCzsl, "checkpoint.t7 --data ut-zap50k --out model.safetensors")
+def import_czsl(out: Path, **options: Any) -> Outcome:
+    """Convert a SymNet that the czsl framework trained."""
+    model = symnet_fast.import_czsl(out=out, **options)
+    return Outcome(
+        note=f"Saved {out}: {len(model.attributes)} attributes, {len(model.objects)} objects, "
+        f"{int(model.known_pairs.sum()):,} pairs and {model.feature_dim} features an image."
+    )
+
+
+@command("data check DATA [--json]", Labelled, "labels.csv")
+def data_check(**options: Any) -> Outcome:
+    """Summarise a data set, and find leaks and names that are never trained."""
+    return Outcome(reports.data_report(result := symnet_fast.check_data(**options)), result)
+
+
+@command("zsl train DATA", of.ZslTrain, "labels.csv --classes classes.csv --method dap --out dap.safetensors")
+def zsl_train(**options: Any) -> Outcome:
+    """Train a method, choosing its settings on held-out training classes."""
+    return Outcome(note=zsl_reports.saved_line(zsl.train(**options), options["out"]))
+
+
+@command("zsl evaluate MODEL DATA [--json]", of.ZslEvaluate, "dap.safetensors labels.csv")
+def zsl_evaluate(**options: Any) -> Outcome:
+    """Measure per-class accuracy on the test split."""
+    return Outcome(zsl_reports.evaluation_report(result := zsl.evaluate(**options)), result)
+
+
+@command("zsl table DATA [--json]", of.ZslTable, "labels.csv --classes classes.csv --splits 3")
+def zsl_table(**options: Any) -> Outcome:
+    """Compare every method, with and without complements."""
+    return Outcome(zsl_reports.comparison_report(entries := zsl.compare(**options)), {"methods": entries})
+
+
+@command("zsl attributes SOURCE [--json]", of.ZslAttributes, "classes.csv --plot entropy.png")
+def zsl_attributes(source: Path, matrix: Path | None = None, plot: Path | None = None) -> Outcome:
+    """Show each class's entropy with and without complements."""
+    from symnet_fast.workflows import zsl_classes as tables
+
+    rows = tables.entropy_rows(table := tables.table_in(source))
+    if plot is not None:
+        tables.plot_entropies(require_output(plot, [source]), rows)
+    if matrix is not None:
+        tables.write_expanded(require_output(matrix, [source]), table)
+    return Outcome(zsl_reports.entropy_report(rows), {"classes": rows})
+
+
+@command("zsl classes SOURCE", of.ZslClasses, "dap.safetensors --out classes.csv")
+def zsl_classes(source: Path, out: Path) -> Outcome:
+    """Write the class table, to edit and pass back as --classes."""
+    from symnet_fast.workflows import zsl_classes as tables
+
+    tables.write_classes(require_output(out, [source]), table := tables.table_in(source))
+    return Outcome(note=f"Wrote {len(table.classes):,} classes and {len(table.attributes):,} attributes to {out}.")
+
+
+@command("zsl bound [--json]", of.ZslBound, "--attributes 85 --classes 10 --feature-dim 2048", without="complementary")
+def zsl_bound(**options: Any) -> Outcome:
+    """Calculate the paper's bound on samples and success probability."""
+    choices = {"original": False, "complementary": True}
+    results = {name: zsl.sample_bound(complementary=choice, **options) for name, choice in choices.items()}
+    return Outcome(zsl_reports.bound_report(results), results)

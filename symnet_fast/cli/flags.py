@@ -3,16 +3,19 @@
 import inspect
 import re
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import is_dataclass
 from pathlib import Path
 from typing import Annotated, Any, get_args, get_origin
 
 import typer
 
 from symnet_fast.errors import SymNetError
-from symnet_fast.options.keywords import Option
+from symnet_fast.options import commands
+from symnet_fast.options.keywords import Option, options_of
 
 # A flag that is repeated names one value, and Python reserves `with`.
 _RENAMED = {"settings": "set", "methods": "method", "random_splits": "splits", "remove": "without", "add": "with"}
+_NAMES = {option.name for group in vars(commands).values() if is_dataclass(group) for option in options_of(group)}  # type: ignore[arg-type]
 _METAVARS = {"settings": "NAME=VALUE", "ray": "[ADDRESS]"}
 
 
@@ -20,12 +23,12 @@ def flag_of(name: str) -> str:
     return "--" + _RENAMED.get(name, name).replace("_", "-")
 
 
-def in_flags(text: str, names: set[str]) -> str:
+def in_flags(text: str) -> str:
     """Help and messages name options as Python does, in backticks: `top_k`, `on_error='skip'` or `cache=False`."""
 
     def spelt(match: re.Match[str]) -> str:
         name, value = match.groups()
-        if name not in names:
+        if name not in _NAMES:
             return match[0]
         if value == "False":
             return flag_of(f"no_{name}")
@@ -40,7 +43,7 @@ def is_for_python_only(option: Option) -> bool:
 
 def parameter_for(option: Option, metavar: str | None) -> inspect.Parameter:
     """What Typer reads. With a `metavar` it is an argument, and otherwise a flag."""
-    kind, default, help = _type_of(option), option.default, option.help
+    kind, default, help = _type_of(option), option.default, in_flags(option.help)
     if metavar is not None:
         declared = typer.Argument(metavar=metavar, help=help)
     else:

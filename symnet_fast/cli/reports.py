@@ -4,12 +4,13 @@ import statistics
 from collections.abc import Iterable
 from itertools import groupby
 from operator import itemgetter
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from symnet_fast.errors import quoted
 from symnet_fast.options.choices import Kind
-from symnet_fast.tagging.figures import HEADLINES
-from symnet_fast.workflows.demo import TIMED_PRESET, Demo
+
+if TYPE_CHECKING:
+    from symnet_fast.workflows.demo import Demo
 
 _CURVE_ROWS = {"auc": "AUC", "best_hm": "best harmonic mean", "best_seen": "best seen", "best_unseen": "best unseen"}
 
@@ -83,6 +84,8 @@ def matches_report(matches: list[dict[str, Any]]) -> str:
 
 
 def ablation_report(runs: list[dict[str, Any]]) -> str:
+    from symnet_fast.tagging.figures import HEADLINES
+
     rows = []
     for name, group in groupby(runs, key=itemgetter("ablation")):
         own = list(group)
@@ -170,7 +173,7 @@ def installation_report(info: dict[str, Any]) -> str:
     return "\n".join(lines)
 
 
-def demo_report(demo: Demo) -> str:
+def demo_report(demo: "Demo") -> str:
     return "\n".join(
         [
             f"Trained and tested on {demo.pictures:,} synthetic pictures of coloured and textured shapes.",
@@ -181,7 +184,7 @@ def demo_report(demo: Demo) -> str:
             f"Pairs that no training picture shows (see {demo.sheet}):",
             *(f"  {s.truth:<20} predicted {s.prediction:<20} {s.probability:.2f}" for s in demo.samples),
             "",
-            f"Speed here, at the {TIMED_PRESET} shape with random weights:",
+            f"Speed here, at the {demo.timed_preset} shape with random weights:",
             f"  model as written  {demo.reference_rate:8,.0f} images/s",
             f"  {demo.evaluation['backend'] + ' backend':<18}{demo.fused_rate:8,.0f} images/s, "
             f"a speed-up of {demo.fused_rate / demo.reference_rate:.1f} times",

@@ -1,51 +1,61 @@
-"""Runs a command's action, and shows its progress, its warnings and its result or error."""
+"""Runs a command's function, and shows its progress, its warnings and its result or error."""
 
 import json
 import warnings
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
-import torch
 import typer
-from PIL import Image
 
-from symnet_fast.cli import actions
-from symnet_fast.cli.commands import OPTION_NAMES, Command
 from symnet_fast.cli.flags import in_flags, settings_in
 from symnet_fast.cli.terminal import note, progress_bar
 from symnet_fast.errors import SymNetError, SymNetWarning
-from symnet_fast.options.groups import Reporting
 
 
-def run(command: Command, given: dict[str, Any]) -> None:
+class Outcome(NamedTuple):
+    report: str | None = None  # for standard output
+    facts: dict[str, Any] | None = None  # in its place, with --json
+    note: str = ""  # for standard error
+    status: int = 0
+
+
+Action = Callable[..., Outcome]
+
+
+def run(action: Action, given: dict[str, Any], progress_label: str | None) -> None:
     """A user's mistake gives one message and exit status 2."""
+    import torch
+    from PIL import Image
+
     with warnings.catch_warnings():
         warnings.simplefilter("always", SymNetWarning)
         warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # an error of our own follows it
-        warnings.showwarning = lambda message, *_, **__: note(in_flags(f"warning: {message}", OPTION_NAMES))
+        warnings.showwarning = lambda message, *_, **__: note(in_flags(f"warning: {message}"))
         try:
-            status = _act(command, given)
+            status = _act(action, given, progress_label)
         except BrokenPipeError:
             raise  # Typer ends quietly
         except (SymNetError, OSError) as error:
-            note(in_flags(f"error: {error}", OPTION_NAMES))
+            note(in_flags(f"error: {error}"))
             status = 2
         except (MemoryError, RuntimeError) as error:
-            if not _is_out_of_memory(error):
+            # torch's CPU allocator raises a plain RuntimeError.
+            if not (isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(error)):
                 raise
             note(f"error: out of memory; use a smaller batch_size or model, or fewer rows ({error})")
             status = 2
     raise typer.Exit(status)
 
 
-def _act(command: Command, given: dict[str, Any]) -> int:
-    as_json, action = given.pop("json", False), getattr(actions, command.name.replace(" ", "_").replace("-", "_"))
+def _act(action: Action, given: dict[str, Any], progress_label: str | None) -> int:
+    as_json = given.pop("json", False)
     options = {
         name: value for name, value in given.items() if value not in (None, [])
     }  # the others keep their defaults
     if "settings" in options:
         options["settings"] = settings_in(options["settings"])
-    if issubclass(command.options, Reporting):
-        with progress_bar(command.working) as progress:
+    if progress_label:
+        with progress_bar(progress_label) as progress:
             outcome = action(**options, progress=progress)
     else:
         outcome = action(**options)
@@ -54,8 +64,3 @@ def _act(command: Command, given: dict[str, Any]) -> int:
     if outcome.report is not None:
         print(json.dumps(outcome.facts, indent=2) if as_json and outcome.facts is not None else outcome.report)
     return outcome.status
-
-
-def _is_out_of_memory(error: Exception) -> bool:
-    # torch's CPU allocator raises a plain RuntimeError.
-    return isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(error)

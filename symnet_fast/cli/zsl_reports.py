@@ -1,15 +1,16 @@
 """Turns the zero-shot workflows' results into text for people."""
 
+import operator
 from pathlib import Path
-from typing import Any
-
-import numpy as np
+from typing import TYPE_CHECKING, Any
 
 from symnet_fast.cli.reports import markdown_table, mean_and_spread, row
-from symnet_fast.zsl.model import ZeroShotModel
+
+if TYPE_CHECKING:
+    from symnet_fast.zsl.model import ZeroShotModel
 
 
-def saved_line(model: ZeroShotModel, out: Path) -> str:
+def saved_line(model: "ZeroShotModel", out: Path) -> str:
     settings = "".join(f", {name}={value:g}" for name, value in model.settings.items())
     line = f"Saved {model.method}{settings} to {out}: {len(model.classes)} classes, {len(model.description.seen)} seen."
     if validation := model.training_record.get("validation"):
@@ -39,7 +40,9 @@ def comparison_report(entries: list[dict[str, Any]]) -> str:
             cells |= {f"H, {k.lower()}": f"{100 * e['generalized']['harmonic_mean']:.1f}" for k, e in both.items()}
         if plain["random_splits"]:
             cells |= {f"Random, {k.lower()}": mean_and_spread(entry["random_splits"]) for k, entry in both.items()}
-            cells["Random, gain"] = mean_and_spread(np.subtract(expanded["random_splits"], plain["random_splits"]), "+")
+            cells["Random, gain"] = mean_and_spread(
+                map(operator.sub, expanded["random_splits"], plain["random_splits"]), "+"
+            )
         rows.append(cells)
     return markdown_table(rows)
 

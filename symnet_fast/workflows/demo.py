@@ -37,6 +37,7 @@ class Demo:
     sheet: Path
     fused_rate: float  # images a second at TIMED_PRESET's shape
     reference_rate: float
+    timed_preset: str = TIMED_PRESET
 
 
 def run_demo(folder: Path, progress: Progress = silent) -> Demo:

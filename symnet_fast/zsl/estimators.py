@@ -1,9 +1,9 @@
 """The methods as scikit-learn classifiers."""
 
-import inspect
 from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Self, TypeVar, dataclass_transform
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -16,63 +16,41 @@ from torch import Tensor
 from symnet_fast.datasets.classes import MISSING, ClassTable, class_table
 from symnet_fast.errors import SymNetError
 from symnet_fast.ops.backends import find_device
-from symnet_fast.options.keywords import with_args
+from symnet_fast.options.keywords import options_of, with_args
 from symnet_fast.zsl.methods import METHODS, candidates_for
 from symnet_fast.zsl.scorer import ClassScorer
 from symnet_fast.zsl.selection import Selection
 
-Candidates = str | Sequence[Any] | None
-
 _CHOSEN = " None chooses it in `fit`, on held-out training classes."
-_HELP = {
-    "class_attributes": "Describes every class, seen or not: a mapping from label to vector, a data frame indexed by "
-    "label, or a matrix whose row numbers are the labels. -1 or NaN is a missing value.",
-    "complementary": "Add each attribute's complement.",
-    "penalty": "The weight of the L2 penalty." + _CHOSEN,
-    "attribute_penalty": "That on the attributes' side of the map." + _CHOSEN,
-    "hidden_units": "Of the attributes' classifiers; 0 makes them linear." + _CHOSEN,
-    "top_classes": "How many of the likeliest seen classes are mixed." + _CHOSEN,
-    "bandwidth": "Of the mean shift, relative to the ranks' length." + _CHOSEN,
-    "maps": "How many linear maps compete." + _CHOSEN,
-    "candidates": "The labels to predict among, or 'all'. None means those with no training image.",
-    "device": "cpu, cuda, cuda:1 ...",
-    "random_state": "Seeds the held-out classes and the training.",
-}
+_HiddenUnits = Annotated[int | None, "Of the attributes' classifiers; 0 makes them linear." + _CHOSEN]
+Estimator = TypeVar("Estimator", bound=type)
 
 
+@dataclass_transform(eq_default=False)
+def _estimator(cls: Estimator) -> Estimator:
+    """scikit-learn reads the parameters from each class's own constructor, so they are the fields of a dataclass."""
+    dataclass(eq=False, repr=False)(cls)
+    cls.__doc__ = with_args(cls.__doc__, {option.name: option.help for option in options_of(cls)})
+    return cls
+
+
+@_estimator
 class _ZeroShotClassifier(ClassifierMixin, BaseEstimator):
     _method: ClassVar[str]
 
-    def __init_subclass__(cls, **options: Any) -> None:
-        super().__init_subclass__(**options)
-        cls.__doc__ = with_args(
-            cls.__doc__, {name: _HELP[name] for name in inspect.signature(cls).parameters if name in _HELP}
-        )
-
-    def __init__(
-        self,
-        class_attributes: Any = None,
-        *,
-        complementary: bool = False,
-        penalty: float | None = None,
-        candidates: Candidates = None,
-        device: str = "cpu",
-        random_state: Any = 0,
-    ) -> None:
-        self._keep(class_attributes, complementary, penalty, candidates, device, random_state)
-
-    def _keep(
-        self,
-        class_attributes: Any,
-        complementary: bool,
-        penalty: float | None,
-        candidates: Candidates,
-        device: str,
-        random_state: Any,
-    ) -> None:
-        """scikit-learn reads the parameters from each class's own signature, so a subclass repeats these."""
-        self.class_attributes, self.complementary, self.penalty = class_attributes, complementary, penalty
-        self.candidates, self.device, self.random_state = candidates, device, random_state
+    class_attributes: Annotated[
+        Any,
+        "Describes every class, seen or not: a mapping from label to vector, a data frame indexed by label, or a "
+        "matrix whose row numbers are the labels. -1 or NaN is a missing value.",
+    ] = None
+    _: KW_ONLY
+    complementary: Annotated[bool, "Add each attribute's complement."] = False
+    penalty: Annotated[float | None, "The weight of the L2 penalty." + _CHOSEN] = None
+    candidates: Annotated[
+        str | Sequence[Any] | None, "The labels to predict among, or 'all'. None means those with no training image."
+    ] = None
+    device: Annotated[str, "cpu, cuda, cuda:1 ..."] = "cpu"
+    random_state: Annotated[Any, "Seeds the held-out classes and the training."] = 0
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Learns from the features `X [N, F]` and their labels `y [N]`."""
@@ -121,129 +99,78 @@ class _ZeroShotClassifier(ClassifierMixin, BaseEstimator):
         return logits
 
 
+@_estimator
 class DAP(_ZeroShotClassifier):
     """Direct attribute prediction (Lampert et al.)."""
 
     _method = "dap"
-
-    def __init__(
-        self,
-        class_attributes: Any = None,
-        *,
-        complementary: bool = False,
-        penalty: float | None = None,
-        hidden_units: int | None = None,
-        candidates: Candidates = None,
-        device: str = "cpu",
-        random_state: Any = 0,
-    ) -> None:
-        self._keep(class_attributes, complementary, penalty, candidates, device, random_state)
-        self.hidden_units = hidden_units
+    _: KW_ONLY
+    hidden_units: _HiddenUnits = None
 
 
+@_estimator
 class IAP(_ZeroShotClassifier):
     """Indirect attribute prediction (Lampert et al.)."""
 
     _method = "iap"
 
 
+@_estimator
 class ALE(_ZeroShotClassifier):
     """Attribute label embedding (Akata et al.)."""
 
     _method = "ale"
 
 
+@_estimator
 class SJE(_ZeroShotClassifier):
     """Structured joint embedding (Akata et al.)."""
 
     _method = "sje"
 
 
+@_estimator
 class DeViSE(_ZeroShotClassifier):
     """The visual-semantic embedding of Frome et al., on frozen features."""
 
     _method = "devise"
 
 
+@_estimator
 class ConSE(_ZeroShotClassifier):
     """Convex combination of semantic embeddings (Norouzi et al.)."""
 
     _method = "conse"
-
-    def __init__(
-        self,
-        class_attributes: Any = None,
-        *,
-        complementary: bool = False,
-        penalty: float | None = None,
-        top_classes: int | None = None,
-        candidates: Candidates = None,
-        device: str = "cpu",
-        random_state: Any = 0,
-    ) -> None:
-        self._keep(class_attributes, complementary, penalty, candidates, device, random_state)
-        self.top_classes = top_classes
+    _: KW_ONLY
+    top_classes: Annotated[int | None, "How many of the likeliest seen classes are mixed." + _CHOSEN] = None
 
 
+@_estimator
 class RankAggregation(_ZeroShotClassifier):
     """Algorithm 1 of Xu, Tsang and Liu."""
 
     _method = "rank-aggregation"
-
-    def __init__(
-        self,
-        class_attributes: Any = None,
-        *,
-        complementary: bool = False,
-        penalty: float | None = None,
-        hidden_units: int | None = None,
-        bandwidth: float | None = None,
-        candidates: Candidates = None,
-        device: str = "cpu",
-        random_state: Any = 0,
-    ) -> None:
-        self._keep(class_attributes, complementary, penalty, candidates, device, random_state)
-        self.hidden_units, self.bandwidth = hidden_units, bandwidth
+    _: KW_ONLY
+    hidden_units: _HiddenUnits = None
+    bandwidth: Annotated[float | None, "Of the mean shift, relative to the ranks' length." + _CHOSEN] = None
 
 
+@_estimator
 class LatEm(_ZeroShotClassifier):
     """Latent embeddings (Xian et al.)."""
 
     _method = "latem"
-
-    def __init__(
-        self,
-        class_attributes: Any = None,
-        *,
-        complementary: bool = False,
-        penalty: float | None = None,
-        maps: int | None = None,
-        candidates: Candidates = None,
-        device: str = "cpu",
-        random_state: Any = 0,
-    ) -> None:
-        self._keep(class_attributes, complementary, penalty, candidates, device, random_state)
-        self.maps = maps
+    _: KW_ONLY
+    maps: Annotated[int | None, "How many linear maps compete." + _CHOSEN] = None
 
 
+@_estimator
 class ESZSL(_ZeroShotClassifier):
     """The closed form of Romera-Paredes and Torr."""
 
     _method = "eszsl"
-
-    def __init__(
-        self,
-        class_attributes: Any = None,
-        *,
-        complementary: bool = False,
-        penalty: float | None = None,
-        attribute_penalty: float | None = None,
-        candidates: Candidates = None,
-        device: str = "cpu",
-        random_state: Any = 0,
-    ) -> None:
-        self._keep(class_attributes, complementary, penalty, candidates, device, random_state)
-        self.attribute_penalty = attribute_penalty
+    _: KW_ONLY
+    attribute_penalty: Annotated[float | None, "That on the attributes' side of the map." + _CHOSEN] = None
 
 
 def _described(source: Any) -> tuple[NDArray[Any], ClassTable]:
