@@ -20,9 +20,8 @@ def distance(x: Tensor, y: Tensor, kind: str) -> Tensor:
     return torch.linalg.vector_norm(x - y, 1 if kind == "l1" else 2, dim=-1)
 
 
-def scaled_rmd(plus: Tensor, minus: Tensor, gamma: Tensor) -> Tensor:
-    """`gamma [2, A]` scales d+ and d-."""
-    return gamma[1] * minus - gamma[0] * plus
+def scaled_rmd(plus: Tensor, minus: Tensor, gamma_plus: Tensor, gamma_minus: Tensor) -> Tensor:
+    return gamma_minus * minus - gamma_plus * plus
 
 
 def attribute_log_probabilities(logits: Tensor, scoring: str) -> Tensor:

@@ -123,7 +123,8 @@ class SymNet(nn.Module):
     def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
         """Log-probabilities of the attributes [B, A] and of the objects [B, O], from `features [B, F]`."""
         of_rmd, of_head = self.logit_scales()
-        logits = scaled_rmd(*self.moving_distances(self.embed(features)), of_rmd)
+        plus, minus = self.moving_distances(self.embed(features))
+        logits = scaled_rmd(plus, minus, of_rmd[0], of_rmd[1])
         if self.attribute_head is not None:
             logits = logits + of_head * self.attribute_head(self._standardized(features))
         attributes = attribute_log_probabilities(logits, self.architecture.attribute_scoring)

@@ -47,14 +47,15 @@ class Network(nn.Module):
     mean: Tensor
     embedder_weight: Tensor
     embedder_bias: Tensor
-    gamma: Tensor
+    gamma_plus: Tensor
+    gamma_minus: Tensor
 
     def __init__(self, folded: Folded, kernels: Kernels) -> None:
         super().__init__()
         self.kernels, self.scoring = kernels, folded.architecture.attribute_scoring
         self.object_head = _Classifier(folded.object_head)
         self.attribute_head = None if folded.attribute_head is None else _Classifier(folded.attribute_head)
-        store(self, mean=folded.feature_mean, gamma=folded.gamma)
+        store(self, mean=folded.feature_mean, gamma_plus=folded.gamma[0], gamma_minus=folded.gamma[1])
         store(self, embedder_weight=folded.embedder.weight, embedder_bias=folded.embedder.bias)
 
     def device(self) -> torch.device:
@@ -90,7 +91,7 @@ class Network(nn.Module):
 
     def _distances_and_logits(self, centred: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         plus, minus = self.kernels.distances(F.linear(centred, self.embedder_weight, self.embedder_bias))
-        logits = scaled_rmd(plus, minus, self.gamma)
+        logits = scaled_rmd(plus, minus, self.gamma_plus, self.gamma_minus)
         if self.attribute_head is not None:
             logits = logits.add_(self.attribute_head.logits(centred))
         return plus, minus, logits

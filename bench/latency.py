@@ -1,0 +1,63 @@
+"""Times what one request waits for: a Tagger's photo against its three parts alone, and help against `import torch`."""
+
+import argparse
+import subprocess
+import sys
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+
+import symnet_fast
+from bench.measure import Call, seconds_per_call
+from symnet_fast.backbones.backbone import load_backbone
+from symnet_fast.features import images
+
+_MOST_FOR_A_PHOTO, _MOST_FOR_HELP = 1.1, 0.3
+
+
+def photo_against_its_parts(model_file: Path, photo: Path, rounds: int) -> str:
+    model, tagger = symnet_fast.load(model_file), symnet_fast.Tagger(model_file)
+    record, content = model.backbone, photo.read_bytes()
+    backbone, scorer = load_backbone(record.name, like=record), symnet_fast.Scorer(model)
+
+    @torch.no_grad()
+    def parts() -> None:
+        pixels = torch.tensor(images.decode(content, photo, record.image_size, record.resize))
+        scorer.top_pairs(backbone(pixels[None].permute(0, 3, 1, 2) / 255), 1)
+
+    return _row(f"One photo, {record.name}", partial(tagger, [content]), parts, rounds, _MOST_FOR_A_PHOTO)
+
+
+def help_against_torch(arguments: str, rounds: int) -> str:
+    def python(*words: str) -> Call:
+        return partial(subprocess.check_output, [sys.executable, "-P", *words])
+
+    ours, baseline = python("-m", "symnet_fast", *arguments.split()), python("-c", "import torch")
+    return _row(f"`symnet {arguments}`", ours, baseline, rounds, _MOST_FOR_HELP)
+
+
+def _row(case: str, ours: Call, baseline: Call, rounds: int, most: float) -> str:
+    # Single calls take turns, because the difference is smaller than a shared machine's drift over a second.
+    times = np.array([[seconds_per_call(call) for call in (ours, baseline)] for _ in range(rounds + 1)])[1:].T
+    low, ratio, high = np.quantile(np.divide(*times), [0.25, 0.5, 0.75])
+    cells = [case, *(f"{1000 * np.median(seconds):.1f}" for seconds in times)]
+    return f"| {' | '.join(cells)} | {ratio:.2f} ({low:.2f} to {high:.2f}) | {'yes' if ratio <= most else 'NO'} |"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m bench.latency", description=__doc__)
+    parser.add_argument("photo", type=Path)
+    parser.add_argument("models", type=Path, nargs="+", help="models of pairs that record their backbones")
+    parser.add_argument("--rounds", type=int, default=200, help="of a photo; help gets a twentieth as many")
+    options = parser.parse_args()
+    print("| Case | ms | Baseline, ms | Ratio, with quartiles | Met |\n|---|--:|--:|--:|---|")
+    for model in options.models:
+        print(photo_against_its_parts(model, options.photo, options.rounds))
+    for arguments in ("--help", "--version", "train --help"):
+        print(help_against_torch(arguments, max(options.rounds // 20, 1)))
+
+
+if __name__ == "__main__":
+    main()
