@@ -10,6 +10,9 @@ from contextlib import contextmanager
 from itertools import takewhile
 from typing import Any
 
+# What runs, and hints. The command line shows these; a program sees them by enabling the level INFO.
+log = logging.getLogger("symnet_fast")
+
 
 class SymNetError(ValueError):
     """A mistake in what the user supplied. The message names the cause and, where one exists, the remedy."""

@@ -31,6 +31,9 @@ if not GPU and importlib.util.find_spec("triton"):
     # The interpreter's time goes by the number of products, which the narrow fp32 tiles make large.
     launch.choose_tiling = lambda *case, **kind: tiling.choose_tiling(*case, **kind)._replace(UNITS=tiling.MOST_UNITS)
 
+# Converting each tiny backbone would take most of a test's time. test_engines.py holds OpenVINO to torch.
+os.environ["SYMNET_ENGINE"] = "torch"
+
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=30, suppress_health_check=list(HealthCheck)
 )

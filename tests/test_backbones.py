@@ -47,7 +47,7 @@ def test_an_export_with_a_backbone_runs_on_a_gpu(kind, tmp_path):
 def test_a_traced_backbone_takes_its_cached_tensors_along():
     cached = torch.arange(3.0)
     record = BackboneRecord("means", 4, [0, 0, 0], [1, 1, 1])
-    backbone = Backbone(record, torch.nn.Identity(), lambda _, images: images.mean(dim=(2, 3)) + cached)
+    backbone = Backbone(record, lambda images, _: (images.mean(dim=(2, 3)) + cached, None, []))
     backbone.feature_dim = 3
     traced, images = TracedBackbone(backbone), torch.rand(5, 3, 4, 4)
     assert torch.equal(traced(images), backbone(images))

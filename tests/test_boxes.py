@@ -10,7 +10,7 @@ from support import read_records, write_table
 
 import symnet_fast
 from symnet_fast import SymNetError, SymNetWarning
-from symnet_fast.backbones.backbone import load_backbone
+from symnet_fast.backbones.backbone import load_backbone, pooled_in_boxes
 from symnet_fast.features import images
 from symnet_fast.features.listing import list_images
 
@@ -27,7 +27,7 @@ def test_a_box_takes_the_mean_of_the_cells_under_it(photos, tmp_path):
     """The picture is 30 by 20, and the backbone's map is 2 by 2."""
     path, backbone = photos.folder / "000.png", load_backbone(photos.backbone)
     pixels = torch.tensor(images.decode(path.read_bytes(), path, 16, "stretch")).permute(2, 0, 1)[None] / 255
-    cells = backbone.network((pixels - backbone.mean) / backbone.std).last_hidden_state[0, 1:].numpy()
+    cells = backbone.tower.network((pixels - backbone.mean) / backbone.std).last_hidden_state[0, 1:].numpy()
     shares = {
         (15, 0, 30, 10): [0, 1, 0, 0],
         (0, 10, 20, 99): [0, 0, 0.75, 0.25],
@@ -45,7 +45,9 @@ def test_a_whole_image_box_gives_a_resnets_pooled_features(tmp_path):
     timm.models._hub.save_for_hf(timm.create_model("test_resnet"), tmp_path, safe_serialization=True)
     whole, boxed = (load_backbone(str(tmp_path), pooling=pooling) for pooling in ("image", "box"))
     batch = torch.rand(2, 3, 160, 160)
-    pooled = boxed.in_boxes(batch, torch.tensor([1, 0]), torch.tensor([[0.0, 0, 1, 1]] * 2))
+    pooled = pooled_in_boxes(
+        boxed.maps(boxed.normalised(batch)), torch.tensor([1, 0]), torch.tensor([[0.0, 0, 1, 1]] * 2), spreads=False
+    )
     torch.testing.assert_close(pooled, whole(batch).flip(0))
 
 

@@ -20,11 +20,22 @@ from symnet_fast.model.config import BackboneRecord
 DATA = Path(__file__).with_name("data")
 RELEASED = json.loads((DATA / "surface_0.1.0.json").read_text())
 FEATURES = np.load(DATA / "features.npy")[:3]
+# `extract` must know whether these were given. test_images.py checks that leaving them out gives what it did.
+UNSET_BY_DEFAULT = {
+    "functions": [
+        ("symnet_fast.extract", "backbone", "'facebook/dinov2-small'"),
+        ("symnet_fast.extract", "resize", "'stretch'"),
+    ],
+    "commands": [("symnet extract", "--backbone", "facebook/dinov2-small"), ("symnet extract", "--resize", "stretch")],
+}
 
 
 @pytest.mark.parametrize("section", RELEASED)
 def test_nothing_released_has_changed_and_what_is_new_is_optional(section):
     today = json.loads(json.dumps(describe()[section]))
+    for name, option, default in UNSET_BY_DEFAULT.get(section, ()):
+        assert today[name][option]["default"] == "None"
+        today[name][option]["default"] = default
     for name, released in RELEASED[section].items():
         assert {key: today[name].get(key) for key in released} == released, name
         added = [facts for key, facts in today[name].items() if key not in released and isinstance(facts, dict)]
@@ -61,9 +72,8 @@ def test_a_pickle_of_the_release_gives_its_results_and_pickles_again(pickles, na
 @pytest.mark.parametrize("pooling", ["image", "box"])
 def test_a_feature_cache_of_format_1_is_still_found(pooling, feature_cache, tmp_path, monkeypatch):
     """The backbone here cannot run, so its features can only come from the cache."""
-    backbone = Backbone(
-        BackboneRecord("example/tiny", 8, [0.5] * 3, [0.25] * 3, "stretch", [1.5, -2], pooling), None, None
-    )
+    record = BackboneRecord("example/tiny", 8, [0.5] * 3, [0.25] * 3, "stretch", [1.5, -2], pooling, jpeg_margin=1)
+    backbone = Backbone(record, None)
     backbone.feature_dim = 3
     monkeypatch.setattr("symnet_fast.backbones.reader.load_backbone", lambda *_, **__: backbone)
     shutil.copytree(DATA / "cache_v1", feature_cache)

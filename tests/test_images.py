@@ -1,11 +1,14 @@
 """The workflows that start from images."""
 
+import copy
 import csv
 import json
 import shutil
 import signal
 import subprocess
 import sys
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -199,13 +202,45 @@ def test_mistakes_about_ids(photos, model, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "file"), [("timm/resnet18.a1_in1k", "resnet18"), ("facebook/dinov2-small", "dinov2-small")]
+    ("name", "file", "tolerance"),
+    [
+        ("resnet18.a1_in1k", "resnet18", 1e-3),
+        (None, "dinov2-small", 1e-3),
+        ("google/siglip-base-patch16-224", "siglip-base", 3e-2),  # these were made in bf16
+    ],
 )
-def test_real_photos_give_their_published_features(test_data, tmp_path, name, file):
+def test_real_photos_give_their_published_features(test_data, symnet, name, file, tolerance):
     folder = test_data / "fashion"
     photos = sorted((folder / "photos").iterdir())[:6]
-    table = write_table(tmp_path / "t.csv", [[path] for path in photos], ["image"])
-    symnet_fast.extract(table, out=tmp_path / "f.npy", backbone=name)
+    table = write_table(Path("t.csv"), [[path] for path in photos], ["image"])
+    status, _, notes = symnet("extract", table, "--out", "f.npy", *["--backbone", name] * bool(name))
+    assert (status, notes.count("hint: --backbone fast")) == (0, name is None)
     ids = [record["id"] for record in records(folder / "labels.csv")]
     wanted = np.load(folder / f"{file}.npy")[[ids.index(path.stem) for path in photos]]
-    assert relative_error(torch.from_numpy(np.load(tmp_path / "f.npy")), torch.from_numpy(wanted).double()) < 1e-3
+    assert relative_error(torch.from_numpy(np.load("f.npy")), torch.from_numpy(wanted).double()) < tolerance
+    assert json.loads(Path("f.json").read_text())["backbone"].get("jpeg_margin", 2) == (1 if name else 2)
+
+
+@pytest.mark.parametrize("choices", [{}, {"resize": "crop"}, {"stages": True}])
+def test_extract_makes_the_features_that_a_model_takes(photos, tmp_path, choices):
+    save_backbone("resnet", folder := tmp_path / "backbone")
+    symnet_fast.train(photos.labels, out=tmp_path / "m", backbone=str(folder), **choices, **SMALL)
+    wanted, wanted_notes = extract(photos, tmp_path / "f.npy", backbone=str(folder), **choices)
+    got, notes = extract(photos, tmp_path / "f.npy", backbone=None, like=tmp_path / "m", cache=False)
+    assert np.array_equal(got, wanted) and notes == wanted_notes
+    other = {"resize": "stretch"} if "resize" in choices else {"resize": "crop"} if choices else {"stages": True}
+    with pytest.raises(SymNetError, match=f"the model was trained on .*which `{next(iter(other))}` cannot change"):
+        extract(photos, tmp_path / "f.npy", like=tmp_path / "m", **other)
+
+
+def test_only_new_models_decode_a_large_jpeg_at_the_least_size(photos, model, tmp_path):
+    noise = np.random.default_rng(0).integers(256, size=(128, 128, 3), dtype=np.uint8)
+    Image.fromarray(noise).save(photo := tmp_path / "large.jpg")
+    released = copy.deepcopy(model)
+    released.backbone = replace(model.backbone, jpeg_margin=2)
+    for like, side in ((model, 16), (released, 32)):
+        with Image.open(photo) as image:
+            image.draft(None, (side, side))
+            pixels = torch.tensor(np.asarray(image.resize((16, 16), Image.BICUBIC))).permute(2, 0, 1)[None] / 255
+        got, _ = extract(photos, tmp_path / "f.npy", photo, like=like)
+        assert relative_error(torch.from_numpy(got), photos.features_of(pixels).double()) < 1e-5

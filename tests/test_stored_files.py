@@ -19,14 +19,15 @@ FEATURES = torch.from_numpy(np.load(DATA / "features.npy")[:3])
 EXPECTED = {name: torch.tensor(rows) for name, rows in json.loads((DATA / "probabilities.json").read_text()).items()}
 
 
-def test_a_model_of_format_2_still_gives_its_results():
-    model = symnet_fast.load(DATA / "model_v2.safetensors")
-    torch.testing.assert_close(model.pair_scores(FEATURES).flatten(1), EXPECTED["model_v2"])
-    torch.testing.assert_close(symnet_fast.Scorer(model).top_pairs(FEATURES, 2).scores, EXPECTED["model_v2"].topk(2)[0])
+@pytest.mark.parametrize("name", ["model_v2", "model_v3"])
+def test_a_model_still_gives_its_results(name):
+    model = symnet_fast.load(DATA / f"{name}.safetensors")
+    torch.testing.assert_close(model.pair_scores(FEATURES).flatten(1), EXPECTED[name])
+    torch.testing.assert_close(symnet_fast.Scorer(model).top_pairs(FEATURES, 2).scores, EXPECTED[name].topk(2)[0])
 
 
-@pytest.mark.parametrize("name", ["zero_shot_v1", "zero_shot_symnet_v1"])
-def test_a_zero_shot_model_of_format_1_still_gives_its_results(name):
+@pytest.mark.parametrize("name", ["zero_shot_v1", "zero_shot_symnet_v1", "zero_shot_v2"])
+def test_a_zero_shot_model_still_gives_its_results(name):
     scorer = zsl.ClassScorer(symnet_fast.load(DATA / f"{name}.safetensors"))
     assert scorer.classes == ["ant", "bat", "cat", "dog", "elk"]
     torch.testing.assert_close(scorer.logits(FEATURES).softmax(dim=1), EXPECTED[name])

@@ -140,9 +140,10 @@ def test_threads_share_one_and_its_pickle_is_a_snapshot_with_no_backbone(model, 
 
 
 FORKING = """
-import multiprocessing, sys, numpy, torch, symnet_fast
+import multiprocessing, os, signal, sys, numpy, torch, symnet_fast
 torch.set_num_threads(2)
-tagger, features = symnet_fast.Tagger(sys.argv[1]), numpy.random.default_rng(0).normal(size=(2000, 24))
+tagger = symnet_fast.Tagger(sys.argv[1], precision="fp32")
+features = numpy.random.default_rng(0).normal(size=(2000, 24))
 
 def scores(_):
     return [tag.score for inputs in (sys.argv[2:], features) for tag in tagger(inputs)]
@@ -151,10 +152,16 @@ wanted = scores(0)  # which starts OpenMP's threads
 with tagger.reader.loading, multiprocessing.get_context("fork").Pool(2) as pool:
     numpy.testing.assert_allclose(pool.map_async(scores, range(2)).get(timeout=60), [wanted] * 2, atol=1e-5)
 assert torch.get_num_threads() == 2
+if not os.fork():  # as a web server's worker, which frees everything when it ends
+    signal.alarm(60)
+    sys.exit(len(scores(0)) != len(wanted))
+assert os.wait()[1] == 0
 """
 
 
-def test_it_works_after_a_fork(model, paths):
+@pytest.mark.parametrize("engine", ["torch", "auto"])
+def test_it_works_after_a_fork(model, paths, engine, monkeypatch):
+    monkeypatch.setenv("SYMNET_ENGINE", engine)
     subprocess.run([sys.executable, "-P", "-c", FORKING, model, *paths], check=True)
 
 

@@ -11,17 +11,19 @@ from typing import Any
 
 import numpy as np
 
-from bench.accuracy.contenders import Aucs, default_recipe, papers_recipe, visual_product
+from bench.accuracy.contenders import Aucs, default_recipe, papers_recipe, text_tower_alone, visual_product
 from bench.accuracy.visual_product import CHOICES, Settings
+from symnet_fast.backbones.reader import FeatureReader
 from symnet_fast.cli.flags import settings_in
 from symnet_fast.cli.reports import markdown_table, mean_and_spread
 from symnet_fast.datasets.dataset import Dataset
-from symnet_fast.datasets.labels import read_dataset
 from symnet_fast.datasets.splits import hold_out_validation
-from symnet_fast.features.matrices import open_features
+from symnet_fast.model.config import BackboneRecord
+from symnet_fast.options.groups import LabelledImages
 from symnet_fast.training.recipes import find_recipe
+from symnet_fast.workflows.inputs import labelled
 
-Contender = Callable[[Dataset, str, int, dict[str, Any]], Aucs]
+Contender = Callable[[Dataset, BackboneRecord | None, str, int, dict[str, Any]], Aucs]
 
 _SPLITS, _TUNING_SEED = 3, 100
 
@@ -30,7 +32,8 @@ class Runs:
     """One feature file's runs. Each goes into the log, and is not repeated while it is there."""
 
     def __init__(self, labels: Path, features: Path, log: Path) -> None:
-        self._whole = read_dataset(labels, open_features(features), default_split="train")
+        given = LabelledImages(labels, features=features)
+        self._whole, self.backbone = labelled(given, FeatureReader(given))
         self._files, self._log = [labels.name, features.name], log
         own = self._whole.rows(self._whole.split != "test")
         pooled = replace(own, split=np.full(len(own), "train"))
@@ -60,7 +63,7 @@ class Runs:
         key = json.dumps([*self._files, contender.__name__, settings, split, number, seed])
         logged = dict(map(json.loads, self._log.read_text().splitlines())) if self._log.exists() else {}
         if key not in logged:
-            logged[key] = contender(data, split, seed, settings)
+            logged[key] = contender(data, self.backbone, split, seed, settings)
             with self._log.open("a") as file:
                 print(json.dumps([key, logged[key]]), file=file)
         return logged[key]
@@ -69,8 +72,11 @@ class Runs:
 def table_rows(runs: Runs, options: argparse.Namespace) -> Iterator[dict[str, str]]:
     entries: list[tuple[Contender, dict[str, Any]]] = []
     if "baseline" in options.contenders:
-        print(f"The tuned baseline has {(tuned := runs.tuned_baseline())}", file=sys.stderr)
+        tuned = asdict(Settings()) if options.no_search else runs.tuned_baseline()
+        print(f"The baseline has {tuned}", file=sys.stderr)
         entries += [(visual_product, tuned), (visual_product, tuned | {"corrected": True})]
+    if "untrained" in options.contenders:
+        entries.append((text_tower_alone, {}))
     if "paper" in options.contenders:
         entries.append((papers_recipe, settings_in(options.set_paper)))
     if "default" in options.contenders:
@@ -97,9 +103,13 @@ def main() -> None:
     parser.add_argument("features", type=Path, nargs="+")
     parser.add_argument("--split", choices=["val", "test"], default="val")
     parser.add_argument(
-        "--contenders", nargs="+", choices=["baseline", "paper", "default"], default=["baseline", "default"]
+        "--contenders",
+        nargs="+",
+        choices=["baseline", "untrained", "paper", "default"],
+        default=["baseline", "default"],
     )
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--no-search", action="store_true", help="leave the baseline at its usual settings")
     parser.add_argument("--set", action="append", metavar="NAME=VALUE", help="change the default recipe")
     parser.add_argument("--set-paper", action="append", metavar="NAME=VALUE", help="change the paper's recipe")
     parser.add_argument("--log", type=Path, default=Path("accuracy.jsonl"), help="delete it after changing the code")

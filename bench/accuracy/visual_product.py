@@ -53,7 +53,7 @@ class VisualProduct:
         train, val, width = data.only("train"), data.only("val"), data.features.shape[1]
         self._counts = torch.from_numpy(train.pair_counts()).float()
         self._standardize = Standardize(width, settings.whitening)
-        self._standardize.fit(torch.from_numpy(train.features.astype(np.float32)))
+        self._standardize.fit(torch.from_numpy(train.features.astype(np.float32)), data.stage_widths)
         sizes = len(data.attributes), len(data.objects)
         self._heads = nn.ModuleList(MLP(width, settings.width, size) for size in sizes)
         self._gamma, self._prior_weight = 1.0, PRIOR_WEIGHTS[0] if settings.corrected else None

@@ -1,64 +1,81 @@
-"""Frozen image backbones, loaded by hub name or from a folder through timm or transformers."""
+"""A frozen image network with its preprocessing and pooling, in plain torch. Every engine is held to it."""
 
-import json
-import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from pathlib import Path
-from typing import Any
+from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
 
-from symnet_fast.backbones.pretrained import load_transformers_model, loading
-from symnet_fast.errors import SymNetError, import_extra, require_choice
+from symnet_fast.backbones.pretrained import choice_of, loading
+from symnet_fast.backbones.towers import Tower, as_map, load_tower
+from symnet_fast.errors import SymNetError, require_choice
 from symnet_fast.model.config import BackboneRecord
 from symnet_fast.options.choices import RESIZES
 
 _PROBE_VALUES = 16
+_DEPTHS = (1 / 6, 1 / 3, 1 / 2, 3 / 4)  # of the stages in a network that keeps one resolution
 
 
 class Backbone(nn.Module):
-    """From RGB images [B, 3, S, S], with values from 0 to 1, to features [B, F]."""
+    """From RGB images [B, 3, S, S], with values from 0 to 1, to features [B, F]: the last layer's, then the stages'."""
 
     mean: Tensor
     std: Tensor
     feature_dim: int
 
-    def __init__(self, record: BackboneRecord, network: nn.Module, pool: Callable[[Any, Tensor], Tensor]) -> None:
+    def __init__(self, record: BackboneRecord, tower: Tower) -> None:
         super().__init__()
-        self.record, self.network, self.pool = record, network, pool
+        self.record, self.tower = record, tower
         self.register_buffer("mean", torch.tensor(record.mean).view(3, 1, 1))
         self.register_buffer("std", torch.tensor(record.std).view(3, 1, 1))
 
     def forward(self, images: Tensor) -> Tensor:
-        if self.record.pooling == "box":
-            return self._feature_map(images).mean(dim=(2, 3))
-        return self.pool(self.network, (images - self.mean) / self.std).flatten(1)
+        return self.pooled(self.normalised(images))
 
-    def in_boxes(self, images: Tensor, image: Tensor, boxes: Tensor) -> Tensor:
-        """RoI pooling: the mean of the feature map over each box, with a cell counting by the area that it covers.
+    def pooled(self, normalised: Tensor) -> Tensor:
+        record = self.record
+        features, last, stages = self.tower(normalised, record.stages)
+        # Layers after a convolutional network's last stage serve its own classes, and cost accuracy on others.
+        if record.pooling == "box" or (record.spreads and not record.has_text_tower):
+            features = _mean(as_map(last))
+        if features is None:
+            raise SymNetError(f"the backbone {record.name!r} gives no pooled features of an image; choose another")
+        return torch.cat([features.flatten(1), *_moments(list(map(as_map, stages)), _mean, record.spreads)], dim=1)
 
-        `boxes [N, 4]` holds left, top, right and bottom, from 0 to 1, and `image [N]` says whose they are.
-        """
-        maps = self._feature_map(images)[image].float()
-        down, across = _coverage(boxes[:, 1::2], maps.shape[2]), _coverage(boxes[:, ::2], maps.shape[3])
-        return (maps * (down[:, :, None] * across[:, None, :])[:, None]).sum(dim=(2, 3))
+    def maps(self, normalised: Tensor) -> list[Tensor]:
+        """For `pooled_in_boxes`: the last feature map, then each stage's."""
+        _, last, maps = self.tower(normalised, self.record.stages)
+        return [as_map(values) for values in (last, *maps)]
 
-    def _feature_map(self, images: Tensor) -> Tensor:
-        """[B, F, height, width]."""
-        network: Any = self.network
+    def normalised(self, images: Tensor) -> Tensor:
         images = (images - self.mean) / self.std
-        if hasattr(network, "forward_features"):  # timm
-            found = network.forward_features(images)
-            if getattr(network, "output_fmt", None) == "NHWC":
-                found = found.permute(0, 3, 1, 2)
-        else:
-            found = getattr(network, "vision_model", network)(pixel_values=images).last_hidden_state
-        if found.ndim == 4:
-            return found
-        side = math.isqrt(int(found.shape[1]))  # a transformer's patches follow its class and register tokens
-        return found[:, -side * side :].mT.unflatten(2, (side, side))
+        return images.flip(1) if self.record.bgr else images
+
+
+def pooled_in_boxes(maps: Sequence[Tensor], image: Tensor, boxes: Tensor, spreads: bool) -> Tensor:
+    """RoI pooling of `Backbone.maps`, in which a cell counts by the area of the box that it covers.
+
+    `boxes [N, 4]` holds left, top, right and bottom, from 0 to 1, and `image [N]` says whose they are.
+    """
+
+    def mean(values: Tensor) -> Tensor:
+        down, across = _coverage(boxes[:, 1::2], values.shape[2]), _coverage(boxes[:, ::2], values.shape[3])
+        return (values * (down[:, :, None] * across[:, None, :]).float()[:, None]).sum(dim=(2, 3))
+
+    last, *stages = (values[image].float() for values in maps)
+    return torch.cat([mean(last), *_moments(stages, mean, spreads)], dim=1)
+
+
+def _mean(values: Tensor) -> Tensor:
+    return values.mean(dim=(2, 3))
+
+
+def _moments(stages: Sequence[Tensor], mean: Callable[[Tensor], Tensor], spreads: bool) -> list[Tensor]:
+    """Each stage's means, and then perhaps each one's standard deviations, which describe texture."""
+    means = [mean(values) for values in stages]
+    centred = (values - own[:, :, None, None] for values, own in zip(stages, means, strict=True))
+    return [*means, *(mean(values * values).sqrt() for values in centred)] if spreads else means
 
 
 def _coverage(ends: Tensor, cells: int) -> Tensor:
@@ -74,24 +91,35 @@ def load_backbone(
     like: BackboneRecord | None = None,
     resize: str = "stretch",
     pooling: str = "image",
+    stages: bool = False,
+    jpeg_margin: int = 1,
 ) -> Backbone:
-    """With `like`, it takes that record's preprocessing, and must give its features."""
+    """With `like`, it takes that record's preprocessing and stages, and must give its features."""
     require_choice("resize", resize, RESIZES)
     if (resize, pooling) == ("crop", "box"):
         raise SymNetError("`resize='crop'` would cut boxes off; leave it out, or remove the table's box columns")
-    with loading("backbone", name, example="timm/resnet18.a1_in1k"):
-        import_extra("torchvision", "images")  # both libraries need it, and transformers hides why it failed
-        found = (_from_timm if _is_for_timm(name) else _from_transformers)(name)
-        record = (
-            replace(found.record, resize=resize, pooling=pooling)
-            if like is None
-            else replace(like, name=found.record.name)
-        )
-        backbone = Backbone(record, found.network, found.pool).float().eval().requires_grad_(False)
-        size = record.image_size
-        (features,) = backbone((torch.arange(3 * size * size) * 37 % 251 / 250).view(1, 3, size, size))
+    choice = choice_of(name)
+    with loading("backbone", name, example="timm/resnet18.a1_in1k"), torch.autocast("cpu", enabled=False):
+        tower, steps = load_tower(choice.name)
+        if like is None:
+            record = BackboneRecord(
+                choice.name,
+                **steps._asdict(),
+                resize=resize,
+                pooling=pooling,
+                jpeg_margin=jpeg_margin,
+                has_text_tower=tower.has_text_tower and pooling == "image",
+            )
+        else:
+            record = replace(like, name=choice.name)
+        backbone = Backbone(record, tower).float().eval().requires_grad_(False)
+        picture = _probe_picture(record.image_size)
+        if like is None and (stages or choice.stages):
+            backbone.record = _with_stages(backbone, picture)
+        (features,) = backbone(picture)
     backbone.feature_dim = width = len(features)
-    backbone.record = replace(record, probe=[float(part.sum()) for part in features.tensor_split(_PROBE_VALUES)])
+    probe = [float(part.sum()) for part in features.tensor_split(_PROBE_VALUES)]
+    backbone.record = replace(backbone.record, probe=probe)
     if feature_dim not in (None, width):
         raise SymNetError(f"the backbone {name!r} gives {width} features an image, but the model takes {feature_dim}")
     if like is not None and like.probe and not like.matches(backbone.record):
@@ -102,53 +130,17 @@ def load_backbone(
     return backbone
 
 
-def recorded_name(name: str) -> str:
-    return str(Path(name).resolve()) if Path(name).is_dir() else name
+def _probe_picture(size: int) -> Tensor:
+    return (torch.arange(3 * size * size) * 37 % 251 / 250).view(1, 3, size, size)
 
 
-def _is_for_timm(name: str) -> bool:
-    if Path(name).is_dir():
-        config = Path(name, "config.json")
-    else:
-        config = Path(import_extra("huggingface_hub", "images").hf_hub_download(name, "config.json"))
-    return "pretrained_cfg" in json.loads(config.read_text(encoding="utf-8"))
-
-
-def _record(name: str, size: int, mean: Any, std: Any) -> BackboneRecord:
-    return BackboneRecord(recorded_name(name), size, list(mean), list(std))
-
-
-def _from_timm(name: str) -> Backbone:
-    timm = import_extra("timm", "images")
-    network = timm.create_model(f"{'local-dir' if Path(name).is_dir() else 'hf-hub'}:{name}", pretrained=True)
-    network.reset_classifier(0)
-    config = network.pretrained_cfg
-    return Backbone(_record(name, config["input_size"][1], config["mean"], config["std"]), network, _whole_output)
-
-
-def _from_transformers(name: str) -> Backbone:
-    transformers = import_extra("transformers", "images")
-    processor = transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
-    network, has_pooler = load_transformers_model(name)
-    size = dict(processor.crop_size if getattr(processor, "do_center_crop", False) else processor.size)
-    record = _record(name, size.get("height") or size["shortest_edge"], processor.image_mean, processor.image_std)
-    if hasattr(network, "get_image_features"):  # CLIP and SigLIP
-        network.text_model = None
-        return Backbone(record, network, _image_tower)
-    return Backbone(record, network, _pooled if has_pooler else _class_token)
-
-
-def _whole_output(network: Any, images: Tensor) -> Tensor:
-    return network(images)
-
-
-def _pooled(network: Any, images: Tensor) -> Tensor:
-    return network(pixel_values=images).pooler_output
-
-
-def _class_token(network: Any, images: Tensor) -> Tensor:
-    return network(pixel_values=images).last_hidden_state[:, 0]
-
-
-def _image_tower(network: Any, images: Tensor) -> Tensor:
-    return network.get_image_features(pixel_values=images).pooler_output
+def _with_stages(backbone: Backbone, picture: Tensor) -> BackboneRecord:
+    """A stage ends where the resolution drops. The last one is left out, because the usual features come from it."""
+    _, last, maps = backbone.tower(backbone.normalised(picture), None)
+    shapes, spreads = [as_map(values).shape for values in maps], last.ndim == 4  # a transformer's are wide already
+    stages = [block for block, (own, following) in enumerate(pairwise(shapes)) if own[2] != following[2]]
+    stages = stages or sorted({round(depth * len(shapes)) - 1 for depth in _DEPTHS} & {*range(len(shapes) - 1)})
+    if not stages:
+        raise SymNetError(f"the backbone {backbone.record.name!r} shows no earlier stages; leave out `stages`")
+    widths = [shapes[block][1] for block in stages] * (2 if spreads else 1)
+    return replace(backbone.record, stages=stages, spreads=spreads, stage_widths=widths)

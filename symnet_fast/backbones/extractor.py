@@ -1,28 +1,30 @@
-"""Runs a backbone over images, decoding them in parallel and skipping those whose features are cached."""
+"""Feeds an engine: it decodes images in parallel, and skips those whose features are cached."""
 
 import hashlib
-import json
 from collections import deque
-from collections.abc import Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing
-from dataclasses import asdict, dataclass
-from itertools import compress
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain, groupby, islice
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
-from symnet_fast.backbones.backbone import Backbone
+from symnet_fast.backbones.engine import Engine, Regions
 from symnet_fast.errors import SymNetError
 from symnet_fast.features import images
-from symnet_fast.features.boxes import Box
+from symnet_fast.features.boxes import WHOLE_IMAGE, Box
 from symnet_fast.features.cache import FeatureCache
 from symnet_fast.features.listing import Listing
 
-_WHOLE_IMAGE = (0.0, 0.0, 1.0, 1.0)
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_BLOCK_ROWS_A_THREAD = 16  # a block is saved to the cache at once
 
 
 class Block(NamedTuple):
@@ -35,9 +37,10 @@ class Block(NamedTuple):
 class _Image:
     """Either its pixels, or its features, or why it has neither."""
 
+    row: int
     identity: object = None  # the same for all boxes of one file
-    cache_key: bytes = b""  # of the file's bytes and the box
-    box: Box = _WHOLE_IMAGE
+    cache_key: bytes = b""  # of the file's bytes and the box; empty unless the cache should get its features
+    box: Box = WHOLE_IMAGE
     pixels: NDArray[np.uint8] | None = None
     features: NDArray[np.float32] | None = None
     fault: str | None = None
@@ -46,84 +49,98 @@ class _Image:
 class Extractor:
     """Threads may share one."""
 
-    def __init__(self, backbone: Backbone, device: torch.device, cache: bool) -> None:
-        self.record, self.feature_dim = backbone.record, backbone.feature_dim
-        self._backbone, self._device, self._cache = backbone.to(device), device, cache
-        self._half = device.type == "cuda"
-        # A CPU is fastest on batches that fit its caches, and decoding ahead would only stall the backbone's threads.
-        self._batch, self._ahead = (max(8, 2 * torch.get_num_threads()), 0) if device.type == "cpu" else (256, 2)
+    def __init__(self, engine: Engine, cache: bool) -> None:
+        self.engine, self.record, self.feature_dim, self._cache = engine, engine.record, engine.feature_dim, cache
 
     def blocks(self, listing: Listing, rows: Sequence[int]) -> Iterator[Block]:
-        """Yields the rows a batch at a time, in order."""
+        """Yields the rows a few at a time, in order."""
+        engine, threads = self.engine, torch.get_num_threads()
         with ExitStack() as stack:
-            cache = stack.enter_context(closing(FeatureCache(self._cache_name()))) if self._cache else None
+            cache = stack.enter_context(closing(FeatureCache(*self._cache_names()))) if self._cache else None
+            read = partial(self._read, listing, cache)
             if len(rows) == 1:  # a thread would only delay it
-                yield self._finish(listing, {rows[0]: self._read(listing, rows[0], cache)}, cache)
+                yield self._block(listing, self._computed([read(rows[0])], alone=True), cache)
                 return
-            pool = ThreadPoolExecutor(torch.get_num_threads())
+            # With twice as many threads as streams, one decodes while another waits for the stream.
+            pool = ThreadPoolExecutor(threads * (2 if engine.has_streams else 1))
             stack.callback(pool.shutdown, cancel_futures=True)
-            waiting: deque[dict[int, Future[_Image]]] = deque()
-            for start in range(0, len(rows), self._batch):
-                batch = rows[start : start + self._batch]
-                waiting.append({row: pool.submit(self._read, listing, row, cache) for row in batch})
-                while len(waiting) > (self._ahead if start + self._batch < len(rows) else 0):
-                    yield self._finish(listing, {row: read.result() for row, read in waiting.popleft().items()}, cache)
+            if engine.has_streams:
+                alone, block_rows = are_few(len(rows)), _BLOCK_ROWS_A_THREAD * threads
+                files = (list(boxes) for _, boxes in groupby(rows, listing.names.__getitem__))
+                done = _in_order(pool, lambda boxes: self._computed([*map(read, boxes)], alone), files, 2 * block_rows)
+                batches = _batched(chain.from_iterable(done), block_rows)
+            else:
+                size = engine.images_at_once
+                decoded = _batched(_in_order(pool, read, rows, 2 * size), size)
+                batches = (self._computed(batch, alone=True) for batch in decoded)
+            for batch in batches:
+                yield self._block(listing, batch, cache)
 
-    def _cache_name(self) -> str:
-        facts = asdict(self.record) | {"probe": [f"{value:.2e}" for value in self.record.probe], "half": self._half}
-        if self.record.pooling == "image":
-            del facts["pooling"]  # caches from before there was a choice keep their key
-        return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:20]
+    def _cache_names(self) -> list[str]:
+        """Its own, and then those whose features were computed more finely, which serve as well."""
+        records = (self.record, replace(self.record, jpeg_margin=2))
+        precisions = (self.engine.precision, "fp32")
+        names = (
+            record.cache_key(half=precision == "fp16", **({"bf16": True} if precision == "bf16" else {}))
+            for precision in precisions
+            for record in records
+        )
+        return list(dict.fromkeys(names))
 
-    def _read(self, listing: Listing, row: int, cache: FeatureCache | None) -> _Image:
+    def _read(self, listing: Listing, cache: FeatureCache | None, row: int) -> _Image:
         try:
             content = listing.content(row)
         except SymNetError as error:
-            return _Image(fault=str(error))
-        box = listing.boxes[row] if listing.boxes and self.record.pooling == "box" else None
-        image, path = _Image(listing.names[row]), listing.path(row)
+            return _Image(row, fault=str(error))
+        record, image, path = self.record, _Image(row, listing.names[row]), listing.path(row)
+        box = listing.boxes[row] if listing.boxes and record.pooling == "box" else None
         if cache is not None and isinstance(content, bytes):
             image.identity = digest = hashlib.sha256(content).digest()
-            image.cache_key = digest + (b"" if box is None else np.array(box, "<f8").tobytes())
-            image.features = cache.get(image.cache_key)  # its errors are never skipped
-        if image.features is None:
-            try:
-                if box is not None and isinstance(content, bytes):
-                    image.box = images.relative_box(content, path, box)
-                image.pixels = images.decode(content, path, self.record.image_size, self.record.resize)
-            except SymNetError as error:
-                image.fault = str(error)
+            key = digest + (b"" if box is None else np.array(box, "<f8").tobytes())
+            if (features := cache.get(key)) is not None:  # its errors are never skipped
+                return _Image(row, features=features)
+            image.cache_key = key
+        try:
+            if box is not None and isinstance(content, bytes):
+                image.box = images.relative_box(content, path, box)
+            image.pixels = images.decode(content, path, record.image_size, record.resize, record.jpeg_margin)
+        except SymNetError as error:
+            image.fault = str(error)
         return image
 
-    def _finish(self, listing: Listing, batch: dict[int, _Image], cache: FeatureCache | None) -> Block:
-        if new := [image for image in batch.values() if image.pixels is not None]:
-            computed = self._run(new)
+    def _computed(self, batch: list[_Image], alone: bool) -> list[_Image]:
+        if files := {image.identity: image.pixels for image in batch if image.pixels is not None}:
+            new, place = [image for image in batch if image.pixels is not None], {key: i for i, key in enumerate(files)}
+            owners, boxes = [place[image.identity] for image in new], np.array([image.box for image in new])
+            computed = self.engine.features(Regions(np.stack(list(files.values())), owners, boxes), alone)
             for image, features in zip(new, computed, strict=True):
-                image.features = features
-            if cache is not None:
-                cache.put((image.cache_key, row) for image, row in zip(new, computed, strict=True) if image.cache_key)
-        found = {row: image.features for row, image in batch.items() if image.features is not None}
-        matrix = np.array(list(found.values()), np.float32).reshape(-1, self.feature_dim)
-        return Block(
-            list(found), matrix, {row: listing.where(row) + each.fault for row, each in batch.items() if each.fault}
-        )
+                image.pixels, image.features = None, features
+        return batch
 
-    @torch.no_grad()
-    def _run(self, new: list[_Image]) -> NDArray[np.float32]:
-        with torch.autocast(self._device.type, torch.float16, enabled=self._half):
-            features = self._features(new).float()
-        if self._half and not (finite := features.isfinite().all(dim=1)).all():
-            features[~finite] = self._features(list(compress(new, (~finite).tolist())))
-        return features.cpu().numpy()
+    def _block(self, listing: Listing, batch: list[_Image], cache: FeatureCache | None) -> Block:
+        found = [(image, image.features) for image in batch if image.features is not None]
+        if cache is not None:
+            cache.put([(image.cache_key, features) for image, features in found if image.cache_key])
+        matrix = np.array([features for _, features in found], np.float32).reshape(-1, self.feature_dim)
+        faults = {image.row: listing.where(image.row) + image.fault for image in batch if image.fault}
+        return Block([image.row for image, _ in found], matrix, faults)
 
-    def _features(self, new: list[_Image]) -> Tensor:
-        """Boxes of one file share a pass through the backbone."""
-        files = [image.identity for image in new]
-        distinct = {file: image.pixels for file, image in zip(files, new, strict=True) if image.pixels is not None}
-        pixels = torch.from_numpy(np.stack(list(distinct.values()))).to(self._device)
-        batch = pixels.permute(0, 3, 1, 2) / 255  # channels last, the faster layout
-        owner = torch.tensor(list(map(list(distinct).index, files)), device=self._device)
-        if self.record.pooling == "image":
-            return self._backbone(batch)[owner]
-        boxes = torch.tensor([image.box for image in new], dtype=torch.float64, device=self._device)
-        return self._backbone.in_boxes(batch, owner, boxes).float()
+
+def are_few(count: int) -> bool:
+    """Whether so many images are done sooner one after another on all cores, than each on a core of its own."""
+    return count <= max(1, torch.get_num_threads() // 2)
+
+
+def _in_order(pool: Executor, work: Callable[[Item], Result], items: Iterable[Item], most: int) -> Iterator[Result]:
+    """As `Executor.map`, but with at most `most` items under way."""
+    waiting: deque[Future[Result]] = deque()
+    for item in items:
+        waiting.append(pool.submit(work, item))
+        if len(waiting) == most:
+            yield waiting.popleft().result()
+    while waiting:
+        yield waiting.popleft().result()
+
+
+def _batched(items: Iterator[Item], size: int) -> Iterator[list[Item]]:
+    return iter(lambda: list(islice(items, size)), [])

@@ -2,14 +2,19 @@
 
 import threading
 from collections.abc import Iterator, Sequence
+from functools import partial
+from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from symnet_fast.backbones.backbone import Backbone, load_backbone, recorded_name
-from symnet_fast.backbones.extractor import Extractor
-from symnet_fast.errors import SymNetError, require_skipping, warn
+from symnet_fast.backbones.backbone import Backbone, load_backbone
+from symnet_fast.backbones.engine import Engine
+from symnet_fast.backbones.engines import choose_engine
+from symnet_fast.backbones.extractor import Extractor, are_few
+from symnet_fast.backbones.pretrained import choice_of
+from symnet_fast.errors import SymNetError, log, require_skipping, warn
 from symnet_fast.features.listing import Listing
 from symnet_fast.features.matrices import Features, open_features
 from symnet_fast.features.notes import notes_path
@@ -17,8 +22,12 @@ from symnet_fast.files import StrPath
 from symnet_fast.model.config import BackboneRecord
 from symnet_fast.ops.backends import find_device
 from symnet_fast.options.choices import DEFAULT_BACKBONE
-from symnet_fast.options.groups import FeaturesOrPath, ImageReading
+from symnet_fast.options.groups import FeaturesOrPath, ImageReading, Staged
 from symnet_fast.progress import Progress
+
+_HINT = (
+    f"hint: `backbone='fast'` is far faster than the default, {DEFAULT_BACKBONE}, and `backbone='accurate'` is better"
+)
 
 
 class TakesFeatures(Protocol):
@@ -37,39 +46,52 @@ class FeatureReader:
 
     def __init__(self, options: ImageReading, model: TakesFeatures | None = None, resize: str | None = None) -> None:
         self.options, self._model, self._resize = options.part(ImageReading), model, resize
+        self._stages = isinstance(options, Staged) and options.stages
         self._extractor: Extractor | None = None
         self.loading = threading.Lock()
+        if model is not None and model.backbone is not None:
+            self._require_same_choices(model.backbone, "the model was trained on")
 
     def __reduce__(self) -> tuple[Any, ...]:
         return FeatureReader, (self.options, self._model, self._resize)
 
     @property
     def has_a_backbone_in_mind(self) -> bool:
-        return bool(self.options.backbone or self._resize or (self._model and self._model.backbone))
+        return bool(self.options.backbone or self._resize or self._stages or (self._model and self._model.backbone))
+
+    @property
+    def engine_facts(self) -> tuple[str | None, str | None]:
+        """What runs the backbone and in which precision, once it is loaded."""
+        if self._extractor is None:
+            return None, None
+        return self._extractor.engine.name, self._extractor.engine.precision
 
     def load_backbone(self, feature_dim: int | None = None, pooling: str = "image") -> Backbone:
         """A copy of its own."""
-        named = self.options.backbone
-        if self._model is None:
-            return load_backbone(
-                named or DEFAULT_BACKBONE, feature_dim, resize=self._resize or "stretch", pooling=pooling
-            )
-        record = self._model.backbone
-        if not (name := named or (record and record.name)):
-            raise SymNetError(
-                "the model does not record its backbone; name the one that made its features with `backbone`"
-            )
-        return load_backbone(name, self._model.feature_dim, like=record)
+        named, record = self.options.backbone, self._model.backbone if self._model else None
+        if self._model is not None:
+            feature_dim = self._model.feature_dim
+            if not (named or record):
+                raise SymNetError(
+                    "the model does not record its backbone; name the one that made its features with `backbone`"
+                )
+        # Released scripts rely on the exact features that they get with no options, or for a model with no record.
+        is_new = self._model is None and bool(named or self._stages)
+        return load_backbone(
+            named or (record.name if record else DEFAULT_BACKBONE),
+            feature_dim,
+            like=record,
+            resize=self._resize or "stretch",
+            pooling=pooling if self._model is None else "image",
+            stages=self._stages,
+            jpeg_margin=1 if is_new else 2,
+        )
 
     def extractor(self, listing: Listing | None = None) -> Extractor:
         """Where there is no model to follow, a listing with boxes chooses RoI pooling."""
         with self.loading:
             if self._extractor is None:
-                device, has_boxes = find_device(self.options.device), listing is not None and listing.boxes is not None
-                backbone = self.load_backbone(pooling="box" if has_boxes else "image")
-                if has_boxes and backbone.record.pooling != "box":
-                    warn("the table's boxes are not used, because the model was trained on whole images")
-                self._extractor = Extractor(backbone, device, self.options.cache)
+                self._extractor = Extractor(self._engine_for(listing), self.options.cache)
             return self._extractor
 
     def of_every_image(self, listing: Listing) -> NDArray[np.float32]:
@@ -107,7 +129,8 @@ class FeatureReader:
         if self._model is not None or not self.has_a_backbone_in_mind:
             return features, None
         if not self.options.backbone:
-            raise SymNetError(f"`resize` says how a backbone made {features.path}, so it needs `backbone`")
+            option = "stages" if self._stages else "resize"
+            raise SymNetError(f"`{option}` says how a backbone made {features.path}, so it needs `backbone`")
         return features, self.load_backbone(features.matrix.shape[1]).record
 
     def checked_record(self, noted: dict[str, Any], path: StrPath) -> BackboneRecord:
@@ -117,12 +140,37 @@ class FeatureReader:
         except TypeError as error:
             raise SymNetError(f"{notes_path(path)} is damaged; extract the features again, or delete it") from error
         if self._model is None:
-            if recorded_name(self.options.backbone or record.name) != record.name:
+            choice = choice_of(self.options.backbone) if self.options.backbone else None
+            if choice and (choice.name != record.name or (choice.stages and not record.stages)):
                 raise SymNetError(f"{path} came from {record}, which `backbone` cannot change")
-            if self._resize not in (None, record.resize):
-                raise SymNetError(f"{path} came from {record}, which `resize` cannot change")
+            self._require_same_choices(record, f"{path} came from")
         elif self._model.backbone and not self._model.backbone.matches(record):
             raise SymNetError(
                 f"{path} came from {record}, but the model was trained on {self._model.backbone}; extract again"
             )
         return record
+
+    def _require_same_choices(self, record: BackboneRecord, origin: str) -> None:
+        if self._resize not in (None, record.resize):
+            raise SymNetError(f"{origin} {record}, which `resize` cannot change")
+        if self._stages and not record.stages:
+            raise SymNetError(f"{origin} {record}, which `stages` cannot change")
+
+    def _engine_for(self, listing: Listing | None) -> Engine:
+        options, has_boxes = self.options, listing is not None and listing.boxes is not None
+        if self._model is None and not options.backbone:
+            log.info(_HINT)
+        load = partial(self.load_backbone, pooling="box" if has_boxes else "image")
+        alone = listing is None or are_few(len(listing))
+        engine = choose_engine(load, self._unchanging_record(), find_device(options.device), options.precision, alone)
+        log.info(f"The backbone {engine.record.name} runs on {engine.name}, in {engine.precision}.")
+        if has_boxes and engine.record.pooling != "box":
+            warn("the table's boxes are not used, because the model was trained on whole images")
+        return engine
+
+    def _unchanging_record(self) -> BackboneRecord | None:
+        """The model's, if it names a backbone on the hub. A folder may have changed, so it is always checked."""
+        record = self._model.backbone if self._model else None
+        if record and record.probe and not self.options.backbone and not Path(record.name).is_absolute():
+            return record
+        return None

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from symnet_fast.backbones.pretrained import load_transformers_model, loading
-from symnet_fast.errors import import_extra, quoted, warn
+from symnet_fast.backbones.pretrained import load_text_model, loading
+from symnet_fast.errors import quoted, warn
 from symnet_fast.names import words_of
 
 
@@ -15,8 +15,7 @@ from symnet_fast.names import words_of
 def encode_names(name: str, attributes: Sequence[str]) -> NDArray[np.float32]:
     """The mean of each name's token vectors, which is how sentence encoders are trained to be read."""
     with loading("text encoder", name, example="sentence-transformers/all-MiniLM-L6-v2"):
-        tokenizer = import_extra("transformers", "images").AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-        network, _ = load_transformers_model(name)
+        tokenizer, network = load_text_model(name)
         tokens = [tokenizer(" ".join(words_of(each)) or each, return_tensors="pt") for each in attributes]
         vectors = [network.float()(**own).last_hidden_state[0].mean(dim=0) for own in tokens]
     unknown = [

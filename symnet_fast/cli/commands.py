@@ -47,7 +47,7 @@ def check(**options: Any) -> Outcome:
     return Outcome(check_report(result), check_json(result), status=0 if result.passed else 1)
 
 
-@command("extract SOURCE", of.Extract, "photos --out f.npy")
+@command("extract SOURCE", of.Extract, "photos --backbone fast --out f.npy")
 def extract(**options: Any) -> Outcome:
     """Turn images into features with a frozen backbone."""
     done = symnet_fast.extract(**options)
@@ -85,9 +85,10 @@ def score(**options: Any) -> Outcome:
     """Write each image's likeliest attribute-object pairs, or classes."""
     started, done = time.perf_counter(), symnet_fast.score(**options)
     skipped = f", skipped {done.skipped:,}," if done.skipped else ""
+    engine = f" with the backbone on {done.engine} ({done.engine_precision})" if done.engine else ""
     return Outcome(
         note=f"Scored {done.images:,} images in {time.perf_counter() - started:.1f} s on the {done.backend} backend "
-        f"({done.precision}){skipped} and wrote {options['out']}."
+        f"({done.precision}){engine}{skipped} and wrote {options['out']}."
     )
 
 

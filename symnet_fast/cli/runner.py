@@ -1,15 +1,17 @@
 """Runs a command's function, and shows its progress, its warnings and its result or error."""
 
 import json
+import logging
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import typer
 
 from symnet_fast.cli.flags import in_flags, settings_in
 from symnet_fast.cli.terminal import note, progress_bar
-from symnet_fast.errors import SymNetError, SymNetWarning
+from symnet_fast.errors import SymNetError, SymNetWarning, log
 
 
 class Outcome(NamedTuple):
@@ -27,7 +29,7 @@ def run(action: Action, given: dict[str, Any], progress_label: str | None) -> No
     import torch
     from PIL import Image
 
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), _showing_the_log():
         warnings.simplefilter("always", SymNetWarning)
         warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # an error of our own follows it
         warnings.showwarning = lambda message, *_, **__: note(in_flags(f"warning: {message}"))
@@ -45,6 +47,23 @@ def run(action: Action, given: dict[str, Any], progress_label: str | None) -> No
             note(f"error: out of memory; use a smaller batch_size or model, or fewer rows ({error})")
             status = 2
     raise typer.Exit(status)
+
+
+class _AsNotes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        note(in_flags(record.getMessage()))
+
+
+@contextmanager
+def _showing_the_log() -> Iterator[None]:
+    handler, level = _AsNotes(), log.level
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(level)
 
 
 def _act(action: Action, given: dict[str, Any], progress_label: str | None) -> int:

@@ -41,6 +41,7 @@ class Dataset:
     split: NDArray[np.str_]  # [N], each one of SPLITS
     listed: dict[str, Pairs] = field(default_factory=dict)  # a benchmark's pairs by split, with or without images
     classes: ClassTable | None = None  # where the attributes come from, if they describe objects rather than images
+    stage_widths: Sequence[int] = ()  # of the features' last blocks of columns, which a backbone's earlier stages fill
 
     def __len__(self) -> int:
         return len(self.split)

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -50,6 +50,6 @@ class Request:
             "format": self.format,
             "input": self.input_name,
             "input_shape": self.input_shape,
-            "backbone": None if self.record is None else asdict(self.record),
+            "backbone": None if self.record is None else self.record.stored(),
         }
         return json.dumps(facts | (self.contents.fixed_choices if single_call else {}))

@@ -8,6 +8,8 @@ BOX_COLUMNS = ("xmin", "ymin", "xmax", "ymax")
 
 Box = tuple[float, float, float, float]
 
+WHOLE_IMAGE: Box = (0.0, 0.0, 1.0, 1.0)  # as shares of its sides
+
 
 def boxes_in(table: Table) -> list[Box | None] | None:
     """None without all four columns. A row that leaves them empty means the whole image."""

@@ -1,6 +1,7 @@
 """Decodes images into the square RGB pixels that a backbone takes."""
 
 import io
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -53,13 +54,14 @@ def held_content(image: object, label: str) -> Content:
     return Image.fromarray(pixels)
 
 
-def decode(content: Content, path: Path, size: int, resize: str) -> NDArray[np.uint8]:
+def decode(content: Content, path: Path, size: int, resize: str, jpeg_margin: int = 2) -> NDArray[np.uint8]:
     """[size, size, 3], upright, with white behind any transparency. Saved models depend on these exact steps."""
     if isinstance(content, Image.Image):
         with _naming_faults(path):
             return np.asarray(_square(_in_rgb(ImageOps.exif_transpose(content)), size, resize))
     with _opened(content, path) as image:
-        image.draft(None, (2 * size, 2 * size))  # a large JPEG decodes at a half, a quarter or an eighth
+        least = math.ceil(size * max(jpeg_margin, 1 / _CROP_SHARE if resize == "crop" else 1))
+        image.draft(None, (least, least))  # a large JPEG decodes at a half, a quarter or an eighth
         ImageOps.exif_transpose(image, in_place=True)
         return np.asarray(_square(_in_rgb(image), size, resize))
 

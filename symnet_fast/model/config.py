@@ -1,12 +1,19 @@
 """The sizes and choices that define a SymNet."""
 
+import hashlib
+import json
 import math
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from itertools import accumulate, pairwise
+from typing import Any
 
 from symnet_fast.errors import SymNetError, require_choice
 from symnet_fast.options.choices import RESIZES
 
 POOLINGS = ("image", "box")
+
+_FIRST_FIELDS = ("name", "image_size", "mean", "std", "resize", "probe", "pooling")  # of a backbone's record
 
 _CHOICES = {
     "attribute_scoring": ("softmax", "sigmoid"),
@@ -59,23 +66,46 @@ class BackboneRecord:
     resize: str = "stretch"
     # Some features of a fixed picture. Unlike a hash of the weights, they survive a library's renaming of its layers.
     probe: list[float] = field(default_factory=list)
-    pooling: str = "image"  # "box" averages the last feature map over a region
+    pooling: str = "image"  # "box" averages the feature maps over a region
+    stages: list[int] = field(default_factory=list)  # the blocks whose mean outputs follow the usual features
+    spreads: bool = False  # their standard deviations follow those, and the usual features are the last map's mean
+    stage_widths: list[int] = field(default_factory=list)  # of each of these blocks of columns
+    bgr: bool = False
+    jpeg_margin: int = 2  # a large JPEG is decoded at no less than this many times `image_size`
+    has_text_tower: bool = False  # whose vectors lie in the space of the usual features
 
     def __post_init__(self) -> None:
         require_choice("resize", self.resize, RESIZES)
         require_choice("pooling", self.pooling, POOLINGS)
 
     def __str__(self) -> str:
-        return (
-            f"{self.name} ({self.resize} to {self.image_size}{', pooled over boxes' if self.pooling == 'box' else ''})"
-        )
+        extras = ", pooled over boxes" * (self.pooling == "box") + ", with stages" * bool(self.stages)
+        return f"{self.name} ({self.resize} to {self.image_size}{extras})"
+
+    def stored(self) -> dict[str, Any]:
+        """A later field is left out while it has its default, so that fingerprints and cache keys stay as they were."""
+        unset = asdict(BackboneRecord("", 0, [], []))
+        return {name: value for name, value in asdict(self).items() if name in _FIRST_FIELDS or value != unset[name]}
+
+    def cache_key(self, **other_facts: object) -> str:
+        """A name for what this backbone computes. Released caches depend on every detail here."""
+        facts = self.stored() | {"probe": [f"{value:.2e}" for value in self.probe]} | other_facts
+        facts.pop("has_text_tower", None)
+        if self.pooling == "image":
+            del facts["pooling"]
+        return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:20]
 
     def matches(self, other: "BackboneRecord") -> bool:
-        """Whether the two give the same features, under whatever names."""
-        if any(
-            getattr(self, name) != getattr(other, name) for name in ("image_size", "mean", "std", "resize", "pooling")
-        ):
+        """Whether the two give the same features, under whatever names and but for how finely JPEGs are decoded."""
+        deciding = ("image_size", "mean", "std", "bgr", "resize", "pooling", "stages", "spreads")
+        if any(getattr(self, name) != getattr(other, name) for name in deciding):
             return False
         if not self.probe or len(self.probe) != len(other.probe):
             return self.name == other.name
         return math.dist(self.probe, other.probe) <= 1e-3 * math.hypot(*self.probe)
+
+
+def column_blocks(feature_dim: int, stage_widths: Sequence[int]) -> list[slice]:
+    """The columns of the backbone's usual features, and then those of each stage."""
+    ends = accumulate([0, feature_dim - sum(stage_widths), *stage_widths])
+    return [slice(start, end) for start, end in pairwise(ends)]

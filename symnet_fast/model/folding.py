@@ -46,6 +46,7 @@ class Folded:
     object_head: Head
     attribute_head: Head | None  # its logits are added to the scaled RMD
     gamma: Tensor
+    text_prior: tuple[Tensor, Tensor] | None = None  # as `SymNet.text_prior` gives it
 
     @property
     def transforms(self) -> TransformWeights:
@@ -69,6 +70,7 @@ class Folded:
             operators=moves,
             attribute_head=head,
             gamma=self.gamma[:, attributes],
+            text_prior=self.text_prior and (self.text_prior[0][attributes], self.text_prior[1]),
         )
 
 
@@ -98,6 +100,7 @@ def fold(model: SymNet) -> Folded:
         object_head=_fold_head(model.object_head, model.standardize),
         attribute_head=attribute_head,
         gamma=of_rmd,
+        text_prior=model.text_prior(),
     )
 
 

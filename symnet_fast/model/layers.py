@@ -1,16 +1,17 @@
 """The building blocks of SymNet, as section 3.2 and Fig. 3 of the paper draw them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from symnet_fast.model.config import Architecture
+from symnet_fast.model.config import Architecture, column_blocks
 
 Move = Callable[[Tensor], Tensor]
 
 _WHITENING_FLOOR = 0.03  # of the mean variance; it keeps nearly dead directions from being amplified
+_CHANNEL_FLOOR = 0.01  # likewise, for a stage's channels
 
 
 class MLP(nn.Module):
@@ -77,7 +78,7 @@ class Standardize(nn.Module):
 
     mean: Tensor
     scale: Tensor
-    whitening: Tensor | None  # symmetric, [F, F]
+    whitening: Tensor | None  # symmetric, for the first columns: usually all of them
 
     def __init__(self, feature_dim: int, whitening_power: float) -> None:
         super().__init__()
@@ -86,22 +87,49 @@ class Standardize(nn.Module):
         self.register_buffer("scale", torch.ones(feature_dim))
         self.register_buffer("whitening", torch.eye(feature_dim) if whitening_power else None)
 
-    def fit(self, features: Tensor) -> None:
-        """One scale serves all columns: scaling each on its own would amplify nearly dead channels."""
-        spread = features.var(dim=0, correction=0).mean().sqrt()
+    def fit(self, features: Tensor, stage_widths: Sequence[int] = ()) -> None:
+        """The backbone's usual features and its earlier stages, if any, each get half of the variance.
+
+        One scale serves all of the former: scaling each column on its own would amplify nearly dead channels. The
+        stages' channels differ far more in magnitude, so each has its own scale, with a floor.
+        """
+        variances, (usual, *stages) = features.var(dim=0, correction=0), column_blocks(len(self.mean), stage_widths)
         self.mean.copy_(features.mean(dim=0))
-        self.scale.fill_(1 / spread if spread > 0 else 1)
-        if self.whitening is None or not 0 < spread < torch.inf:
+        self.scale[usual] = _reciprocal_root(variances[usual].mean())
+        for stage in stages:
+            own = variances[stage]
+            scale = _reciprocal_root(own + _CHANNEL_FLOOR * own.mean())
+            self.scale[stage] = scale * _reciprocal_root((own * scale**2).sum() * len(stages) / usual.stop)
+        if self.whitening is None:
             return
-        blocks = (((block - self.mean) * self.scale).double() for block in features.split(8192))
+        # The two halves are whitened apart, which keeps their shares. Whitening stages that are wider than the usual
+        # features gained under half a point of validation AUC, and made the model's file four times as large.
+        halves = [usual, *[slice(usual.stop, len(self.mean))] * (0 < sum(stage_widths) <= usual.stop)]
+        self.whitening = torch.eye(halves[-1].stop).to(self.whitening)
+        for columns in halves:
+            if 0 < variances[columns].mean() < torch.inf:
+                self.whitening[columns, columns] = self._whitening_of(features, columns, usual.stop)
+
+    def _whitening_of(self, features: Tensor, columns: slice, total: int) -> Tensor:
+        """It leaves the columns' `total` variance as it is."""
+        blocks = (((block - self.mean) * self.scale)[:, columns].double() for block in features.split(8192))
         variances, axes = torch.linalg.eigh(sum(block.T @ block for block in blocks) / len(features))
+        variances = variances * (len(variances) / total)
         gains = (variances.clamp(min=0) + _WHITENING_FLOOR) ** (-self._power / 2)
-        self.whitening.copy_(axes * gains @ axes.T / (variances * gains**2).mean().sqrt())
+        return axes * gains @ axes.T / (variances * gains**2).mean().sqrt()
 
     def forward(self, features: Tensor) -> Tensor:
-        scaled = (features - self.mean) * self.scale
-        return scaled if self.whitening is None else scaled @ self.whitening
+        return _times(self.whitening, (features - self.mean) * self.scale)
 
     def absorbed_by(self, weight: Tensor) -> Tensor:
         """The weight that does to centred features what `weight` does to this layer's output."""
-        return (weight if self.whitening is None else weight @ self.whitening.T) * self.scale
+        return _times(None if self.whitening is None else self.whitening.T, weight) * self.scale
+
+
+def _reciprocal_root(variance: Tensor) -> Tensor:
+    return torch.where(variance > 0, 1 / variance.sqrt(), 1)
+
+
+def _times(matrix: Tensor | None, rows: Tensor) -> Tensor:
+    """`rows @ matrix`, in as many of their first columns as the matrix has."""
+    return rows if matrix is None else torch.cat([rows[:, : len(matrix)] @ matrix, rows[:, len(matrix) :]], dim=1)

@@ -24,6 +24,11 @@ def scaled_rmd(plus: Tensor, minus: Tensor, gamma_plus: Tensor, gamma_minus: Ten
     return gamma_minus * minus - gamma_plus * plus
 
 
+def text_logits(features: Tensor, vectors: Tensor) -> Tensor:
+    """The text tower's `vectors` lie in the space of the backbone's usual features, which are the first columns."""
+    return F.linear(F.normalize(features[:, : vectors.size(1)], dim=1), vectors)
+
+
 def attribute_log_probabilities(logits: Tensor, scoring: str) -> Tensor:
     """The sigmoid is section 3.4.3, and the softmax makes the attributes compete."""
     return F.logsigmoid(logits) if scoring == "sigmoid" else logits.log_softmax(dim=1)

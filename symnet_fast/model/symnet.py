@@ -15,11 +15,11 @@ from symnet_fast.formats.tensor_files import TensorFormat, fingerprint
 from symnet_fast.model.config import Architecture, BackboneRecord
 from symnet_fast.model.layers import MLP, LinearTransform, Standardize, Transform
 from symnet_fast.model.presets import GLOVE_DIM, find_preset
-from symnet_fast.model.scores import PairTable, attribute_log_probabilities, distance, scaled_rmd
+from symnet_fast.model.scores import PairTable, attribute_log_probabilities, distance, scaled_rmd, text_logits
 from symnet_fast.names import indices_of
 from symnet_fast.options.choices import WORLDS, Kind
 
-MODEL_FILE = TensorFormat("model", version=2)
+MODEL_FILE = TensorFormat("model", version=3)
 
 Rows = Tensor | NDArray[np.floating]
 
@@ -33,6 +33,8 @@ class SymNet(nn.Module):
     pair_prior: Tensor  # [A, O] added to the pairs' log-probabilities
     gamma: Tensor  # [2, A] scales of d+ and d-
     unseen_bias: Tensor  # one for each of WORLDS
+    text_vectors: Tensor | None  # [A + O, width] of the names, from the backbone's text tower
+    text_weights: Tensor | None  # of their logits: the attributes' and the objects'
 
     def __init__(
         self,
@@ -58,6 +60,8 @@ class SymNet(nn.Module):
         self.register_buffer("pair_prior", torch.zeros(pairs))
         self.register_buffer("gamma", torch.ones(2, len(attributes)))
         self.register_buffer("unseen_bias", torch.zeros(len(WORLDS)))
+        self.register_buffer("text_vectors", None)
+        self.register_buffer("text_weights", None)
 
         def transform() -> Transform | LinearTransform:
             if sizes.operator == "linear":
@@ -127,8 +131,18 @@ class SymNet(nn.Module):
         logits = scaled_rmd(plus, minus, of_rmd[0], of_rmd[1])
         if self.attribute_head is not None:
             logits = logits + of_head * self.attribute_head(self._standardized(features))
-        attributes = attribute_log_probabilities(logits, self.architecture.attribute_scoring)
-        return attributes, self.object_logits(features).log_softmax(dim=1)
+        objects = self.object_logits(features)
+        if (prior := self.text_prior()) is not None:
+            of_attributes, of_objects = (text_logits(torch.as_tensor(features).to(own), own) for own in prior)
+            logits, objects = logits + of_attributes, objects + of_objects
+        return attribute_log_probabilities(logits, self.architecture.attribute_scoring), objects.log_softmax(dim=1)
+
+    def text_prior(self) -> tuple[Tensor, Tensor] | None:
+        """The attributes' and the objects' text vectors, times their weights."""
+        if self.text_vectors is None or self.text_weights is None:
+            return None
+        attributes, objects = self.text_vectors.split([len(self.attributes), len(self.objects)])
+        return self.text_weights[0] * attributes, self.text_weights[1] * objects
 
     def logit_scales(self) -> tuple[Tensor, Tensor]:
         """Of d+ and d-, [2, A], and of the attribute head, [A]."""
@@ -171,8 +185,13 @@ class SymNet(nn.Module):
             "architecture": asdict(self.architecture),
             "multi_attribute": self.multi_attribute,
             "training": self.training_record,
-            "backbone": None if self.backbone is None else asdict(self.backbone),
+            "backbone": None if self.backbone is None else self.backbone.stored(),
         }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        for name in ("text_vectors", "text_weights"):  # pickles of 0.1.0 have none
+            self._buffers.setdefault(name, None)
 
     def _load_from_state_dict(self, tensors: dict[str, Tensor], prefix: str, *rest: Any) -> None:
         tensors.setdefault(f"{prefix}pair_prior", torch.zeros_like(self.pair_prior))  # format 1 has none
@@ -207,6 +226,11 @@ def assembled(tensors: dict[str, Tensor], header: dict[str, Any], path: StrPath)
                 tensors["words"],
                 multi_attribute=header.get("multi_attribute", False),
             )
+        if model.standardize.whitening is not None:
+            model.standardize.whitening = torch.eye(min(len(tensors["standardize.whitening"]), model.feature_dim))
+        if "text_vectors" in tensors:
+            names, width = len(model.attributes) + len(model.objects), tensors["text_vectors"].shape[1]
+            model.text_vectors, model.text_weights = torch.empty(names, min(width, model.feature_dim)), torch.empty(2)
         model.to(tensors["words"].dtype).load_state_dict(tensors)
         model.training_record = header["training"]
         model.backbone = BackboneRecord(**header["backbone"]) if header.get("backbone") else None

@@ -7,7 +7,6 @@ from typing import Annotated, Any, Literal
 from symnet_fast.files import StrPath
 from symnet_fast.options import groups
 from symnet_fast.options.choices import (
-    DEFAULT_BACKBONE,
     METHOD_NAMES,
     Average,
     ExportFormat,
@@ -25,16 +24,16 @@ COMPLEMENTARY_HELP = "Add each attribute's complement."
 
 
 @dataclass(frozen=True)
-class Extract(groups.ImageReading, groups.Reporting):
+class Extract(groups.ImageReading, groups.Staged, groups.Reporting):
     source: Annotated[StrPath, "A folder of images, or a table with the column image."]
     _: KW_ONLY
     out: Annotated[StrPath, "The .npy file to write. A .json file of ids goes beside it."]
-    backbone: Annotated[str, "A timm or transformers model: a hub name or a folder."] = DEFAULT_BACKBONE
-    resize: Annotated[Resize, groups.RESIZE_HELP] = "stretch"
+    like: Annotated[groups.ModelOrPath | None, "Make the features that this model takes."] = None
+    resize: Annotated[Resize | None, groups.RESIZE_HELP] = None
 
 
 @dataclass(frozen=True, kw_only=True)
-class Train(groups.LabelledImages, groups.RecipeChoice, groups.Seeded):
+class Train(groups.LabelledImages, groups.Staged, groups.RecipeChoice, groups.Seeded):
     out: Annotated[StrPath, MODEL_OUT_HELP]
     ablation: Annotated[str | None, "One of the paper's variants."] = None
     resize: Annotated[Resize | None, groups.RESIZE_HELP] = None
@@ -93,7 +92,7 @@ class Retrieve(groups.WithSymNet, groups.Compute, groups.ImageReading, groups.Re
 
 
 @dataclass(frozen=True, kw_only=True)
-class Ablate(groups.LabelledImages, groups.RecipeChoice):
+class Ablate(groups.LabelledImages, groups.Staged, groups.RecipeChoice):
     out: Annotated[StrPath | None, "A table of the runs. It also lets a killed command go on."] = None
     only: Annotated[Sequence[str], "Just these ablations."] = ()
     seeds: Annotated[int, "Runs of each."] = 1
@@ -102,7 +101,7 @@ class Ablate(groups.LabelledImages, groups.RecipeChoice):
 
 
 @dataclass(frozen=True, kw_only=True)
-class FewShot(groups.LabelledImages, groups.RecipeChanges, groups.Seeded):
+class FewShot(groups.LabelledImages, groups.Staged, groups.RecipeChanges, groups.Seeded):
     model: Annotated[groups.SymNetOrPath | None, "A SymNet. Without it, one is trained on the base classes."] = None
     novel: Annotated[int | None, "Make this many random classes novel, not the test-only ones."] = None
     shots: Annotated[Sequence[int], "The images of a novel class; by default 1, 2 and 5."] = (1, 2, 5)
@@ -138,7 +137,7 @@ class ImportCzsl(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ZslTrain(groups.LabelledImages, groups.Seeded):
+class ZslTrain(groups.LabelledImages, groups.Staged, groups.Seeded):
     out: Annotated[StrPath, MODEL_OUT_HELP]
     method: Annotated[str, f"One of {', '.join(METHOD_NAMES)}."]
     complementary: Annotated[bool, COMPLEMENTARY_HELP] = False
@@ -159,7 +158,7 @@ class ZslEvaluate(groups.LabelledImages, _WithZeroShotModel):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ZslTable(groups.LabelledImages, groups.Seeded):
+class ZslTable(groups.LabelledImages, groups.Staged, groups.Seeded):
     methods: Annotated[Sequence[str], "Only these methods."] = METHOD_NAMES
     random_splits: Annotated[int, "How many random class splits to add."] = 5
     jobs: Annotated[int | None, "Processes to use: by default one for each core, or one in all on a GPU."] = None

@@ -45,19 +45,31 @@ class OnDevice(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Compute(OnDevice):
+class InPrecision(OnDevice):
     precision: Annotated[
-        Precision, "Of the transforms' products. auto is fp16 on a GPU's fused kernels, else fp32."
+        Precision, "Of the backbone and of scoring. auto takes 16 bits where they are fast, and fp32 never does."
     ] = "auto"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Compute(InPrecision):
     backend: Annotated[BackendName, "The kernels to run. auto takes the fastest that works here."] = "auto"
 
 
 @dataclass(frozen=True, kw_only=True)
-class WithBackbone(OnDevice):
+class WithBackbone(InPrecision):
     backbone: Annotated[
         str | None,
-        f"The hub name or folder of what makes the features. By default the model's, or {DEFAULT_BACKBONE}.",
+        "What makes the features: fast, accurate, or a timm or transformers model's name or folder. "
+        f"By default the model's, or {DEFAULT_BACKBONE}.",
     ] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Staged(Options):
+    stages: Annotated[bool, "Add the backbone's earlier stages, which keep colour and texture, to its features."] = (
+        False
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

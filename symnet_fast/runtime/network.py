@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from symnet_fast.model.folding import Folded, Head
-from symnet_fast.model.scores import attribute_log_probabilities, certain_of, scaled_rmd
+from symnet_fast.model.scores import attribute_log_probabilities, certain_of, scaled_rmd, text_logits
 from symnet_fast.ops.torch_operators import CPU_BLOCK_ELEMENTS, GPU_BLOCK_ELEMENTS
 from symnet_fast.runtime.kernels import Kernels, store
 
@@ -41,6 +41,15 @@ class _Classifier(nn.Module):
         return classify(centred, self.hidden_weight, self.hidden_bias, self.output_weight, self.output_bias)
 
 
+class _TextPrior(nn.Module):
+    of_attributes: Tensor
+    of_objects: Tensor
+
+    def __init__(self, of_attributes: Tensor, of_objects: Tensor) -> None:
+        super().__init__()
+        store(self, of_attributes=of_attributes, of_objects=of_objects)
+
+
 class Network(nn.Module):
     """Takes one chunk of features, unchecked and in its own type. It starts in float64 on the CPU, as folded."""
 
@@ -55,6 +64,7 @@ class Network(nn.Module):
         self.kernels, self.scoring = kernels, folded.architecture.attribute_scoring
         self.object_head = _Classifier(folded.object_head)
         self.attribute_head = None if folded.attribute_head is None else _Classifier(folded.attribute_head)
+        self.text = None if folded.text_prior is None else _TextPrior(*folded.text_prior)
         store(self, mean=folded.feature_mean, gamma_plus=folded.gamma[0], gamma_minus=folded.gamma[1])
         store(self, embedder_weight=folded.embedder.weight, embedder_bias=folded.embedder.bias)
 
@@ -69,17 +79,16 @@ class Network(nn.Module):
         return minus - plus
 
     def attribute_logits(self, features: Tensor) -> Tensor:
-        return self._distances_and_logits(features - self.mean)[2]
+        return self._distances_and_logits(features, features - self.mean)[2]
 
     def object_log_probabilities(self, features: Tensor) -> Tensor:
-        return self.object_head.logits(features - self.mean).log_softmax(dim=1)
+        return self._objects(features, features - self.mean)
 
     def scores(self, features: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """d+ and d-, and the log-probabilities of the attributes and of the objects."""
         centred = features - self.mean
-        plus, minus, logits = self._distances_and_logits(centred)
-        objects = self.object_head.logits(centred).log_softmax(dim=1)
-        return plus, minus, attribute_log_probabilities(logits, self.scoring), objects
+        plus, minus, logits = self._distances_and_logits(features, centred)
+        return plus, minus, attribute_log_probabilities(logits, self.scoring), self._objects(features, centred)
 
     def top_pairs(
         self, features: Tensor, bias: Tensor, k: int, known_objects: Tensor | None = None
@@ -89,12 +98,20 @@ class Network(nn.Module):
             objects = certain_of(objects, known_objects)
         return self.kernels.top_pairs(attributes, objects, bias, k)
 
-    def _distances_and_logits(self, centred: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def _distances_and_logits(self, features: Tensor, centred: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         plus, minus = self.kernels.distances(F.linear(centred, self.embedder_weight, self.embedder_bias))
         logits = scaled_rmd(plus, minus, self.gamma_plus, self.gamma_minus)
         if self.attribute_head is not None:
             logits = logits.add_(self.attribute_head.logits(centred))
+        if self.text is not None:
+            logits = logits.add_(text_logits(features, self.text.of_attributes))
         return plus, minus, logits
+
+    def _objects(self, features: Tensor, centred: Tensor) -> Tensor:
+        logits = self.object_head.logits(centred)
+        if self.text is not None:
+            logits = logits.add_(text_logits(features, self.text.of_objects))
+        return logits.log_softmax(dim=1)
 
 
 def chunk_rows(folded: Folded, with_backend: bool) -> list[int]:

@@ -23,10 +23,13 @@ from symnet_fast.streaming.sources import InputNeeds, RowGroup, Shards, Source
 from symnet_fast.tagging.tagger import Tagger
 
 _USUAL_CORES = 8  # of an actor on the CPU
+_WHAT_RAN = ("backend", "precision", "engine", "engine_precision")
 
 
 class Cluster:
     backend = precision = "unused"  # until a worker says what it ran
+    engine: str | None = None
+    engine_precision: str | None = None
 
     def __init__(self, address: str, cores: int | None, tagger: Tagger, options: Records, source: Source) -> None:
         if not isinstance(source, Shards):
@@ -70,7 +73,7 @@ class Cluster:
             facts = json.loads(result["facts"])
             if "error" in facts:
                 raise SymNetError(facts["error"])
-            self.backend, self.precision = facts.pop("backend"), facts.pop("precision")
+            vars(self).update({name: facts.pop(name) for name in _WHAT_RAN})
             yield ScoredPiece(
                 records=pa.ipc.read_record_batch(pa.py_buffer(result["records"]), layout.indexed), **facts
             )
@@ -103,10 +106,10 @@ class _Worker:
         """A user's mistake travels as a result, which keeps its message whole and stops Ray from trying again."""
         try:
             pipeline = Pipeline.of(self._tagger, self._options)
-            ran = {"backend": self._tagger.backend, "precision": self._tagger.precision}
             for group in (self._groups[number] for number in batch["id"].to_pylist()):
                 pieces = group.pieces(self._needs, self._start, pipeline.rows_at_once(group.of_images))
                 for scored in pipeline.stream(pieces):
+                    ran = {name: getattr(self._tagger, name) for name in _WHAT_RAN}
                     yield _result(scored.facts() | ran, scored.records.serialize().to_pybytes())
         except (SymNetError, OSError) as error:
             yield _result({"error": str(error)}, b"")

@@ -64,6 +64,15 @@ class Tagger:
     def precision(self) -> str:
         return self.task.scorer.precision
 
+    @property
+    def engine(self) -> str | None:
+        """What runs the backbone, once that is loaded: "openvino" or "torch"."""
+        return self.reader.engine_facts[0]
+
+    @property
+    def engine_precision(self) -> str | None:
+        return self.reader.engine_facts[1]
+
     def __call__(self, inputs: Any, top_k: int | None = 1) -> list[Tag]:
         """One tag for each input. An input that cannot be tagged is an error that names it.
 
@@ -93,7 +102,7 @@ class Tagger:
         _alive.add(self)
 
     def _assemble(self, options: groups.Tagging, reading: groups.ImageReading | None) -> None:
-        reading = reading or groups.ImageReading(device=options.device, backbone=options.backbone, cache=False)
+        reading = reading or groups.ImageReading(**vars(options.part(groups.WithBackbone)), cache=False)
         self.task = task_for(options.model, options, Candidates(options.world, options.pairs, options.classes))
         self.reader = FeatureReader(reading, self.task.model)
         _alive.add(self)

@@ -47,6 +47,7 @@ class Recipe:
     distance_loss: str = "rmd"
     class_weights: bool = False
     pair_correction: bool = False
+    text_prior: bool = False
     absent_weight: float = 1.0
     sampled_attributes: int = 2
     standardize: bool = True
@@ -105,6 +106,7 @@ _SINGLE_ATTRIBUTE = Recipe(
     architecture=Architecture(embedding_dim=64, hidden_dim=128, attention_dim=128, whitening=0.3, head_share=0.6),
     weights=LossWeights(symmetry=0.3, closure=0.3, invertibility=0.3, commutativity=0.3, object=0.3),
     pair_correction=True,
+    text_prior=True,
     feature_dropout=0.15,
     head_dropout=0.7,
     learning_rate=3e-3,
@@ -116,6 +118,7 @@ _MULTI_ATTRIBUTE = replace(
         symmetry=0.01, closure=0.01, invertibility=0.01, symmetry_triplet=0.01, correlation_triplet=0.03
     ),
     pair_correction=False,
+    text_prior=False,
     sampled_attributes=1,
     feature_dropout=0.1,
     head_dropout=0.3,

@@ -68,14 +68,20 @@ class Trainer:
         if recipe.pair_correction:
             model.pair_prior.copy_(pair_prior(batches.pair_counts, PRIOR_WEIGHTS[0]))
         if recipe.standardize:
-            model.standardize.fit(batches.features)
+            model.standardize.fit(batches.features, data.stage_widths)
         self._state = TrainingState(model, recipe)
         self._step = (GraphedStep if self._grid.on_gpu_kernels else Step)(self._state, self._objective, batches)
         # No epoch's arithmetic depends on how many there are, so a resumed run may change that.
         shaping = {name: value for name, value in recipe.settings().items() if name != "epochs"}
         self.run = shaping | {"seed": seed, "data": data_digest(train, val, beside=[model.words, model.known_pairs])}
 
-    def fit(self, checkpoint: Path, on_step: Callable[[int, int], None], on_epoch: Callable[[History], None]) -> SymNet:
+    def fit(
+        self,
+        checkpoint: Path,
+        on_step: Callable[[int, int], None],
+        on_epoch: Callable[[History], None],
+        text_vectors: torch.Tensor | None = None,
+    ) -> SymNet:
         """Continues from `checkpoint` if it exists, and returns the calibrated model of the best epoch."""
         state = self._state
         self._run_epochs(checkpoint, on_step, on_epoch, validated=True)
@@ -85,7 +91,7 @@ class Trainer:
             "history": state.history,
             "best_epoch": self._best_epoch(),
             "backend": self._grid.backend,
-            **self._validation.calibrate(state.best),
+            **self._validation.calibrate(state.best, text_vectors),
         }
         return state.best.cpu()
 
@@ -97,6 +103,7 @@ class Trainer:
         model = self._state.averaged.cpu()
         model.gamma.copy_(chosen.gamma)
         model.unseen_bias.copy_(chosen.unseen_bias)
+        model.text_vectors, model.text_weights = chosen.text_vectors, chosen.text_weights
         if self._recipe.pair_correction:
             model.pair_prior.copy_(pair_prior(self._batches.pair_counts, chosen.training_record["prior_weight"]))
         model.training_record = chosen.training_record | {"refit_history": self._state.history}
@@ -190,6 +197,8 @@ def _validation_for(val: Dataset, recipe: Recipe, pair_counts: torch.Tensor, dev
 def _check_recipe(recipe: Recipe, multi_attribute: bool) -> None:
     if multi_attribute and (recipe.pair_correction or recipe.architecture.attribute_scoring != "sigmoid"):
         raise SymNetError("multi-attribute data needs attribute_scoring=sigmoid and pair_correction=false")
+    if multi_attribute and recipe.text_prior:
+        raise SymNetError("the text prior scores pairs, so multi-attribute data needs text_prior=false")
     weights = recipe.weights
     if not multi_attribute and (weights.symmetry_triplet or weights.correlation_triplet or weights.orthogonality):
         raise SymNetError("the symmetry triplet, correlation triplet and orthogonality need multi-attribute data")

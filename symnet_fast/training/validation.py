@@ -2,7 +2,9 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -16,7 +18,7 @@ from symnet_fast.metrics.attributes import aucs_of, varies
 from symnet_fast.metrics.curve import sweep
 from symnet_fast.metrics.pairs import rank_pairs
 from symnet_fast.metrics.ranking import Ranking
-from symnet_fast.model.scores import attribute_log_probabilities
+from symnet_fast.model.scores import attribute_log_probabilities, text_logits
 from symnet_fast.model.symnet import SymNet
 from symnet_fast.options.choices import WORLDS
 from symnet_fast.runtime.scorer import Scorer
@@ -25,6 +27,13 @@ from symnet_fast.training.grid import training_backend
 
 # 1/16 to 16 in half octaves, nearest to 1 first so that a tie keeps the trained scale.
 GAMMAS = [2 ** (step / 2) for step in sorted(range(-8, 9), key=abs)]
+TEXT_WEIGHTS = [0.0, 0.125, 0.25, 0.5, 1.0, 2.0]  # 0 wins a tie, as it should where the names mean nothing
+
+
+class _Calibration(NamedTuple):
+    gamma: float
+    prior_weight: float
+    text_weights: tuple[float, float] = (0.0, 0.0)
 
 
 class Validation(ABC):
@@ -39,8 +48,11 @@ class Validation(ABC):
         return self._quality(model, logits, objects) if (logits.sum() + objects.sum()).isfinite() else math.nan
 
     @abstractmethod
-    def calibrate(self, model: SymNet) -> dict[str, object]:
-        """Sets the calibration of a model whose gamma is 1. Returns what its training record should say of that."""
+    def calibrate(self, model: SymNet, text_vectors: Tensor | None = None) -> dict[str, object]:
+        """Sets the calibration of a model whose gamma is 1. Returns what its training record should say of that.
+
+        A model of pairs also takes the `text_vectors`, with the weights that suit them.
+        """
 
     @abstractmethod
     def _quality(self, model: SymNet, logits: Tensor, objects: Tensor) -> float: ...
@@ -62,22 +74,37 @@ class PairValidation(Validation):
         self.metric = "auc" if self.has_both_groups else "accuracy"
 
     @torch.no_grad()
-    def calibrate(self, model: SymNet) -> dict[str, object]:
+    def calibrate(self, model: SymNet, text_vectors: Tensor | None = None) -> dict[str, object]:
         logits, objects = self._scores(model)
+        if text_vectors is not None:
+            features = torch.from_numpy(self._data.features.astype(np.float32))
+            of_text = text_logits(features, text_vectors).to(logits).split([logits.shape[1], objects.shape[1]], dim=1)
 
-        def quality_at(gamma: float, prior_weight: float) -> float:
-            model.gamma.fill_(gamma)
+        def scores_at(choice: _Calibration) -> tuple[Tensor, Tensor]:
+            """The model takes the choice's prior."""
             if self._corrected:
-                model.pair_prior.copy_(pair_prior(self._counts, prior_weight))
-            return self._quality(model, gamma * logits, objects)
+                model.pair_prior.copy_(pair_prior(self._counts, choice.prior_weight))
+            if not any(choice.text_weights):
+                return choice.gamma * logits, objects
+            of_attributes, of_objects = map(torch.mul, of_text, choice.text_weights)
+            return choice.gamma * logits + of_attributes, (objects + of_objects).log_softmax(dim=1)
 
-        choices = product(GAMMAS, PRIOR_WEIGHTS if self._corrected else [0.0])
-        gamma, prior_weight = max(choices, key=lambda choice: quality_at(*choice))
-        quality = quality_at(gamma, prior_weight)
+        def best_of(choices: Iterable[_Calibration]) -> _Calibration:
+            return max(choices, key=lambda choice: self._quality(model, *scores_at(choice)))
+
+        scales = list(product(GAMMAS, PRIOR_WEIGHTS if self._corrected else [0.0]))
+        best = best_of(_Calibration(*scale) for scale in scales)
+        if text_vectors is not None:
+            best = best_of(best._replace(text_weights=weights) for weights in product(TEXT_WEIGHTS, TEXT_WEIGHTS))
+            best = best_of([_Calibration(*scale, best.text_weights) for scale in scales])
+            model.text_vectors, model.text_weights = text_vectors.to(logits), logits.new_tensor(best.text_weights)
+        model.gamma.fill_(best.gamma)
+        scores = scores_at(best)
         for index, world in enumerate(WORLDS if self.has_both_groups else ()):
-            ranking = self._rank(model, gamma * logits, objects, model.candidates(world).cpu().numpy())
+            ranking = self._rank(model, *scores, model.candidates(world).cpu().numpy())
             model.unseen_bias[index] = sweep(ranking).best_bias
-        return {"validation": {self.metric: quality}} | ({"prior_weight": prior_weight} if self._corrected else {})
+        record = {"validation": {self.metric: self._quality(model, *scores)}}
+        return record | ({"prior_weight": best.prior_weight} if self._corrected else {})
 
     def _quality(self, model: SymNet, logits: Tensor, objects: Tensor) -> float:
         ranking = self._rank(model, logits, objects, self._candidates)
@@ -99,7 +126,7 @@ class AttributeValidation(Validation):
             raise SymNetError("every validation row has the same attributes, so no epoch can be chosen; add val rows")
 
     @torch.no_grad()
-    def calibrate(self, model: SymNet) -> dict[str, object]:
+    def calibrate(self, model: SymNet, text_vectors: Tensor | None = None) -> dict[str, object]:
         logits, objects = self._scores(model)
         present = torch.from_numpy(self._data.present).to(logits)
         model.gamma.fill_(min(GAMMAS, key=lambda g: float(F.binary_cross_entropy_with_logits(g * logits, present))))

@@ -1,7 +1,7 @@
 """From images to a feature file."""
 
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from itertools import compress
 from pathlib import Path
 
@@ -16,12 +16,15 @@ from symnet_fast.features.notes import Notes, write_extracted
 from symnet_fast.files import require_output
 from symnet_fast.options.commands import Extract
 from symnet_fast.options.keywords import takes
+from symnet_fast.tagging.models import open_model
 
 
 @dataclass(frozen=True)
 class Extracted:
     images: int
     skipped: list[str]  # their ids
+    engine: str | None = None  # what ran the backbone
+    engine_precision: str | None = None
 
 
 @takes(Extract)
@@ -32,7 +35,7 @@ def extract(options: Extract) -> Extracted:
         raise SymNetError(f"features are written as a .npy file, so {out} must end in .npy")
     boxed = read_apy(Path(options.source))
     listing = list_images(options.source) if boxed is None else in_table(boxed.table)
-    reader = FeatureReader(options, resize=options.resize)
+    reader = FeatureReader(options, None if options.like is None else open_model(options.like), options.resize)
     extractor, was_read = reader.extractor(listing), np.zeros(len(listing), bool)
 
     def blocks() -> Iterator[NDArray[np.float32]]:
@@ -42,7 +45,7 @@ def extract(options: Extract) -> Extracted:
 
     def notes() -> Notes:
         ids, skipped = (list(compress(listing.ids, mask)) for mask in (was_read, ~was_read))
-        return Notes(ids, skipped, asdict(extractor.record))
+        return Notes(ids, skipped, extractor.record.stored())
 
     write_extracted(out, extractor.feature_dim, blocks(), notes)
-    return Extracted(int(was_read.sum()), notes().skipped)
+    return Extracted(int(was_read.sum()), notes().skipped, *reader.engine_facts)

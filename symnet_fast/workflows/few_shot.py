@@ -16,6 +16,7 @@ from symnet_fast.backbones.reader import FeatureReader
 from symnet_fast.datasets.dataset import Dataset
 from symnet_fast.errors import SymNetError, quoted, warn
 from symnet_fast.metrics.classes import per_class_accuracy
+from symnet_fast.model.layers import Standardize
 from symnet_fast.model.symnet import SymNet
 from symnet_fast.ops.backends import find_device
 from symnet_fast.options.commands import FewShot
@@ -61,7 +62,10 @@ def few_shot(options: FewShot) -> dict[str, Any]:
         _warn_of_leaks(symnet, dataset, division)
 
     scorer, generator = Scorer(symnet, target), torch.Generator().manual_seed(seed)
-    plain = _evened(torch.from_numpy(dataset.features.astype(np.float32)).to(target), division)
+    features, scaling = torch.from_numpy(dataset.features.astype(np.float32)), Standardize(symnet.feature_dim, 0.0)
+    if dataset.stage_widths:  # their blocks have scales of their own
+        scaling.fit(features[torch.from_numpy(division.learnt)], dataset.stage_widths)
+    plain = _evened(scaling(features).to(target), division)
     moved = _evened(torch.cat(scorer.mean_transforms(dataset.features), dim=1).float(), division)
     if not moved.isfinite().all():
         raise SymNetError("the transforms overflow; check that the features are on the scale of the training features")

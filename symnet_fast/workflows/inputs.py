@@ -1,5 +1,6 @@
 """Gets a workflow its labelled data, with features from a file, from memory or from images."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ from symnet_fast.datasets.layouts import read_labels
 from symnet_fast.errors import SymNetError, quoted
 from symnet_fast.features.boxes import BOX_COLUMNS
 from symnet_fast.features.listing import in_table
-from symnet_fast.files import is_path
+from symnet_fast.files import StrPath, is_path
 from symnet_fast.formats.frames import as_arrow
 from symnet_fast.model.config import BackboneRecord
 from symnet_fast.options.choices import SPLITS
@@ -27,7 +28,14 @@ def labelled(
 
     Images outside `only_split` are not read, and get zeros.
     """
-    default_split, on_error, described_by = only_split or "train", reader.options.on_error, classes or options.classes
+    dataset, record = _read(options, reader, only_split, classes or options.classes)
+    return replace(dataset, stage_widths=record.stage_widths if record else ()), record
+
+
+def _read(
+    options: Labelled, reader: FeatureReader, only_split: str | None, described_by: ClassTable | StrPath | None
+) -> tuple[Dataset, BackboneRecord | None]:
+    default_split, on_error = only_split or "train", reader.options.on_error
     if (features := features_given(options)) is not None:
         opened, record = reader.opened(features)
         return read_dataset(

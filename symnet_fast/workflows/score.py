@@ -31,6 +31,8 @@ class Scored:
     backend: str
     precision: str
     skipped: int = 0
+    engine: str | None = None  # what ran the backbone, if one ran
+    engine_precision: str | None = None
 
 
 @takes(Score)
@@ -71,7 +73,9 @@ def score(options: Score) -> Scored:
 
         write_records(out, records(), layout)
     ran = cluster if pipeline is None else tagger
-    return Scored(tally.scored, ran.backend, ran.precision, source.rows - tally.scored)
+    return Scored(
+        tally.scored, ran.backend, ran.precision, source.rows - tally.scored, ran.engine, ran.engine_precision
+    )
 
 
 class _Tally:

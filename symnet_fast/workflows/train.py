@@ -5,15 +5,19 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from symnet_fast.backbones.reader import FeatureReader
 from symnet_fast.backbones.text_encoder import encode_names
+from symnet_fast.backbones.text_tower import name_vectors
 from symnet_fast.datasets.dataset import Dataset
 from symnet_fast.datasets.splits import hold_out_validation
 from symnet_fast.datasets.word_vectors import read_word_vectors
 from symnet_fast.errors import SymNetError, require_choice, warn
 from symnet_fast.files import StrPath, replacing, require_output
+from symnet_fast.model.config import BackboneRecord
 from symnet_fast.model.presets import find_preset
 from symnet_fast.model.symnet import SymNet
 from symnet_fast.ops.backends import find_device
@@ -66,7 +70,8 @@ def train(options: Train) -> SymNet:
         _write_log(log, history)
         options.on_epoch(history[-1])
 
-    model = Trainer(dataset, recipe, words, seed, device, options.step).fit(checkpoint, progress, after_epoch)
+    trainer = Trainer(dataset, recipe, words, seed, device, options.step)
+    model = trainer.fit(checkpoint, progress, after_epoch, text_vectors(dataset, recipe, record, device))
     _write_log(log, model.training_record["history"])  # a kill may have come between a checkpoint and its log
     if options.refit:
         everything = replace(dataset, split=np.where(dataset.split == "val", "train", dataset.split))
@@ -84,6 +89,18 @@ def attribute_vectors(dataset: Dataset, options: RecipeChoice) -> NDArray[np.flo
     if options.text_encoder is not None:
         return encode_names(options.text_encoder, dataset.attributes)
     return None if options.word_vectors is None else read_word_vectors(options.word_vectors, dataset.attributes)
+
+
+def text_vectors(
+    dataset: Dataset, recipe: Recipe, record: BackboneRecord | None, device: torch.device
+) -> Tensor | None:
+    if not (recipe.text_prior and record and record.has_text_tower):
+        return None
+    try:
+        return name_vectors(record.name, dataset.attributes, dataset.objects, device)
+    except SymNetError as error:  # features may have come from a machine that has the backbone to one that lacks it
+        warn(f"training without the text prior: {error}")
+        return None
 
 
 def with_validation(dataset: Dataset, data: StrPath, seed: int) -> Dataset:

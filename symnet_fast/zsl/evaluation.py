@@ -31,7 +31,8 @@ class ClassImages:
     def selection(self, seed: int, device: torch.device, symnet: SymNet | None = None) -> Selection:
         if self.is_test.all():
             raise SymNetError("the data has no row whose split is train")
-        return Selection(self.table, self.features[~self.is_test], self.rows[~self.is_test], seed, device, symnet)
+        trained, stage_widths = ~self.is_test, self.backbone.stage_widths if self.backbone else ()
+        return Selection(self.table, self.features[trained], self.rows[trained], seed, device, symnet, stage_widths)
 
 
 def figures_of(model: ZeroShotModel, images: ClassImages, device: torch.device) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """Fits any method to one set of training images, and shares the classifiers that several methods use."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
@@ -22,6 +22,7 @@ class Fitter:
         rows: NDArray[np.int64],
         seed: int,
         device: torch.device,
+        stage_widths: Sequence[int],
     ) -> None:
         """`rows` gives each image's class, as its row of the table."""
         self._trained, labels = np.unique(rows, return_inverse=True)
@@ -29,7 +30,7 @@ class Fitter:
             raise SymNetError("training needs images of at least two classes")
         self.description, self._device = Description.of(table, self._trained), device
         x = torch.from_numpy(np.array(features, np.float32, order="C")).to(device)
-        self._learner = Learner(x, torch.from_numpy(labels).to(device), seed)
+        self._learner = Learner(x, torch.from_numpy(labels).to(device), seed, stage_widths)
         self._classifiers: dict[tuple[str, float], Layers] = {}
 
     def fit(self, method: str, complementary: bool, settings: Settings) -> ZeroShotModel:

@@ -4,7 +4,7 @@ Accuracy is counted per class, so the layers are fitted for equally likely class
 scaled as SymNet's are.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 
 import torch
@@ -23,9 +23,9 @@ Layers = dict[str, Tensor]  # as `rules.Evidence` takes them
 class Learner:
     """One training set. `labels` count its classes from 0, and the tables that the methods take have a row for each."""
 
-    def __init__(self, features: Tensor, labels: Tensor, seed: int) -> None:
+    def __init__(self, features: Tensor, labels: Tensor, seed: int, stage_widths: Sequence[int] = ()) -> None:
         standardize = Standardize(features.shape[1], 0.0).to(features.device)
-        standardize.fit(features)
+        standardize.fit(features, stage_widths)
         self.mean, self.scale = standardize.mean, standardize.scale
         self._x, self._labels, self._seed = standardize(features), labels, seed
         if not (self._x.isfinite().all() and self.scale.all()):

@@ -1,6 +1,6 @@
 """A trained zero-shot model and its file. Its class table can be replaced without training again."""
 
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from itertools import compress
 from pathlib import Path
 from typing import Any
@@ -22,7 +22,7 @@ from symnet_fast.zsl import rules
 from symnet_fast.zsl.attributes import Description
 from symnet_fast.zsl.methods import METHODS, Settings
 
-ZERO_SHOT_FILE = TensorFormat(ZERO_SHOT_KIND, version=1)
+ZERO_SHOT_FILE = TensorFormat(ZERO_SHOT_KIND, version=2)
 
 _STATISTICS = ("means", "thresholds", "prior")
 
@@ -129,7 +129,7 @@ class ZeroShotModel:
             "attributes": self.attributes,
             "seen": described.seen,
             "symnet": None if self.symnet is None else self.symnet.header(),
-            "backbone": None if self.backbone is None else asdict(self.backbone),
+            "backbone": None if self.backbone is None else self.backbone.stored(),
             "training": self.training_record,
         }
 

@@ -1,6 +1,6 @@
 """Chooses a method's settings and calibration on training classes that are held out in turn. It sees no test image."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
 
@@ -53,6 +53,7 @@ class Selection:
         seed: int,
         device: torch.device,
         symnet: SymNet | None = None,
+        stage_widths: Sequence[int] = (),
     ) -> None:
         self._features, self._rows, self._device = features, rows, device
         random, trained = np.random.default_rng(seed), np.unique(rows)
@@ -63,11 +64,11 @@ class Selection:
         def fold(fit: Fit | None, held: NDArray[np.int64]) -> _Fold:
             is_held = np.isin(rows[sample], held)
             used = np.setdiff1d(np.flatnonzero(~np.isin(rows, held)), sample[spared])
-            fit = fit or Fitter(table, features[used], rows[used], seed, device).fit
+            fit = fit or Fitter(table, features[used], rows[used], seed, device, stage_widths).fit
             return _Fold(fit, sample[is_held], sample[~is_held & spared])
 
         if symnet is None:
-            self._fit: Fit = Fitter(table, features, rows, seed, device).fit
+            self._fit: Fit = Fitter(table, features, rows, seed, device, stage_widths).fit
             groups = np.array_split(random.permutation(trained), max(min(_FOLDS, len(trained) // 2), 1))
             self._folds = [fold(None, held) for held in groups] if len(groups) > 1 else []
         else:

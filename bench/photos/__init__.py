@@ -1,0 +1,1 @@
+"""Benchmarks of whole jobs that start from photos."""

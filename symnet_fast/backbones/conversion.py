@@ -1,0 +1,154 @@
+"""Converts a backbone for OpenVINO, and keeps the result in the cache."""
+
+import functools
+import shutil
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+from xml.etree import ElementTree
+
+import numpy as np
+import torch
+from filelock import FileLock
+from numpy.typing import NDArray
+from PIL import Image
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from symnet_fast.backbones.backbone import Backbone
+from symnet_fast.backbones.engine import as_images
+from symnet_fast.cache import cache_folders, writable_cache_folder
+from symnet_fast.errors import import_extra, log, without_library_noise
+from symnet_fast.model.config import BackboneRecord
+
+_FOLDER = "backbones"
+_VERSION = 1  # of the graph and the trial picture
+
+
+class Unconvertible(Exception):
+    """The message says why."""
+
+
+class Converted(NamedTuple):
+    graph: Any  # from one image's pixels, uint8 [1, S, S, 3], to its features, or to its maps if boxes are pooled
+    expected: NDArray[np.float32]  # torch's features of `trial_picture`
+
+
+@functools.cache
+def import_openvino() -> Any:
+    """Importing it reports to Intel if it finds its telemetry package, so that is hidden meanwhile."""
+    telemetry = sys.modules.get(name := "openvino_telemetry")
+    sys.modules[name] = None  # type: ignore[assignment]
+    try:
+        return import_extra("openvino", "images")
+    finally:
+        del sys.modules[name]
+        if telemetry is not None:
+            sys.modules[name] = telemetry
+
+
+def trial_picture(size: int) -> NDArray[np.uint8]:
+    """[1, S, S, 3], with detail at every scale, as a photo has. Pure noise would exaggerate rounding errors."""
+    random = np.random.RandomState(0)  # whose numbers NumPy never changes
+    grids = (Image.fromarray(random.randint(256, size=(side, side, 3), dtype=np.uint8)) for side in (3, 7, 19, 53))
+    layers = [np.asarray(grid.resize((size, size), Image.Resampling.BICUBIC)) for grid in grids]
+    return np.average(layers, axis=0, weights=(8, 4, 2, 1)).astype(np.uint8)[None]
+
+
+def find_converted(record: BackboneRecord) -> Converted | None:
+    for folder in cache_folders(_FOLDER):
+        with suppress(OSError, RuntimeError, ValueError, EOFError):  # it is absent or damaged, so it is made again
+            return _read(folder / _name_of(record))
+    return None
+
+
+def convert(backbone: Backbone, is_sound: Callable[[Converted], bool]) -> Converted:
+    """Of processes that start together, one converts and the others take its result."""
+    try:
+        folder = writable_cache_folder(_FOLDER) / _name_of(backbone.record)
+        with FileLock(f"{folder}.lock"):
+            if (found := find_converted(backbone.record)) and is_sound(found):
+                return found
+            _save(_traced(backbone), folder, backbone.record.image_size)
+            converted = _read(folder)
+    except (OSError, RuntimeError) as error:
+        raise Unconvertible(f"the cache cannot keep it once converted ({_last_line(error)})") from error
+    if not is_sound(converted):
+        raise Unconvertible("once converted, it does not give torch's features")
+    return converted
+
+
+class _FromPixels(nn.Module):
+    """It normalises by a convolution, which can be kept in fp32. OpenVINO would round plain arithmetic to bf16."""
+
+    def __init__(self, backbone: Backbone) -> None:
+        super().__init__()
+        self.backbone = backbone
+        black, *primaries = backbone.normalised(torch.cat([torch.zeros(1, 3), torch.eye(3)])[:, :, None, None])
+        self.weight, self.bias = (torch.stack(primaries, dim=1) - black[:, None]) / 255, black.flatten()
+
+    def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
+        backbone, normalised = self.backbone, F.conv2d(pixels.permute(0, 3, 1, 2).float(), self.weight, self.bias)
+        return tuple(backbone.maps(normalised)) if backbone.record.pooling == "box" else (backbone.pooled(normalised),)
+
+
+@torch.no_grad()
+def _traced(backbone: Backbone) -> Converted:
+    log.info(f"Converting {backbone.record.name} for OpenVINO. The cache keeps the result.")
+    pixels = torch.from_numpy(trial_picture(backbone.record.image_size))
+    with without_library_noise(), torch.autocast("cpu", enabled=False):
+        try:
+            graph = import_openvino().convert_model(
+                _FromPixels(backbone).eval(), example_input=pixels, input=[list(pixels.shape)]
+            )
+        except MemoryError:
+            raise
+        except Exception as error:  # tracing and each stage of the converter fail in their own ways
+            raise Unconvertible(f"it does not convert ({_last_line(error)})") from error
+        return Converted(graph, backbone(as_images(pixels))[0].numpy())
+
+
+def _save(converted: Converted, folder: Path, image_size: int) -> None:
+    """Readers start from the file that is written last. Old files are unlinked, because others may have them mapped."""
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir()
+    try:
+        import_openvino().save_model(converted.graph, folder / "graph.xml", compress_to_fp16=False)
+        _keep_first_layers_in_fp32(folder / "graph.xml", image_size)
+        np.save(folder / "expected.npy", converted.expected)
+    except BaseException:
+        shutil.rmtree(folder, ignore_errors=True)
+        raise
+
+
+def _keep_first_layers_in_fp32(graph: Path, image_size: int) -> None:
+    """Those with about a quarter of the image's resolution or more. Python can set this mark only in the file.
+
+    They have few channels to average their errors over. In MobileNetV3 they cause five sixths of the error that bf16
+    brings to the scores, and the exemption costs under a tenth of the speed.
+    """
+    tree = ElementTree.parse(graph)
+    for layer in tree.iter("layer"):
+        shapes = ([int(side.text or 0) for side in port.iter("dim")] for port in layer.findall("output/port"))
+        sides = [shape[2] for shape in shapes if len(shape) == 4 and shape[2] == shape[3]]
+        if layer.get("type") != "Const" and any(side > image_size / 5 for side in sides):
+            notes = layer.find("rt_info")
+            notes = ElementTree.SubElement(layer, "rt_info") if notes is None else notes
+            ElementTree.SubElement(notes, "attribute", name="precise", version="0")
+    tree.write(graph)
+
+
+def _read(folder: Path) -> Converted:
+    expected = np.load(folder / "expected.npy")
+    return Converted(import_openvino().Core().read_model(folder / "graph.xml"), expected)
+
+
+def _last_line(error: Exception) -> str:
+    """OpenVINO's messages start with places in its own source."""
+    return (str(error).strip() or type(error).__name__).splitlines()[-1].strip("- ")
+
+
+def _name_of(record: BackboneRecord) -> str:
+    return record.cache_key(version=_VERSION, openvino=import_openvino().__version__, jpeg_margin=None, resize=None)

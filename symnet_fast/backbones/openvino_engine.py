@@ -1,0 +1,113 @@
+"""Runs a converted backbone on the CPU, in bf16 where the processor has it."""
+
+import ctypes
+import os
+import threading
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from symnet_fast.backbones.backbone import Backbone, pooled_in_boxes
+from symnet_fast.backbones.conversion import Converted, convert, find_converted, import_openvino, trial_picture
+from symnet_fast.backbones.engine import Regions
+from symnet_fast.errors import warn
+from symnet_fast.features.boxes import WHOLE_IMAGE
+from symnet_fast.model.config import BackboneRecord, column_blocks
+
+# Relative errors on the trial picture, in the last layer's features and in each stage's.
+_MOST_ERROR = {"fp32": 1e-3, "bf16": 0.2}
+
+
+class OpenVinoEngine:
+    """Many images run one to a core, which needs no synchronisation. A single image is spread over all cores."""
+
+    name, has_streams, images_at_once = "openvino", True, 1
+
+    def __init__(self, record: BackboneRecord, converted: Converted, precision: str) -> None:
+        self.record, self.precision, self.feature_dim = record, precision, len(converted.expected)
+        self._converted = converted
+        self._compiled: dict[int, Any] = {}  # by the number of streams
+        self._compiling = threading.Lock()
+        _alive.add(self)
+
+    def features(self, regions: Regions, alone: bool) -> NDArray[np.float32]:
+        request = self._with_streams(1 if alone else torch.get_num_threads()).create_infer_request()
+        outputs = []
+        for pixels in regions.pixels:
+            request.start_async(pixels[None])  # `infer` could queue behind a busy stream while another is idle
+            request.wait()
+            outputs.append([tensor.data.copy() for tensor in request.output_tensors])
+        stacked = [np.concatenate(parts) for parts in zip(*outputs, strict=True)]
+        if self.record.pooling == "image":
+            return stacked[0][regions.image]
+        maps = [torch.from_numpy(values) for values in stacked]
+        image, boxes = torch.tensor(regions.image), torch.from_numpy(regions.boxes)
+        return pooled_in_boxes(maps, image, boxes, self.record.spreads).numpy()
+
+    def agrees_with_torch(self, alone: bool) -> bool:
+        try:
+            (got,) = self.features(Regions(trial_picture(self.record.image_size), [0], np.array([WHOLE_IMAGE])), alone)
+        except RuntimeError:  # OpenVINO's, for a graph that it cannot compile or run
+            return False
+        expected, most = self._converted.expected, _MOST_ERROR[self.precision]
+        return got.shape == expected.shape and all(
+            np.linalg.norm(got[columns] - expected[columns]) <= most * np.linalg.norm(expected[columns])
+            for columns in column_blocks(self.feature_dim, self.record.stage_widths)
+        )
+
+    def _with_streams(self, streams: int) -> Any:
+        with self._compiling:
+            if streams not in self._compiled:
+                settings = {
+                    "INFERENCE_PRECISION_HINT": {"fp32": "f32", "bf16": "bf16"}[self.precision],
+                    "INFERENCE_NUM_THREADS": torch.get_num_threads(),
+                    "NUM_STREAMS": streams,
+                    "ENABLE_HYPER_THREADING": streams > 1,  # or a limit of threads could leave streams without one
+                    "ENABLE_CPU_PINNING": False,  # processes side by side would all take the first cores
+                }
+                self._compiled[streams] = import_openvino().Core().compile_model(self._converted.graph, "CPU", settings)
+            return self._compiled[streams]
+
+    def _after_fork(self) -> None:
+        """A compiled model's threads stay behind. It would wait for them, even to be freed, so it never is."""
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._compiled))
+        self._compiled, self._compiling = {}, threading.Lock()
+
+
+def has_bf16() -> bool:
+    """OpenVINO prefers it only where the processor has instructions for its products."""
+    openvino = import_openvino()
+    return openvino.Core().get_property("CPU", "INFERENCE_PRECISION_HINT") == openvino.Type.bf16
+
+
+def open_engine(
+    load: Callable[[], Backbone], known: BackboneRecord | None, in_fp32: bool, alone: bool
+) -> OpenVinoEngine:
+    """If the cache has the `known` backbone, that saves the seconds that importing its library takes."""
+    precision = "bf16" if has_bf16() and not in_fp32 else "fp32"
+    record = known or load().record
+    if (found := find_converted(record)) and (engine := OpenVinoEngine(record, found, precision)).agrees_with_torch(
+        alone
+    ):
+        return engine
+    backbone = load()
+    converted = convert(backbone, lambda new: OpenVinoEngine(backbone.record, new, "fp32").agrees_with_torch(alone))
+    if (engine := OpenVinoEngine(backbone.record, converted, precision)).agrees_with_torch(alone):
+        return engine
+    warn(f"{record.name} runs in fp32, because bf16 changes its features too much")
+    return OpenVinoEngine(backbone.record, converted, "fp32")
+
+
+_alive: weakref.WeakSet[OpenVinoEngine] = weakref.WeakSet()
+
+
+def _after_fork() -> None:
+    for engine in _alive:
+        engine._after_fork()
+
+
+os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,104 @@
+"""One face for timm's and transformers' image networks: pooled features, and the maps on the way to them."""
+
+import json
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from torch import Tensor, nn
+
+from symnet_fast.backbones import preprocessing
+from symnet_fast.backbones.preprocessing import Preprocessing
+from symnet_fast.backbones.pretrained import downloaded_first, load_tokenizer, load_transformers_model
+from symnet_fast.errors import SymNetError, import_extra
+
+
+class Pass(NamedTuple):
+    features: Tensor | None  # the makers' own, [B, F], if there are any
+    last_map: Tensor  # as the network lays it out; see `as_map`
+    maps: Sequence[Tensor]  # after the blocks that were asked for
+
+
+class Tower(nn.Module):
+    """It takes normalised images. `blocks` names some of them by index, or is None for all."""
+
+    has_text_tower = False
+
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network: Any = network
+
+    def forward(self, images: Tensor, blocks: list[int] | None) -> Pass:
+        raise NotImplementedError
+
+
+class TimmTower(Tower):
+    def forward(self, images: Tensor, blocks: list[int] | None) -> Pass:
+        if blocks == [] or not hasattr(self.network, "forward_intermediates"):
+            last, maps = self.network.forward_features(images), []
+        else:
+            last, maps = self.network.forward_intermediates(images, indices=blocks)
+        channels_last = getattr(self.network, "output_fmt", None) == "NHWC"
+        return Pass(self.network.forward_head(last), last.permute(0, 3, 1, 2) if channels_last else last, maps)
+
+
+class TransformersTower(Tower):
+    def __init__(self, network: nn.Module, has_pooler: bool) -> None:
+        super().__init__(network)
+        self.has_pooler, self.has_text_tower = has_pooler, hasattr(network, "get_image_features")  # CLIP and SigLIP
+        if self.has_text_tower:
+            self.network.text_model = None
+
+    def forward(self, images: Tensor, blocks: list[int] | None) -> Pass:
+        run = self.network.get_image_features if self.has_text_tower else self.network
+        output = run(pixel_values=images, **({} if blocks == [] else {"output_hidden_states": True}))
+        maps = (output.get("hidden_states") or ())[1:]  # the first is the embedding of the pixels
+        features = output.get("pooler_output") if self.has_pooler else output.last_hidden_state[:, 0]
+        return Pass(features, output.last_hidden_state, maps if blocks is None else [maps[i] for i in blocks])
+
+
+def as_map(values: Tensor) -> Tensor:
+    """[B, channels, side, side]."""
+    if values.ndim == 4:
+        return values if values.shape[2] == values.shape[3] else values.permute(0, 3, 1, 2)
+    side = math.isqrt(int(values.shape[1]))  # a transformer's patches follow its class and register tokens
+    return values[:, -side * side :].transpose(1, 2).unflatten(2, (side, side))
+
+
+def load_tower(name: str) -> tuple[Tower, Preprocessing]:
+    import_extra("torchvision", "images")  # both libraries need it, and transformers hides why it failed
+
+    def load(source: str) -> tuple[Tower, Preprocessing]:
+        is_folder, hub = Path(source).is_dir(), import_extra("huggingface_hub", "images")
+        config = Path(source, "config.json") if is_folder else Path(hub.hf_hub_download(source, "config.json"))
+        facts = json.loads(config.read_text(encoding="utf-8"))
+        if "pretrained_cfg" in facts:
+            return _from_timm(name, f"{'local-dir' if is_folder else 'hf-hub'}:{source}")
+        if facts.get("model_type") == "vit_mae":
+            raise SymNetError(
+                f"the backbone {name!r} is a ViTMAE, which hides random patches of each image; "
+                "use timm's copy of its weights, such as timm/vit_base_patch16_224.mae"
+            )
+        return _from_transformers(name, source)
+
+    return downloaded_first(name, load)
+
+
+def _from_timm(name: str, source: str) -> tuple[Tower, Preprocessing]:
+    network = import_extra("timm", "images").create_model(source, pretrained=True)
+    network.reset_classifier(0)
+    return TimmTower(network), preprocessing.of_timm(name, network.pretrained_cfg)
+
+
+def _from_transformers(name: str, source: str) -> tuple[Tower, Preprocessing]:
+    processor = import_extra("transformers", "images").AutoImageProcessor.from_pretrained(
+        source, trust_remote_code=False
+    )
+    steps = preprocessing.of_processor(name, processor)
+    tower = TransformersTower(*load_transformers_model(source))
+    if tower.has_text_tower and not Path(source).is_dir():
+        with suppress(Exception):  # downloaded now, so that training works offline; it reports any fault
+            load_tokenizer(source)
+    return tower, steps
