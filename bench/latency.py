@@ -7,12 +7,12 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-import torch
 
 import symnet_fast
 from bench.measure import Call, seconds_per_call
-from symnet_fast.backbones.backbone import load_backbone
+from symnet_fast.backbones.engine import Regions
 from symnet_fast.features import images
+from symnet_fast.features.boxes import WHOLE_IMAGE
 
 _MOST_FOR_A_PHOTO, _MOST_FOR_HELP = 1.1, 0.3
 
@@ -20,12 +20,11 @@ _MOST_FOR_A_PHOTO, _MOST_FOR_HELP = 1.1, 0.3
 def photo_against_its_parts(model_file: Path, photo: Path, rounds: int) -> str:
     model, tagger = symnet_fast.load(model_file), symnet_fast.Tagger(model_file)
     record, content = model.backbone, photo.read_bytes()
-    backbone, scorer = load_backbone(record.name, like=record), symnet_fast.Scorer(model)
+    engine, scorer = tagger.reader.extractor().engine, symnet_fast.Scorer(model)
 
-    @torch.no_grad()
     def parts() -> None:
-        pixels = torch.tensor(images.decode(content, photo, record.image_size, record.resize))
-        scorer.top_pairs(backbone(pixels[None].permute(0, 3, 1, 2) / 255), 1)
+        pixels = images.decode(content, photo, record.image_size, record.resize, record.jpeg_margin)
+        scorer.top_pairs(engine.features(Regions(pixels[None], [0], np.array([WHOLE_IMAGE])), alone=True), 1)
 
     return _row(f"One photo, {record.name}", partial(tagger, [content]), parts, rounds, _MOST_FOR_A_PHOTO)
 

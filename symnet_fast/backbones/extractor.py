@@ -1,6 +1,7 @@
 """Feeds an engine: it decodes images in parallel, and skips those whose features are cached."""
 
 import hashlib
+import math
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
@@ -24,7 +25,7 @@ from symnet_fast.features.listing import Listing
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_BLOCK_ROWS_A_THREAD = 16  # a block is saved to the cache at once
+_BLOCK_ROWS_A_THREAD = 32  # a block is saved to the cache at once
 
 
 class Block(NamedTuple):
@@ -61,16 +62,16 @@ class Extractor:
             if len(rows) == 1:  # a thread would only delay it
                 yield self._block(listing, self._computed([read(rows[0])], alone=True), cache)
                 return
-            # With twice as many threads as streams, one decodes while another waits for the stream.
-            pool = ThreadPoolExecutor(threads * (2 if engine.has_streams else 1))
+            # With twice as many threads as streams, one decodes while another waits for its results.
+            pool, size = ThreadPoolExecutor(threads * (2 if engine.has_streams else 1)), engine.images_at_once
             stack.callback(pool.shutdown, cancel_futures=True)
             if engine.has_streams:
-                alone, block_rows = are_few(len(rows)), _BLOCK_ROWS_A_THREAD * threads
+                alone, size = are_few(len(rows)), min(size, math.ceil(len(rows) / threads))
                 files = (list(boxes) for _, boxes in groupby(rows, listing.names.__getitem__))
-                done = _in_order(pool, lambda boxes: self._computed([*map(read, boxes)], alone), files, 2 * block_rows)
-                batches = _batched(chain.from_iterable(done), block_rows)
+                runs = (chain.from_iterable(run) for run in _batched(files, size))
+                done = _in_order(pool, lambda run: self._computed([*map(read, run)], alone), runs, 8 * threads)
+                batches = _batched(chain.from_iterable(done), _BLOCK_ROWS_A_THREAD * threads)
             else:
-                size = engine.images_at_once
                 decoded = _batched(_in_order(pool, read, rows, 2 * size), size)
                 batches = (self._computed(batch, alone=True) for batch in decoded)
             for batch in batches:

@@ -25,23 +25,28 @@ _MOST_ERROR = {"fp32": 1e-3, "bf16": 0.2}
 class OpenVinoEngine:
     """Many images run one to a core, which needs no synchronisation. A single image is spread over all cores."""
 
-    name, has_streams, images_at_once = "openvino", True, 1
+    name, has_streams = "openvino", True
+    images_at_once = 8  # a pass evicts Python and the decoder from the processor's caches, so they work in runs
 
     def __init__(self, record: BackboneRecord, converted: Converted, precision: str) -> None:
         self.record, self.precision, self.feature_dim = record, precision, len(converted.expected)
         self._converted = converted
-        self._compiled: dict[int, Any] = {}  # by the number of streams
-        self._compiling = threading.Lock()
+        self._compiled: dict[int, tuple[Any, list[Any]]] = {}  # by the number of streams, with its idle requests
+        self._lock = threading.Lock()
         _alive.add(self)
 
     def features(self, regions: Regions, alone: bool) -> NDArray[np.float32]:
-        request = self._with_streams(1 if alone else torch.get_num_threads()).create_infer_request()
-        outputs = []
-        for pixels in regions.pixels:
-            request.start_async(pixels[None])  # `infer` could queue behind a busy stream while another is idle
+        compiled, idle = self._with_streams(1 if alone else torch.get_num_threads())
+        with self._lock:
+            requests = [idle.pop() if idle else compiled.create_infer_request() for _ in regions.pixels]
+        for request, pixels in zip(requests, regions.pixels, strict=True):
+            request.get_input_tensor().data[0] = pixels
+            request.start_async()
+        for request in reversed(requests):  # the last to finish first, so that this thread wakes only once
             request.wait()
-            outputs.append([tensor.data.copy() for tensor in request.output_tensors])
+        outputs = ([tensor.data for tensor in request.output_tensors] for request in requests)
         stacked = [np.concatenate(parts) for parts in zip(*outputs, strict=True)]
+        idle.extend(requests)
         if self.record.pooling == "image":
             return stacked[0][regions.image]
         maps = [torch.from_numpy(values) for values in stacked]
@@ -59,8 +64,8 @@ class OpenVinoEngine:
             for columns in column_blocks(self.feature_dim, self.record.stage_widths)
         )
 
-    def _with_streams(self, streams: int) -> Any:
-        with self._compiling:
+    def _with_streams(self, streams: int) -> tuple[Any, list[Any]]:
+        with self._lock:
             if streams not in self._compiled:
                 settings = {
                     "INFERENCE_PRECISION_HINT": {"fp32": "f32", "bf16": "bf16"}[self.precision],
@@ -69,13 +74,14 @@ class OpenVinoEngine:
                     "ENABLE_HYPER_THREADING": streams > 1,  # or a limit of threads could leave streams without one
                     "ENABLE_CPU_PINNING": False,  # processes side by side would all take the first cores
                 }
-                self._compiled[streams] = import_openvino().Core().compile_model(self._converted.graph, "CPU", settings)
+                compiled = import_openvino().Core().compile_model(self._converted.graph, "CPU", settings)
+                self._compiled[streams] = compiled, []
             return self._compiled[streams]
 
     def _after_fork(self) -> None:
         """A compiled model's threads stay behind. It would wait for them, even to be freed, so it never is."""
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._compiled))
-        self._compiled, self._compiling = {}, threading.Lock()
+        self._compiled, self._lock = {}, threading.Lock()
 
 
 def has_bf16() -> bool:
