@@ -15,7 +15,6 @@ from filelock import FileLock
 from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from symnet_fast.backbones.backbone import Backbone
 from symnet_fast.backbones.engine import as_images
@@ -32,7 +31,7 @@ class Unconvertible(Exception):
 
 
 class Converted(NamedTuple):
-    graph: Any  # from one image's pixels, uint8 [1, S, S, 3], to its features, or to its maps if boxes are pooled
+    graph: Any  # from pixels, uint8 [B, S, S, 3], to features, or to maps if boxes are pooled
     expected: NDArray[np.float32]  # torch's features of `trial_picture`
 
 
@@ -81,17 +80,20 @@ def convert(backbone: Backbone, is_sound: Callable[[Converted], bool]) -> Conver
 
 
 class _FromPixels(nn.Module):
-    """It normalises by a convolution, which can be kept in fp32. OpenVINO would round plain arithmetic to bf16."""
+    """It normalises whole rows of pixels, which is three times as fast as OpenVINO's way with three channels."""
 
     def __init__(self, backbone: Backbone) -> None:
         super().__init__()
-        self.backbone = backbone
-        black, *primaries = backbone.normalised(torch.cat([torch.zeros(1, 3), torch.eye(3)])[:, :, None, None])
-        self.weight, self.bias = (torch.stack(primaries, dim=1) - black[:, None]) / 255, black.flatten()
+        self.backbone, side = backbone, backbone.record.image_size
+        mean, std = backbone.mean.flatten().repeat(side), backbone.std.flatten().repeat(side)
+        self.scale, self.shift = 1 / (255 * std), -mean / std
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
-        backbone, normalised = self.backbone, F.conv2d(pixels.permute(0, 3, 1, 2).float(), self.weight, self.bias)
-        return tuple(backbone.maps(normalised)) if backbone.record.pooling == "box" else (backbone.pooled(normalised),)
+        backbone, record = self.backbone, self.backbone.record
+        rows = pixels.flatten(2).float()[:, None] * self.scale + self.shift
+        normalised = rows.view(-1, record.image_size, record.image_size, 3).permute(0, 3, 1, 2)
+        normalised = normalised.flip(1) if record.bgr else normalised
+        return tuple(backbone.maps(normalised)) if record.pooling == "box" else (backbone.pooled(normalised),)
 
 
 @torch.no_grad()
@@ -101,7 +103,7 @@ def _traced(backbone: Backbone) -> Converted:
     with without_library_noise(), torch.autocast("cpu", enabled=False):
         try:
             graph = import_openvino().convert_model(
-                _FromPixels(backbone).eval(), example_input=pixels, input=[list(pixels.shape)]
+                _FromPixels(backbone).eval(), example_input=pixels.repeat(2, 1, 1, 1), input=[[-1, *pixels.shape[1:]]]
             )
         except MemoryError:
             raise
@@ -127,12 +129,12 @@ def _keep_first_layers_in_fp32(graph: Path, image_size: int) -> None:
     """Those with about a quarter of the image's resolution or more. Python can set this mark only in the file.
 
     They have few channels to average their errors over. In MobileNetV3 they cause five sixths of the error that bf16
-    brings to the scores, and the exemption costs under a tenth of the speed.
+    brings to the scores, which would change one tag in fourteen. The exemption costs a fifth of the speed.
     """
     tree = ElementTree.parse(graph)
     for layer in tree.iter("layer"):
         shapes = ([int(side.text or 0) for side in port.iter("dim")] for port in layer.findall("output/port"))
-        sides = [shape[2] for shape in shapes if len(shape) == 4 and shape[2] == shape[3]]
+        sides = [shape[2] for shape in shapes if len(shape) == 4 and shape[2] in (shape[3], image_size)]
         if layer.get("type") != "Const" and any(side > image_size / 5 for side in sides):
             notes = layer.find("rt_info")
             notes = ElementTree.SubElement(layer, "rt_info") if notes is None else notes

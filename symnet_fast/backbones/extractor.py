@@ -1,7 +1,6 @@
 """Feeds an engine: it decodes images in parallel, and skips those whose features are cached."""
 
 import hashlib
-import math
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
@@ -50,8 +49,10 @@ class _Image:
 class Extractor:
     """Threads may share one."""
 
-    def __init__(self, engine: Engine, cache: bool) -> None:
-        self.engine, self.record, self.feature_dim, self._cache = engine, engine.record, engine.feature_dim, cache
+    def __init__(self, engine: Engine, cache: bool, began_with_few: bool) -> None:
+        """A job that began with many images runs its last few the same way, which spares it a second compilation."""
+        self.engine, self.record, self.feature_dim = engine, engine.record, engine.feature_dim
+        self._cache, self._began_with_few = cache, began_with_few
 
     def blocks(self, listing: Listing, rows: Sequence[int]) -> Iterator[Block]:
         """Yields the rows a few at a time, in order."""
@@ -66,7 +67,7 @@ class Extractor:
             pool, size = ThreadPoolExecutor(threads * (2 if engine.has_streams else 1)), engine.images_at_once
             stack.callback(pool.shutdown, cancel_futures=True)
             if engine.has_streams:
-                alone, size = are_few(len(rows)), min(size, math.ceil(len(rows) / threads))
+                alone = self._began_with_few and are_few(len(rows))
                 files = (list(boxes) for _, boxes in groupby(rows, listing.names.__getitem__))
                 runs = (chain.from_iterable(run) for run in _batched(files, size))
                 done = _in_order(pool, lambda run: self._computed([*map(read, run)], alone), runs, 8 * threads)
@@ -128,8 +129,8 @@ class Extractor:
 
 
 def are_few(count: int) -> bool:
-    """Whether so many images are done sooner one after another on all cores, than each on a core of its own."""
-    return count <= max(1, torch.get_num_threads() // 2)
+    """Whether so many images are done sooner one after another on all cores, than in a batch on each core."""
+    return count <= 2 * torch.get_num_threads()
 
 
 def _in_order(pool: Executor, work: Callable[[Item], Result], items: Iterable[Item], most: int) -> Iterator[Result]:

@@ -20,32 +20,37 @@ from symnet_fast.model.config import BackboneRecord, column_blocks
 
 # Relative errors on the trial picture, in the last layer's features and in each stage's.
 _MOST_ERROR = {"fp32": 1e-3, "bf16": 0.2}
+_BATCH = 4  # enough to reuse the late layers' weights, and few enough that the early maps stay in the caches
 
 
 class OpenVinoEngine:
-    """Many images run one to a core, which needs no synchronisation. A single image is spread over all cores."""
+    """Many images run in a small batch on each core, which needs no synchronisation. A few are each spread over all."""
 
     name, has_streams = "openvino", True
-    images_at_once = 8  # a pass evicts Python and the decoder from the processor's caches, so they work in runs
+    images_at_once = (
+        2 * _BATCH
+    )  # a pass evicts Python and the decoder from the processor's caches, so they work in runs
 
     def __init__(self, record: BackboneRecord, converted: Converted, precision: str) -> None:
         self.record, self.precision, self.feature_dim = record, precision, len(converted.expected)
         self._converted = converted
-        self._compiled: dict[int, tuple[Any, list[Any]]] = {}  # by the number of streams, with its idle requests
+        self._compiled: dict[bool, tuple[Any, list[Any]]] = {}  # for `alone` and not, each with its idle requests
         self._lock = threading.Lock()
         _alive.add(self)
 
     def features(self, regions: Regions, alone: bool) -> NDArray[np.float32]:
-        compiled, idle = self._with_streams(1 if alone else torch.get_num_threads())
+        (compiled, idle), count = self._compiled_for(alone), len(regions.pixels)
+        size = 1 if alone else _BATCH
         with self._lock:
-            requests = [idle.pop() if idle else compiled.create_infer_request() for _ in regions.pixels]
-        for request, pixels in zip(requests, regions.pixels, strict=True):
-            request.get_input_tensor().data[0] = pixels
+            requests = [idle.pop() if idle else compiled.create_infer_request() for _ in range(0, count, size)]
+        for number, request in enumerate(requests):
+            batch = regions.pixels[number * size :][:size]
+            request.get_input_tensor().data[: len(batch)] = batch  # any other places are computed in vain
             request.start_async()
         for request in reversed(requests):  # the last to finish first, so that this thread wakes only once
             request.wait()
         outputs = ([tensor.data for tensor in request.output_tensors] for request in requests)
-        stacked = [np.concatenate(parts) for parts in zip(*outputs, strict=True)]
+        stacked = [np.concatenate(parts)[:count] for parts in zip(*outputs, strict=True)]
         idle.extend(requests)
         if self.record.pooling == "image":
             return stacked[0][regions.image]
@@ -64,19 +69,20 @@ class OpenVinoEngine:
             for columns in column_blocks(self.feature_dim, self.record.stage_widths)
         )
 
-    def _with_streams(self, streams: int) -> tuple[Any, list[Any]]:
+    def _compiled_for(self, alone: bool) -> tuple[Any, list[Any]]:
         with self._lock:
-            if streams not in self._compiled:
+            if alone not in self._compiled:
+                graph, side, threads = self._converted.graph.clone(), self.record.image_size, torch.get_num_threads()
+                graph.reshape([1 if alone else _BATCH, side, side, 3])
                 settings = {
                     "INFERENCE_PRECISION_HINT": {"fp32": "f32", "bf16": "bf16"}[self.precision],
-                    "INFERENCE_NUM_THREADS": torch.get_num_threads(),
-                    "NUM_STREAMS": streams,
-                    "ENABLE_HYPER_THREADING": streams > 1,  # or a limit of threads could leave streams without one
+                    "INFERENCE_NUM_THREADS": threads,
+                    "NUM_STREAMS": 1 if alone else threads,
+                    "ENABLE_HYPER_THREADING": not alone,  # or some of the streams might get no thread
                     "ENABLE_CPU_PINNING": False,  # processes side by side would all take the first cores
                 }
-                compiled = import_openvino().Core().compile_model(self._converted.graph, "CPU", settings)
-                self._compiled[streams] = compiled, []
-            return self._compiled[streams]
+                self._compiled[alone] = import_openvino().Core().compile_model(graph, "CPU", settings), []
+            return self._compiled[alone]
 
     def _after_fork(self) -> None:
         """A compiled model's threads stay behind. It would wait for them, even to be freed, so it never is."""
@@ -96,12 +102,17 @@ def open_engine(
     """If the cache has the `known` backbone, that saves the seconds that importing its library takes."""
     precision = "bf16" if has_bf16() and not in_fp32 else "fp32"
     record = known or load().record
-    if (found := find_converted(record)) and (engine := OpenVinoEngine(record, found, precision)).agrees_with_torch(
-        alone
-    ):
-        return engine
+    if found := find_converted(record):
+        engine = OpenVinoEngine(record, found, precision)
+        if engine.agrees_with_torch(alone):
+            return engine
     backbone = load()
-    converted = convert(backbone, lambda new: OpenVinoEngine(backbone.record, new, "fp32").agrees_with_torch(alone))
+
+    def is_sound(converted: Converted) -> bool:
+        """In both sizes of batch, because tracing may have fixed one."""
+        return all(OpenVinoEngine(backbone.record, converted, "fp32").agrees_with_torch(way) for way in (True, False))
+
+    converted = convert(backbone, is_sound)
     if (engine := OpenVinoEngine(backbone.record, converted, precision)).agrees_with_torch(alone):
         return engine
     warn(f"{record.name} runs in fp32, because bf16 changes its features too much")

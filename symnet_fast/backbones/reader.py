@@ -91,7 +91,8 @@ class FeatureReader:
         """Where there is no model to follow, a listing with boxes chooses RoI pooling."""
         with self.loading:
             if self._extractor is None:
-                self._extractor = Extractor(self._engine_for(listing), self.options.cache)
+                few = listing is None or are_few(len(listing))
+                self._extractor = Extractor(self._engine_for(listing, few), self.options.cache, few)
             return self._extractor
 
     def of_every_image(self, listing: Listing) -> NDArray[np.float32]:
@@ -156,12 +157,11 @@ class FeatureReader:
         if self._stages and not record.stages:
             raise SymNetError(f"{origin} {record}, which `stages` cannot change")
 
-    def _engine_for(self, listing: Listing | None) -> Engine:
+    def _engine_for(self, listing: Listing | None, alone: bool) -> Engine:
         options, has_boxes = self.options, listing is not None and listing.boxes is not None
         if self._model is None and not options.backbone:
             log.info(_HINT)
         load = partial(self.load_backbone, pooling="box" if has_boxes else "image")
-        alone = listing is None or are_few(len(listing))
         engine = choose_engine(load, self._unchanging_record(), find_device(options.device), options.precision, alone)
         log.info(f"The backbone {engine.record.name} runs on {engine.name}, in {engine.precision}.")
         if has_boxes and engine.record.pooling != "box":
