@@ -6,8 +6,9 @@ import io
 import math
 import os
 import tempfile
+from collections import defaultdict
 from collections.abc import Iterator
-from itertools import cycle, islice
+from itertools import cycle, islice, product
 from pathlib import Path
 
 import numpy as np
@@ -31,6 +32,7 @@ Row = dict[str, str]
 _LEAST_SHARE_OF_BARE, _MOST_MEMORY_GROWTH = 0.85, 1.1
 _LEAST_AGREEMENT, _MOST_AUC_CHANGE = 0.98, 0.3
 _JOB_SECONDS, _BARE_SECONDS = 6, 1.5
+_RELEASE_PHOTOS = 128  # it reports every 64
 _LARGE_SIZE, _LARGE_GRAIN = (4000, 3000), 4  # the grain brings a file to a camera's 3 MB or so
 
 
@@ -39,7 +41,7 @@ class Bench:
         self._options, self._work = options, work
         listing = list_images(options.labels)
         self._paths = [listing.path(row).resolve() for row in range(len(listing))]
-        self._least_photos = 96 * torch.get_num_threads()  # a job's first results count as its start-up
+        self._least_photos = 192 * torch.get_num_threads()  # a job's first results count as its start-up
 
     def engines(self, model: Path) -> Iterator[Row]:
         """Each engine's rate at its best, and then the whole job, which takes turns with the fastest."""
@@ -54,7 +56,7 @@ class Bench:
             assert error < (0.2 if "bf16" in engine else 1e-3), f"{engine} has an error of {error:.1e}"
         times = race({str(key): run for key, run in calls.items()}, self._options.rounds)
         rates = {key: count / float(np.median(times[str(key)])) for key in calls}
-        fastest, table = calls[max(rates, key=rates.__getitem__)], self._table(self._rate(model) * _JOB_SECONDS)
+        fastest, table = calls[max(rates, key=rates.__getitem__)], self._timed_table(model)
         jobs, shares = [], []
         for _ in range(self._options.rounds):
             before, job, after = seconds_per_call(fastest), run_job(model, table, self._work), seconds_per_call(fastest)
@@ -67,25 +69,25 @@ class Bench:
             "Met": _verdict(np.median(shares) >= _LEAST_SHARE_OF_BARE),
         }
 
-    def release(self, model: Path) -> Iterator[Row]:
-        options, few = self._options, self._table(0)
-        for precision in ("auto", "fp32"):
-            table = self._table(self._rate(model) * _JOB_SECONDS)
-            turns = [
-                (
-                    run_job(model, table, self._work, precision),
-                    run_job(options.release_model, few, self._work, package=options.release),
-                )
-                for _ in range(options.rounds)
-            ]
-            (rate, start_up, _), (old_rate, old_start_up, _) = np.median(turns, axis=0)
+    def release(self, models: list[Path]) -> Iterator[Row]:
+        """In each round the release goes first, with its own default backbone."""
+        options, cases = self._options, list(product(models, ("auto", "fp32")))
+        theirs, ours = [], defaultdict(list)
+        for _ in range(options.rounds):
+            theirs.append(
+                run_job(options.release_model, self._table(_RELEASE_PHOTOS), self._work, package=options.release)
+            )
+            for model, precision in cases:
+                table = self._timed_table(model)
+                ours[f"{model.stem}, {precision}"].append(run_job(model, table, self._work, precision))
+        for name, jobs in {"The release": theirs, **ours}.items():
+            rate, start_up, _ = np.median(jobs, axis=0)
+            ratios = [job.rate / old.rate for job, old in zip(jobs, theirs, strict=True)]
             yield {
-                "Precision": precision,
+                "Model": name,
                 "Photos/s": f"{rate:.1f}",
-                "The release's": f"{old_rate:.1f}",
-                "Ratio": _spread([ours.rate / theirs.rate for ours, theirs in turns]),
+                "Ratio": _spread(ratios),
                 "First results, s": f"{start_up:.1f}",
-                "The release's, s": f"{old_start_up:.1f}",
             }
 
     def large(self, model: Path) -> Iterator[Row]:
@@ -126,15 +128,18 @@ class Bench:
     @functools.cache  # noqa: B019  (there is one instance)
     def _rate(self, model: Path) -> float:
         """A first estimate, which sizes the other runs. It also converts the backbone."""
-        return run_job(model, self._table(0), self._work).rate
+        return run_job(model, self._table(self._least_photos), self._work).rate
 
-    def _table(self, count: float | None) -> Path:
+    def _timed_table(self, model: Path) -> Path:
+        return self._table(max(int(self._rate(model) * _JOB_SECONDS), self._least_photos))
+
+    def _table(self, count: int | None) -> Path:
         """Of the first photos, or with None of the test split's."""
         if count is None:
             splits = read_table(self._options.labels, ("split",)).columns["split"]
             paths = [path for path, split in zip(self._paths, splits, strict=True) if split == "test"]
         else:
-            paths = self._paths[: max(int(count), self._least_photos)]
+            paths = self._paths[:count]
         pq.write_table(pa.table({"image": list(map(str, paths))}), table := self._work / f"{len(paths)}.parquet")
         return table
 
@@ -166,7 +171,11 @@ def main() -> None:
     if options.case == "release" and not (options.release and options.release_model):
         parser.error("that case needs --release and --release-model")
     with tempfile.TemporaryDirectory() as work:
-        measure = getattr(Bench(options, Path(work)), options.case)
+        bench = Bench(options, Path(work))
+        if options.case == "release":
+            print(markdown_table(list(bench.release(options.models))))
+            return
+        measure = getattr(bench, options.case)
         print(markdown_table([{"Model": model.stem, **row} for model in options.models for row in measure(model)]))
 
 

@@ -70,7 +70,7 @@ def convert(backbone: Backbone, is_sound: Callable[[Converted], bool]) -> Conver
         with FileLock(f"{folder}.lock"):
             if (found := find_converted(backbone.record)) and is_sound(found):
                 return found
-            _save(_traced(backbone), folder, backbone.record.image_size)
+            _save(_traced(backbone), folder, backbone.record)
             converted = _read(folder)
     except (OSError, RuntimeError) as error:
         raise Unconvertible(f"the cache cannot keep it once converted ({_last_line(error)})") from error
@@ -112,30 +112,32 @@ def _traced(backbone: Backbone) -> Converted:
         return Converted(graph, backbone(as_images(pixels))[0].numpy())
 
 
-def _save(converted: Converted, folder: Path, image_size: int) -> None:
+def _save(converted: Converted, folder: Path, record: BackboneRecord) -> None:
     """Readers start from the file that is written last. Old files are unlinked, because others may have them mapped."""
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir()
     try:
         import_openvino().save_model(converted.graph, folder / "graph.xml", compress_to_fp16=False)
-        _keep_first_layers_in_fp32(folder / "graph.xml", image_size)
+        _keep_first_layers_in_fp32(folder / "graph.xml", record)
         np.save(folder / "expected.npy", converted.expected)
     except BaseException:
         shutil.rmtree(folder, ignore_errors=True)
         raise
 
 
-def _keep_first_layers_in_fp32(graph: Path, image_size: int) -> None:
-    """Those with about a quarter of the image's resolution or more. Python can set this mark only in the file.
+def _keep_first_layers_in_fp32(graph: Path, record: BackboneRecord) -> None:
+    """Those with a quarter of the image's resolution or more, or an eighth if their outputs are features themselves.
 
-    They have few channels to average their errors over. In MobileNetV3 they cause five sixths of the error that bf16
-    brings to the scores, which would change one tag in fourteen. The exemption costs a fifth of the speed.
+    They have few channels to average their errors over. In MobileNetV3 they cause nine tenths of the error that bf16
+    brings to the scores, which would change one tag in fourteen. The exemption costs about a quarter of the speed.
+    Python can set this mark only in the file.
     """
-    tree = ElementTree.parse(graph)
+    tree, image_size = ElementTree.parse(graph), record.image_size
+    least_side = image_size / (10 if record.stages else 5)  # with room for layers that have no padding
     for layer in tree.iter("layer"):
         shapes = ([int(side.text or 0) for side in port.iter("dim")] for port in layer.findall("output/port"))
         sides = [shape[2] for shape in shapes if len(shape) == 4 and shape[2] in (shape[3], image_size)]
-        if layer.get("type") != "Const" and any(side > image_size / 5 for side in sides):
+        if layer.get("type") != "Const" and any(side > least_side for side in sides):
             notes = layer.find("rt_info")
             notes = ElementTree.SubElement(layer, "rt_info") if notes is None else notes
             ElementTree.SubElement(notes, "attribute", name="precise", version="0")
