@@ -69,6 +69,12 @@ def test_a_pickle_of_the_release_gives_its_results_and_pickles_again(pickles, na
             torch.testing.assert_close(got, wanted, **{"rtol": 1e-2, "atol": 1e-2} if "fp16" in name else {})
 
 
+def test_a_pickled_record_of_the_release_gains_the_later_fields():
+    record, released = BackboneRecord("example/tiny", 8, [0.5] * 3, [0.25] * 3), object.__new__(BackboneRecord)
+    vars(released).update(record.stored())
+    assert "stages" not in vars(released) and pickle.loads(pickle.dumps(released)) == record
+
+
 @pytest.mark.parametrize("pooling", ["image", "box"])
 def test_a_feature_cache_of_format_1_is_still_found(pooling, feature_cache, tmp_path, monkeypatch):
     """The backbone here cannot run, so its features can only come from the cache."""

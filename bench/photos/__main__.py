@@ -32,7 +32,7 @@ Row = dict[str, str]
 _LEAST_SHARE_OF_BARE, _MOST_MEMORY_GROWTH = 0.85, 1.1
 _LEAST_AGREEMENT, _MOST_AUC_CHANGE = 0.98, 0.3
 _JOB_SECONDS, _BARE_SECONDS = 6, 1.5
-_RELEASE_PHOTOS = 128  # it reports every 64
+_RELEASE_PHOTOS = 256
 _LARGE_SIZE, _LARGE_GRAIN = (4000, 3000), 4  # the grain brings a file to a camera's 3 MB or so
 
 
@@ -104,6 +104,7 @@ class Bench:
 
     def memory(self, model: Path) -> Iterator[Row]:
         few = len(self._paths) // 10
+        self._rate(model)  # or the first job would include the conversion
         small, large = (run_job(model, self._table(count), self._work).peak_mib for count in (few, 10 * few))
         met = _verdict(large < _MOST_MEMORY_GROWTH * small)
         yield {f"{few:,} photos, MiB": f"{small:.0f}", f"{10 * few:,} photos, MiB": f"{large:.0f}", "Met": met}

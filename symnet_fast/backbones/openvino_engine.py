@@ -27,9 +27,8 @@ class OpenVinoEngine:
     """Many images run in a small batch on each core, which needs no synchronisation. A few are each spread over all."""
 
     name, has_streams = "openvino", True
-    images_at_once = (
-        2 * _BATCH
-    )  # a pass evicts Python and the decoder from the processor's caches, so they work in runs
+    # A pass evicts Python and the decoder from the processor's caches, so they work in runs.
+    images_at_once = 2 * _BATCH
 
     def __init__(self, record: BackboneRecord, converted: Converted, precision: str) -> None:
         self.record, self.precision, self.feature_dim = record, precision, len(converted.expected)

@@ -147,7 +147,8 @@ class FeatureReader:
             self._require_same_choices(record, f"{path} came from")
         elif self._model.backbone and not self._model.backbone.matches(record):
             raise SymNetError(
-                f"{path} came from {record}, but the model was trained on {self._model.backbone}; extract again"
+                f"{path} came from {record}, but the model was trained on {self._model.backbone}; "
+                "extract them again with `like`"
             )
         return record
 

@@ -78,6 +78,10 @@ class BackboneRecord:
         require_choice("resize", self.resize, RESIZES)
         require_choice("pooling", self.pooling, POOLINGS)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """An older pickle lacks the later fields."""
+        vars(self).update(vars(BackboneRecord(**state)))
+
     def __str__(self) -> str:
         extras = ", pooled over boxes" * (self.pooling == "box") + ", with stages" * bool(self.stages)
         return f"{self.name} ({self.resize} to {self.image_size}{extras})"
