@@ -10,6 +10,7 @@ from tiny_backbones import VISION, save_backbone, transformers
 import symnet_fast
 from symnet_fast import SymNetError
 from symnet_fast.backbones.backbone import load_backbone
+from symnet_fast.backbones.preprocessing import of_processor
 from symnet_fast.backbones.pretrained import choice_of
 
 SQUARE = {"height": 32, "width": 32}
@@ -65,6 +66,12 @@ def test_a_model_keeps_the_preprocessing_that_it_was_trained_with(tmp_path):
     transformers.ViTImageProcessor(size={"height": 16, "width": 16}, do_normalize=False).save_pretrained(tmp_path)
     assert load_backbone(str(tmp_path), like=record).record == record
     assert not load_backbone(str(tmp_path)).record.matches(record)
+    transformers.ViTImageProcessor(size={"height": 16, "width": 8}).save_pretrained(tmp_path)  # which is now refused
+    assert load_backbone(str(tmp_path), like=record).record == record
+
+
+def test_a_processor_that_pads_the_edges_is_still_measured():
+    assert of_processor("any", transformers.MobileViTImageProcessor()) == (256, [0, 0, 0], [1, 1, 1], True)
 
 
 @pytest.mark.parametrize(

@@ -100,11 +100,11 @@ def load_backbone(
         raise SymNetError("`resize='crop'` would cut boxes off; leave it out, or remove the table's box columns")
     choice = choice_of(name)
     with loading("backbone", name, example="timm/resnet18.a1_in1k"), torch.autocast("cpu", enabled=False):
-        tower, steps = load_tower(choice.name)
+        tower, find_preprocessing = load_tower(choice.name)
         if like is None:
             record = BackboneRecord(
                 choice.name,
-                **steps._asdict(),
+                **find_preprocessing()._asdict(),
                 resize=resize,
                 pooling=pooling,
                 jpeg_margin=jpeg_margin,

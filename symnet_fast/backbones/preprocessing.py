@@ -32,15 +32,16 @@ def of_processor(name: str, processor: Any) -> Preprocessing:
         raise _refusal(name, "patches or tiles of an image, in a number that varies")
     side = _side(name, pixels.shape[1:])
 
-    black, *primaries, _ = pixels[:, :, side // 2, side // 2]
+    centres = pixels[:, :, side // 2, side // 2]  # the edges may be padding
+    black, *primaries, _ = centres
     response = np.array(primaries) - black  # of each of the network's channels, to each colour
     bgr = bool(abs(response[0, 2]) > abs(response[0, 0]))
     order = slice(None, None, -1 if bgr else 1)
     with np.errstate(all="ignore"):
         std = 1 / response[:, order].diagonal()
         mean = -black[order] * std
-        expected = ((_BLACK_PRIMARIES_AND_CHECK / 255 - mean) / std)[:, order, None, None]
-    if not np.allclose(pixels, expected, rtol=0, atol=1e-4 * abs(pixels).max()):
+        expected = ((_BLACK_PRIMARIES_AND_CHECK / 255 - mean) / std)[:, order]
+    if not np.allclose(centres, expected, rtol=0, atol=1e-4 * abs(centres).max()):
         raise _refusal(name, "pixels that are changed by more than a scale and a shift for each channel")
     return Preprocessing(side, _tidied(mean, processor.image_mean), _tidied(std, processor.image_std), bgr)
 

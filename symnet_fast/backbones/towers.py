@@ -2,8 +2,9 @@
 
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -67,10 +68,14 @@ def as_map(values: Tensor) -> Tensor:
     return values[:, -side * side :].transpose(1, 2).unflatten(2, (side, side))
 
 
-def load_tower(name: str) -> tuple[Tower, Preprocessing]:
+# The preprocessing is worked out only on request, so that a model which records its own is never refused for it.
+Loaded = tuple[Tower, Callable[[], Preprocessing]]
+
+
+def load_tower(name: str) -> Loaded:
     import_extra("torchvision", "images")  # both libraries need it, and transformers hides why it failed
 
-    def load(source: str) -> tuple[Tower, Preprocessing]:
+    def load(source: str) -> Loaded:
         is_folder, hub = Path(source).is_dir(), import_extra("huggingface_hub", "images")
         config = Path(source, "config.json") if is_folder else Path(hub.hf_hub_download(source, "config.json"))
         facts = json.loads(config.read_text(encoding="utf-8"))
@@ -86,19 +91,18 @@ def load_tower(name: str) -> tuple[Tower, Preprocessing]:
     return downloaded_first(name, load)
 
 
-def _from_timm(name: str, source: str) -> tuple[Tower, Preprocessing]:
+def _from_timm(name: str, source: str) -> Loaded:
     network = import_extra("timm", "images").create_model(source, pretrained=True)
     network.reset_classifier(0)
-    return TimmTower(network), preprocessing.of_timm(name, network.pretrained_cfg)
+    return TimmTower(network), partial(preprocessing.of_timm, name, network.pretrained_cfg)
 
 
-def _from_transformers(name: str, source: str) -> tuple[Tower, Preprocessing]:
+def _from_transformers(name: str, source: str) -> Loaded:
     processor = import_extra("transformers", "images").AutoImageProcessor.from_pretrained(
         source, trust_remote_code=False
     )
-    steps = preprocessing.of_processor(name, processor)
     tower = TransformersTower(*load_transformers_model(source))
     if tower.has_text_tower and not Path(source).is_dir():
         with suppress(Exception):  # downloaded now, so that training works offline; it reports any fault
             load_tokenizer(source)
-    return tower, steps
+    return tower, partial(preprocessing.of_processor, name, processor)
