@@ -23,14 +23,15 @@ def test_info(symnet):
 def test_photos_to_predictions(symnet, photos):
     options = ("--backbone", photos.backbone, "--epochs", 1, "--set", "hidden_dim=8", "--set", "attention_dim=8")
     assert symnet("train", photos.labels, "--out", "m", *options)[0] == 0
+    ran = f"The backbone {photos.backbone} runs on torch, in fp32.\n"
     assert symnet("extract", photos.folder, "--out", "f.npy", "--backbone", photos.backbone)[1:] == (
         "",
-        "Wrote the features of 48 images to f.npy.\n",
+        f"{ran}Wrote the features of 48 images to f.npy.\n",
     )
     assert symnet("evaluate", "m", photos.labels)[1] == symnet("evaluate", "m", photos.labels, "--features", "f.npy")[1]
     status, printed, notes = symnet("predict", "m", photos.folder / "000.png", "--top-k", 2)
     (result,) = json.loads(symnet("predict", "m", photos.folder / "000.png", "--json")[1])["images"]
-    assert (status, notes, len(printed.splitlines())) == (0, "", 4)
+    assert (status, notes, len(printed.splitlines())) == (0, ran, 4)
     assert "  {score:.3f}  {attribute} {object}".format(**result["pairs"][0]) == printed.splitlines()[1]
 
 

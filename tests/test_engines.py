@@ -23,7 +23,12 @@ try:
 except SymNetError as error:
     pytest.skip(str(error), allow_module_level=True)
 
-needs_bf16 = pytest.mark.skipif(not openvino_engine.has_bf16(), reason="this processor has no bf16 products")
+
+@pytest.fixture
+def bf16():
+    """Not asked while tests are collected, because OpenVINO cannot start under AddressSanitizer."""
+    if not openvino_engine.has_bf16():
+        pytest.skip("this processor has no bf16 products")
 
 
 @pytest.fixture(autouse=True)
@@ -92,7 +97,7 @@ def test_a_cache_that_cannot_be_written_only_costs_time(extract, monkeypatch):
         assert extract()[1][0] == "torch"
 
 
-@needs_bf16
+@pytest.mark.usefixtures("bf16")
 def test_fp32_never_takes_rounded_features_from_the_cache(extract, monkeypatch, feature_cache):
     rounded, exact = extract()[0], extract(precision="fp32")[0]
     assert not torch.equal(rounded, exact) and torch.equal(exact, extract(precision="fp32", cache=False)[0])
@@ -103,14 +108,14 @@ def test_fp32_never_takes_rounded_features_from_the_cache(extract, monkeypatch, 
     assert torch.equal(extract()[0], exact)
 
 
-@needs_bf16
+@pytest.mark.usefixtures("bf16")
 def test_a_network_that_bf16_spoils_runs_in_fp32(extract, monkeypatch):
     monkeypatch.setitem(openvino_engine._MOST_ERROR, "bf16", 1e-5)
     with pytest.warns(SymNetWarning, match="runs in fp32, because bf16 changes its features too much"):
         assert extract()[1] == ("openvino", "fp32")
 
 
-@needs_bf16
+@pytest.mark.usefixtures("bf16")
 def test_bf16_leaves_the_early_stages_of_the_fast_choice_alone(test_data, extract, tmp_path):
     rows = [[path] for path in sorted((test_data / "fashion/photos").iterdir())[:16]]
     table, options = write_table(tmp_path / "t.csv", rows, ["image"]), {"backbone": "fast", "cache": False}
