@@ -27,18 +27,7 @@ find_package(Threads REQUIRED)
 add_library(symnet_common STATIC csrc/common/shapes.cpp)
 target_include_directories(symnet_common PUBLIC csrc)
 
-add_library(symnet_cpu STATIC
-  csrc/cpu/isa.cpp csrc/cpu/isa_portable.cpp csrc/cpu/pack.cpp csrc/cpu/top_pairs.cpp csrc/cpu/transform.cpp)
-target_link_libraries(symnet_cpu PUBLIC symnet_common Threads::Threads)
-# Fused multiply-adds, but no -ffast-math: a NaN must reach its row's result.
-target_compile_options(symnet_cpu PRIVATE -ffp-contract=fast -fno-math-errno)
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
-  target_sources(symnet_cpu PRIVATE csrc/cpu/isa_avx2.cpp csrc/cpu/isa_avx512.cpp)
-  target_compile_definitions(symnet_cpu PRIVATE SYMNET_X86)
-  set_source_files_properties(csrc/cpu/isa_avx2.cpp PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma")
-  set_source_files_properties(csrc/cpu/isa_avx512.cpp PROPERTIES COMPILE_OPTIONS "-mavx512f;-mfma")
-endif()
-
+include(cmake/cpu_kernels.cmake)
 include(cmake/cuda_kernels.cmake)
 
 if(SYMNET_OPERATORS)

@@ -90,6 +90,7 @@ test-asan: install-asan
 	build/asan/tests/native/check_cuda
 	$(UNDER_ASAN) $(BIN)/symnet info | grep 'CUDA kernels.*emulator'
 	$(UNDER_ASAN) $(BIN)/pytest -q --capture=sys tests/test_kernels.py -k "cpu or numpy"
+	$(UNDER_ASAN) $(BIN)/pytest -q --capture=sys tests/test_rounded_kernels.py
 	$(UNDER_ASAN) $(BIN)/pytest -q --capture=sys -m "cuda and not hardware"
 
 # Whole jobs with --device cuda, on tests/pretend_gpu and the emulated kernels.
@@ -112,7 +113,7 @@ test-package: $(VENV)/.dev build/other-torch/.tools
 	build/other-torch/bin/pip install --quiet $(OTHER_TORCH) build/dist/*.whl
 	build/other-torch/bin/pip install --quiet --force-reinstall --no-deps build/dist/*.whl
 	cd build && other-torch/bin/symnet info && other-torch/bin/pytest -q ../tests/test_kernels.py \
-	    ../tests/test_operators.py ../tests/test_scorer.py ../tests/test_model.py \
+	    ../tests/test_operators.py ../tests/test_scorer.py ../tests/test_model.py ../tests/test_precisions.py \
 	    ../tests/test_export.py ../tests/test_embedding.py -k "not triton and not aoti"
 
 clean:

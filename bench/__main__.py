@@ -2,35 +2,17 @@
 
 import argparse
 import json
-import platform
-import re
 import sys
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import threadpoolctl
 import torch
 
 from bench.evaluation import measure_evaluation
+from bench.machine import describe_machine
 from bench.models import PRESETS
 from bench.report import markdown
 from bench.scoring import measure_preset, measure_working_memory
-from symnet_fast.workflows.info import describe_installation
-
-
-def describe_machine() -> dict[str, str]:
-    info = describe_installation()
-    processor = re.findall(r"(?:model name|cpu family|model)\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    blas = [pool for pool in threadpoolctl.threadpool_info() if pool["user_api"] == "blas"]
-    packages = ("symnet_fast", "torch", "numpy", "onnxruntime")
-    return {
-        "Processor": "{2} (family {0}, model {1})".format(*processor) if len(processor) > 2 else platform.machine(),
-        "Threads": str(info["threads"]),
-        "Kernel": f"{info['instruction_set']}, built by {info['compiler']}",
-        "NumPy's BLAS": ", ".join(f"{p['internal_api']} {p['version']} ({p.get('architecture')})" for p in blas),
-        "Versions": ", ".join([f"Python {info['python']}", *(f"{name} {version(name)}" for name in packages)]),
-    }
 
 
 @torch.no_grad()
@@ -42,7 +24,12 @@ def main() -> None:
     options, full_run = parser.parse_args(), len(sys.argv) == 1
 
     command = " ".join([parser.prog, *sys.argv[1:]])
-    results: dict[str, Any] = {"command": command, "machine": describe_machine(), "rounds": options.rounds, "cases": []}
+    results: dict[str, Any] = {
+        "command": command,
+        "machine": describe_machine("onnxruntime"),
+        "rounds": options.rounds,
+        "cases": [],
+    }
     if full_run:
         print("measuring memory", file=sys.stderr)
         results["working_mib"] = measure_working_memory("mit-states", [2048, 8192, 32768])

@@ -23,8 +23,8 @@ class FoldedRmd(nn.Module):
     def __init__(self, model: SymNet) -> None:
         super().__init__()
         folded = fold(model)
-        self.mean, self.weight, self.offset = (_frozen(t) for t in (folded.feature_mean, *folded.embedder))
-        self.networks: Any = nn.ModuleList(nn.ParameterList(_frozen(t[n]) for t in folded.transforms) for n in (0, 1))
+        self.mean, self.weight, self.offset = (frozen(t) for t in (folded.feature_mean, *folded.embedder))
+        self.networks: Any = nn.ModuleList(nn.ParameterList(frozen(t[n]) for t in folded.transforms) for n in (0, 1))
 
     def forward(self, features: Tensor) -> Tensor:
         f = F.linear(features - self.mean, self.weight, self.offset)[:, None]
@@ -35,14 +35,14 @@ class FoldedRmd(nn.Module):
         return minus - plus
 
 
-def _frozen(tensor: Tensor) -> nn.Parameter:
+def frozen(tensor: Tensor) -> nn.Parameter:
     return nn.Parameter(tensor.float().contiguous(), requires_grad=False)
 
 
 def contenders(model: SymNet) -> dict[str, Callable[[], Rmd]]:
     """Factories, so that memory is measured on an instance that has not yet cached any."""
     folded = FoldedRmd(model).eval()
-    graph = _to_onnx(folded, model.feature_dim)
+    graph = to_onnx(folded, model.feature_dim)
     return {
         "as written": lambda: model.rmd,
         "folded PyTorch": lambda: folded,
@@ -51,7 +51,7 @@ def contenders(model: SymNet) -> dict[str, Callable[[], Rmd]]:
     }
 
 
-def _to_onnx(module: nn.Module, feature_dim: int) -> bytes:
+def to_onnx(module: nn.Module, feature_dim: int) -> bytes:
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")

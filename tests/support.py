@@ -58,7 +58,7 @@ def worst_row_error(got, exact):
 
 def strided(tensor):
     """The same values in memory that is neither contiguous nor at the start of its storage."""
-    spread = tensor.new_full([2 * size + 1 for size in reversed(tensor.shape)], -7)
+    spread = torch.full([2 * size + 1 for size in reversed(tensor.shape)], -7, device=tensor.device).to(tensor.dtype)
     view = spread[(slice(1, None, 2),) * tensor.ndim].permute(*reversed(range(tensor.ndim)))
     return view.copy_(tensor)
 

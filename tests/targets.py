@@ -3,6 +3,7 @@
 import importlib.util
 import sys
 from collections import namedtuple
+from functools import partial
 
 import pytest
 import torch
@@ -16,23 +17,36 @@ PRETEND = "pretend_runtime" in sys.modules
 GPU = torch.cuda.is_available() and not EMULATED and not PRETEND
 CUDA_DEVICE = torch.device("cuda", 0) if GPU or PRETEND else torch.device("cpu")
 
-Target = namedtuple("Target", ["name", "precision", *Operators._fields])
+Target = namedtuple("Target", ["name", "precision", *Operators._fields], defaults=[None])
 
 running_test = None  # conftest.py sets it
 
 # RMD is a difference of close distances, so fp16's and bf16's errors are measured against at least the norm of f.
-TOLERANCES = {"fp32": 1e-5, "fp16": 1e-3, "bf16": 1e-2}
+TOLERANCES = {"fp32": 1e-5, "fp16": 1e-3, "bf16": 1e-2, "int8": 2e-2}
+
+
+def isas_with(precision):
+    """This processor's instruction sets that have a kernel of their own for it."""
+    build = _C.build_info()
+    supported = [name for name, isa in build["instruction_sets"].items() if isa["supported"]]
+    return [name for name in supported if precision in build["own_kernels"][name]]
+
+
+def numpy_labels(precision):
+    return [f"numpy-{isa.replace('-', '+')}-{precision}" for isa in isas_with(precision)]
+
 
 # A label is backend-variant-precision.
 FP32_TARGETS = [
     "cpu--fp32",
-    *(f"numpy-{name}-fp32" for name, isa in _C.build_info()["instruction_sets"].items() if isa["supported"]),
+    *numpy_labels("fp32"),
     "torch--fp32",
     *["torch-gpu-fp32"] * GPU,
     "triton-gpu-fp32",
     "cuda-gpu-fp32",
     "cuda-gpu.arrays-fp32",
 ]
+ROUNDED_TARGETS = ["cpu--int8", "cpu--bf16", *numpy_labels("int8"), *numpy_labels("bf16")]
 HALF_TARGETS = [
     "triton-gpu-fp16",
     *["triton-gpu-bf16"] * GPU,
@@ -70,13 +84,13 @@ def find_target(label):
     require_backend(name)
     device = CUDA_DEVICE if variant.startswith("gpu") else torch.device("cpu")
     if name == "numpy":
-        return numpy_backend(variant), device
+        return numpy_backend(variant.replace("+", "-"), precision), device
     if "." in variant:
         return array_backend(precision, kernel=variant[4:] if variant.endswith("mma") else None), device
     return Target(name, precision, *backends.resolve(device, precision, name).operators), device
 
 
-def numpy_backend(isa):
+def numpy_backend(isa, precision):
     def adapt(function, **fixed):
         def convert(value):
             if isinstance(value, list | tuple):
@@ -90,8 +104,11 @@ def numpy_backend(isa):
 
         return call
 
-    kernels = (adapt(function, isa=isa) for function in (_C.moving_distances, _C.transform, _C.top_pairs))
-    return Target("cpu", "fp32", adapt(_C.pack), *kernels)
+    def among(attribute_scores, object_scores, pair_bias, candidates, k, **options):
+        return _C.top_pairs(attribute_scores, object_scores, pair_bias, k, candidates=candidates, **options)
+
+    kernels = (adapt(function, isa=isa) for function in (_C.moving_distances, _C.transform, _C.top_pairs, among))
+    return Target("cpu", precision, adapt(partial(_C.pack, precision=precision)), *kernels)
 
 
 class DeviceArray:

@@ -84,6 +84,17 @@ def test_the_class_names_the_classes_that_python_does(build, tmp_path, name, ker
     assert [float(line.split()[1]) for line in lines] == pytest.approx([tag.score for tag in wanted], abs=1e-4)
 
 
+def test_the_class_takes_the_cpu_precision_or_says_why_not(build, tmp_path):
+    symnet_fast.export(model := random_model(head_share=0.5), tmp_path / "m.pt")
+    features = np.sin(np.arange(16 * 12) ** 2).reshape(16, -1)  # as in check_scorer.cpp
+    for precision in ("int8", "bf16"):
+        got = np.array(run(build / "check_scorer", tmp_path / "m.pt", precision).stdout.split(), np.float32)
+        assert np.array_equal(got, symnet_fast.Scorer(model, precision=precision).top_pairs(features, 1).scores[:, 0])
+    assert "cpu_precision must be" in run(build / "check_scorer", tmp_path / "m.pt", "fp16").stdout
+    for name in ("export_v1.pt", "export_portable_v1.pt"):
+        assert "runs only in fp32 on the CPU" in run(build / "check_scorer", DATA / name, "int8").stdout
+
+
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
 def test_a_truncated_foreign_or_newer_export_is_a_clear_error(build, tmp_path):
     (tmp_path / "truncated").write_bytes((DATA / "export_v1.pt").read_bytes()[:5000])

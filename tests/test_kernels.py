@@ -7,7 +7,7 @@ import torch
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from support import random_model, relative_error, seeds, strided, torch_threads
-from targets import EMULATED, FP32_TARGETS, GPU, HALF_TARGETS, TOLERANCES, find_target, marked
+from targets import EMULATED, FP32_TARGETS, GPU, HALF_TARGETS, ROUNDED_TARGETS, TOLERANCES, find_target, marked
 
 from symnet_fast import SymNet
 from symnet_fast.model.folding import fold
@@ -16,7 +16,7 @@ TOLERANCE = TOLERANCES["fp32"]
 FP16_TARGETS = [label for label in HALF_TARGETS if label.endswith("fp16")]
 
 
-@pytest.fixture(scope="module", params=marked(FP32_TARGETS + HALF_TARGETS))
+@pytest.fixture(scope="module", params=marked(FP32_TARGETS + HALF_TARGETS + ROUNDED_TARGETS))
 def target(request):
     return find_target(request.param)
 
@@ -115,7 +115,7 @@ def test_memory_layout_does_not_matter(target, case):
     )
 
 
-@pytest.mark.parametrize("label", [label for label in FP32_TARGETS if "gpu" not in label])
+@pytest.mark.parametrize("label", [label for label in FP32_TARGETS + ROUNDED_TARGETS if "gpu" not in label])
 @settings(max_examples=10)
 @given(case=cases(), threads=st.integers(2, 9))
 @example(case=Case(images=1, attributes=115), threads=7)
@@ -220,6 +220,33 @@ def test_top_pairs_match_a_full_softmax(fp32_target, seed, sizes, k, threads, la
     assert relative_error(exact.gather(1, index).log(), exact.topk(found).values.log()) < TOLERANCE
     assert all(len(set(row)) == found for row in index.tolist())
     assert (attributes[:, found:] == -1).all() and (objects[:, found:] == -1).all()
+
+
+@given(seed=seeds, sizes=st.tuples(st.integers(0, 6), st.integers(1, 20), st.integers(1, 40)), k=st.integers(1, 20))
+@example(seed=0, sizes=(40, 115, 245), k=5)
+def test_ranking_a_list_of_candidates_gives_the_tables_results(fp32_target, seed, sizes, k):
+    backend, device = fp32_target
+    if backend.top_pairs_among is None:
+        pytest.skip("this backend ranks only whole tables")
+    by_attribute, by_object, bias = pair_problem(seed, *sizes)
+    by_attribute[2:3], by_object[3:4, 1:] = torch.nan, -torch.inf  # a bad row, and one whose object is known
+    candidates = bias.flatten().isfinite().nonzero()[:, 0]
+    k = min(k, len(candidates))
+    got = backend.top_pairs_among(*(t.to(device) for t in (by_attribute, by_object, bias, candidates)), k)
+    wanted = top_pairs(fp32_target, by_attribute, by_object, bias, k)
+    torch.testing.assert_close([t.cpu() for t in got], wanted, equal_nan=True)
+
+
+@pytest.mark.parametrize("label", [label for label in FP32_TARGETS if label.startswith(("cpu", "numpy"))])
+def test_a_list_of_candidates_is_checked_and_its_ties_keep_their_order(label):
+    rank, zeros = find_target(label)[0].top_pairs_among, (torch.zeros(1, 5), torch.zeros(1, 8), torch.zeros(5, 8))
+    probabilities, attributes, objects = rank(*zeros, torch.arange(3, 40), 6)
+    assert (attributes * 8 + objects).tolist() == [[3, 4, 5, 6, 7, 8]]
+    assert probabilities[0].tolist() == pytest.approx([1 / 37] * 6)
+    assert rank(*zeros, torch.tensor([9]), 2)[1].tolist() == [[1, -1]]
+    for wrong in ([-1], [40], [3, 3], [4, 3], [], [[1]]):
+        with pytest.raises(ValueError, match="candidates must"):
+            rank(*zeros, torch.tensor(wrong, dtype=torch.int64), 1)
 
 
 def test_equal_scores_give_distinct_pairs(fp32_target):

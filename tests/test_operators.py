@@ -49,6 +49,20 @@ def test_opcheck(name, images, layout, place, monkeypatch):
     assert set(results.values()) == {"SUCCESS"}
 
 
+@pytest.mark.parametrize("precision", ["int8", "bf16"])
+def test_opcheck_of_the_operators_that_run_only_on_the_cpu(precision):
+    plain, x, (*scores, k) = arguments_of("pack"), strided(torch.randn(3, 20)), arguments_of("top_pairs")
+    layer = plain[2][0], plain[1][0, 0]
+    for op, arguments in [
+        (ops.pack_as, (*plain, precision)),
+        (ops.moving_distances_packed, (x, ops.pack_as(*plain, precision))),
+        (ops.pack_linear, layer),
+        (ops.linear_packed, (x, ops.pack_linear(*layer), True)),
+        (ops.top_pairs_among, (*scores, torch.tensor([1, 4, 7, 19]), k)),
+    ]:
+        assert set(torch.library.opcheck(op.default, arguments).values()) == {"SUCCESS"}
+
+
 @pytest.mark.parametrize("name", NAMES)
 def test_arguments_on_different_devices_are_an_error(name):
     first, *rest = arguments_of(name)

@@ -11,9 +11,9 @@ from pathlib import Path
 import pytest
 import torch
 from support import random_model, relative_error
-from targets import PRETEND
+from targets import PRETEND, TOLERANCES, isas_with
 
-from symnet_fast import _C, Scorer, SymNetError, SymNetWarning
+from symnet_fast import Scorer, SymNetError, SymNetWarning
 from symnet_fast.ops import backends, cuda_backend, native, triton_backend
 from symnet_fast.ops.qualification import child, verdicts
 from symnet_fast.ops.qualification.comparison import Comparison, Disagreement
@@ -314,15 +314,16 @@ def test_a_device_error_in_the_trial_does_not_reach_the_program(plant):
     assert relative_error(scorer.rmd(features), model.rmd(features)) < 1e-5
 
 
-def test_check_tries_every_instruction_set(symnet, monkeypatch):
+def test_check_tries_every_cpu_kernel(symnet, monkeypatch):
     monkeypatch.setattr(check, "SHAPE", SHAPE)
     status, output, _ = symnet("check", "--device", "cpu", "--json")
-    result, built = json.loads(output), _C.build_info()["instruction_sets"]
-    (device,) = result["devices"]
+    (device,) = (result := json.loads(output))["devices"]
     assert (status, result["passed"]) == (0, True)
-    wanted = [("cpu", name) for name in built if built[name]["supported"]] + [("torch", None)]
-    assert [(trial["backend"], trial["instruction_set"]) for trial in device["trials"]] == wanted
-    assert all(0 < trial["error"] < 1e-5 and trial["images_per_second"] > 0 for trial in device["trials"])
+    wanted = {("cpu", isa, precision) for precision in ("fp32", "int8", "bf16") for isa in isas_with(precision)}
+    tried = {(trial["backend"], trial["instruction_set"], trial["precision"]) for trial in device["trials"]}
+    assert tried == wanted | {("torch", None, "fp32")}
+    for trial in device["trials"]:
+        assert 0 < trial["error"] < TOLERANCES[trial["precision"]] and trial["images_per_second"] > 0
 
 
 def test_check_reports_a_failure_and_clears_one_that_has_gone(symnet, trials, new_process, monkeypatch):

@@ -156,8 +156,8 @@ def test_a_missing_library_is_never_silent(monkeypatch):
     [
         ({"backend": "cuda"}, "'cuda' backend is unavailable"),
         ({"backend": "fast"}, "unknown backend 'fast'"),
-        ({"backend": "cpu", "precision": "bf16"}, "runs fp32 on the CPU, not bf16"),
-        ({"precision": "int8"}, "unknown precision"),
+        ({"backend": "cpu", "precision": "fp16"}, "runs fp32, int8 and bf16 on the CPU, not fp16"),
+        ({"precision": "int4"}, "unknown precision"),
         ({"device": "cuda:99"}, "cannot use the device 'cuda:99'"),
         ({"device": "gpu"}, "cannot use the device 'gpu'"),
     ],

@@ -232,4 +232,9 @@ def test_bad_settings_are_errors(toy, tmp_path, settings, message):
 def test_the_default_recipe_reaches_the_accuracy_floor(test_data, tmp_path, features, floor):
     labels, features = test_data / "fashion/labels.csv", test_data / "fashion" / features
     model = symnet_fast.train(labels, features=features, out=tmp_path / "m")
-    assert symnet_fast.evaluate(model, labels, features=features)["auc"] >= floor
+    assert (auc := symnet_fast.evaluate(model, labels, features=features)["auc"]) >= floor
+    assert symnet_fast.evaluate(model, labels, features=features, precision="int8")["auc"] == pytest.approx(
+        auc, abs=2e-3
+    )
+    int8, fp32 = (symnet_fast.Scorer(model, precision=name).rmd(np.load(features)) for name in ("int8", "fp32"))
+    assert (int8 - fp32).norm() < 1e-2 * fp32.norm()

@@ -19,6 +19,8 @@ std::string text(const Dims& dims) {
   throw std::invalid_argument(name + " must have shape " + wanted + ", got " + text(got));
 }
 
+}  // namespace
+
 void require_filled(const std::string& name, const Dims& got, size_t rank, const std::string& wanted) {
   if (got.size() != rank || std::count(got.begin(), got.end(), 0)) reject(name, wanted + " with no size 0", got);
 }
@@ -28,8 +30,6 @@ Shape leading_shape(const std::string& prefix, const Dims& gate, const Dims& shi
   require_filled(prefix + "shift", shift, 3, "[2, A, H]");
   return {gate[1], gate[2], shift[2]};
 }
-
-}  // namespace
 
 int64_t elements(const Dims& dims) {
   return std::accumulate(dims.begin(), dims.end(), int64_t{1}, std::multiplies<>());
@@ -64,6 +64,15 @@ void check_embeddings(const Dims& f, const Shape& shape) {
   if (f.size() != 2 || f[1] != shape.width) reject("f", "[B, " + std::to_string(shape.width) + "]", f);
 }
 
+void check_layer(const Dims& weight, const Dims& bias) {
+  require_filled("weight", weight, 2, "[outputs, inputs]");
+  check_dims("bias", bias, {weight[0]});
+}
+
+void check_layer_input(const Dims& x, int64_t inputs) {
+  if (x.size() != 2 || x[1] != inputs) reject("x", "[B, " + std::to_string(inputs) + "]", x);
+}
+
 void check_attribute(const Dims& attribute, int64_t images) { check_dims("attribute", attribute, {images}); }
 
 void check_indices(const int64_t* attribute, int64_t first_row, int64_t count, const Shape& shape) {
@@ -74,6 +83,8 @@ void check_indices(const int64_t* attribute, int64_t first_row, int64_t count, c
     }
   }
 }
+
+void check_candidates(const Dims& candidates) { require_filled("candidates", candidates, 1, "[P]"); }
 
 void check_pair_scores(const Dims& attribute_scores, const Dims& object_scores, const Dims& pair_bias, int64_t k) {
   require_filled("pair_bias", pair_bias, 2, "[A, O]");

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "cpu/layout.h"
+#include "cpu/rounded/layout.h"
 
 namespace symnet::cpu {
 
@@ -22,8 +23,11 @@ extern const VectorKernels kPortableKernels, kAvx2Kernels, kAvx512Kernels;
 struct Isa {
   const char* name;
   const VectorKernels* kernels;
-  bool supported;  // by this processor
-  bool automatic;  // false for a kernel that has not been tested on real hardware
+  const rounded::TileKernels* tiles;
+  rounded::Products products;
+  const char* only_adds;  // the precision in which it differs from a later one in the list, or null for all of them
+  bool supported;         // by this processor
+  bool automatic;         // false for one that must pass a self-check before it runs, and has not
 };
 
 struct IsaList {
@@ -35,7 +39,8 @@ struct IsaList {
 // Every instruction set in this build, fastest first.
 IsaList compiled_isas();
 
-// Throws std::invalid_argument if the name is unknown or the processor lacks the instructions.
+// Throws std::invalid_argument if the name is unknown, the processor lacks the instructions, or they fail the
+// self-check.
 const Isa& find_isa(const char* name);
 
 // The one that SYMNET_CPU_ISA names, or else the fastest that is supported and automatic.

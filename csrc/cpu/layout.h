@@ -32,16 +32,26 @@ static constexpr int64_t scratch_floats(const Shape& shape) {
   return kTileRows * (2 * padded(shape.width) + kHiddenChunk);
 }
 
-// Up to kTileRows consecutive rows of one network's work.
+// Consecutive (image, attribute) rows of one network's work. Row r is of the image r / per_image.
+struct GridRows {
+  const float* f;
+  const int64_t* attribute;  // of each row; without it, an image's rows are every attribute in order
+  int64_t per_image;
+  bool embeddings;  // whether `out` receives [rows, D], or one distance a row
+  float* out;       // indexed by r, not by the row within the tile
+  int64_t first = 0, count = 0;
+};
+
+struct Job {
+  int64_t network;
+  GridRows rows;
+};
+
+// Up to kTileRows rows.
 struct Tile {
   Shape shape;
   Weights network;  // packed, and already offset to one network
-  const float* f;
-  // With `attribute`, row r is (f[r], attribute[r]) and `out` receives embeddings [rows, D].
-  // Without, row r is (f[r / A], r % A) and `out` receives one distance a row.
-  const int64_t* attribute;
-  int64_t first_row, rows;
-  float* out;  // indexed by r, not by the row within the tile
+  GridRows rows;
 };
 
 }  // namespace symnet::cpu

@@ -12,9 +12,7 @@ class SoftmaxKernel {
   static float max_of_sum(const float* x, const float* y, int64_t n) {
     Vec best = S::all(kMinusInfinity);
     for (int64_t i = 0; i < n; i += Lanes) best = S::at_least(best, load_sum(x + i, y + i, n - i));
-    float result = best[0];
-    for (int i = 1; i < Lanes; ++i) result = best[i] > result ? best[i] : result;
-    return result;
+    return S::reduce(best, [](auto a, auto b) { return b > a ? b : a; });
   }
 
   static float sum_of_exp(const float* x, const float* y, float offset, float peak, int64_t n) {

@@ -11,6 +11,7 @@
 // batch is split, ordered or spread over threads.
 #pragma once
 
+#include "cpu/grid.h"
 #include "cpu/layout.h"
 #include "cpu/simd.h"
 
@@ -32,10 +33,10 @@ class TileKernel {
       const Layer w1{input,  chunk, tile.network.w1 + first * width, width, width * kPanel, units / kPanel,
                      shifts, first};
       const Layer w2{chunk, output, tile.network.w2 + first * kPanel, units, hidden * kPanel, width_panels, nullptr, 0};
-      multiply<true>(w1, tile.rows);
-      multiply<false>(w2, tile.rows);
+      multiply<true>(w1, tile.rows.count);
+      multiply<false>(w2, tile.rows.count);
     }
-    if (tile.attribute) {
+    if (tile.rows.embeddings) {
       write_embeddings(tile, output);
     } else {
       write_distances(tile, output);
@@ -67,10 +68,8 @@ class TileKernel {
   // Gates the input, and starts the output at bias, or at bias - f where the distance is wanted.
   static void prepare(const Tile& tile, const Buffer& input, const Buffer& output, const float** shifts) {
     const Shape& shape = tile.shape;
-    for (int64_t r = 0; r < tile.rows; ++r) {
-      const int64_t row = tile.first_row + r;
-      const int64_t attribute = tile.attribute ? tile.attribute[row] : row % shape.attributes;
-      const float* f = tile.f + (tile.attribute ? row : row / shape.attributes) * shape.width;
+    for_each_row(tile.rows, [&](int64_t r, int64_t image, int64_t attribute) {
+      const float* f = tile.rows.f + image * shape.width;
       const float* gate = tile.network.gate + attribute * shape.width;
       shifts[r] = tile.network.shift + attribute * padded(shape.hidden);
       float *in = input.row(r), *out = output.row(r);
@@ -80,10 +79,10 @@ class TileKernel {
           const int64_t column = panel * kPanel + v * Lanes, at = panel * kCell + v * Lanes;
           const Vec x = S::load_some(f + column, shape.width - column, 0), bias = S::load(tile.network.bias + column);
           S::store(in + at, x * S::load_some(gate + column, shape.width - column, 0));
-          S::store(out + at, tile.attribute ? bias : bias - x);
+          S::store(out + at, tile.rows.embeddings ? bias : bias - x);
         }
       }
-    }
+    });
   }
 
   template <bool Hidden>
@@ -157,7 +156,7 @@ class TileKernel {
   }
 
   static void write_distances(const Tile& tile, const Buffer& output) {
-    for (int64_t r = 0; r < tile.rows; ++r) {
+    for (int64_t r = 0; r < tile.rows.count; ++r) {
       const float* out = output.row(r);
       Vec squares{};
       for (int64_t panel = 0; panel < output.panels; ++panel) {
@@ -167,16 +166,16 @@ class TileKernel {
           squares += x * x;
         }
       }
-      tile.out[tile.first_row + r] = __builtin_sqrtf(S::sum(squares));
+      tile.rows.out[tile.rows.first + r] = __builtin_sqrtf(S::sum(squares));
     }
   }
 
   static void write_embeddings(const Tile& tile, const Buffer& output) {
     const int64_t width = tile.shape.width;
-    for (int64_t r = 0; r < tile.rows; ++r) {
+    for (int64_t r = 0; r < tile.rows.count; ++r) {
       for (int64_t column = 0; column < width; column += kPanel) {
-        __builtin_memcpy(tile.out + (tile.first_row + r) * width + column, output.row(r) + column / kPanel * kCell,
-                         sizeof(float) * smaller(kPanel, width - column));
+        __builtin_memcpy(tile.rows.out + (tile.rows.first + r) * width + column,
+                         output.row(r) + column / kPanel * kCell, sizeof(float) * smaller(kPanel, width - column));
       }
     }
   }

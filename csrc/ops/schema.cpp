@@ -15,4 +15,12 @@ STABLE_TORCH_LIBRARY(symnet_fast, m) {
   m.def(
       "top_pairs(Tensor attribute_scores, Tensor object_scores, Tensor pair_bias, int k)"
       " -> (Tensor probabilities, Tensor attributes, Tensor objects)");
+
+  // These run only on the CPU.
+  m.def("pack_as(Tensor gate, Tensor shift, Tensor w1, Tensor w2, Tensor bias, str precision) -> Tensor[]");
+  m.def("pack_linear(Tensor weight, Tensor bias) -> Tensor[]");
+  m.def("linear_packed(Tensor x, Tensor[] packed, bool relu) -> Tensor");
+  m.def(
+      "top_pairs_among(Tensor attribute_scores, Tensor object_scores, Tensor pair_bias, Tensor candidates, int k)"
+      " -> (Tensor probabilities, Tensor attributes, Tensor objects)");
 }

@@ -10,9 +10,9 @@ from symnet_fast.workflows.check import SHAPE, Check, DeviceCheck
 def check_report(check: Check) -> str:
     lines = [installation_report(check.installation)]
     for device in check.devices:
-        lines += ["", _title(device), f"  {'Backend':<14}{'Precision':<11}{'Error':>7}{'Images/s':>12}  Result"]
+        lines += ["", _title(device), f"  {'Backend':<17}{'Precision':<11}{'Error':>7}{'Images/s':>12}  Result"]
         lines += [_row(trial, verdict) for trial, verdict in device.results]
-        lines += [f"  {name:<14}unavailable: {reason}" for name, reason in device.unavailable.items()]
+        lines += [f"  {name:<17}unavailable: {reason}" for name, reason in device.unavailable.items()]
     return "\n".join(
         [
             *lines,
@@ -51,7 +51,7 @@ def _row(trial: Trial, verdict: Verdict) -> str:
     speed = "" if verdict.images_per_second is None else f"{verdict.images_per_second:,.0f}"
     result = "passed" if verdict.passed else f"FAILED: {verdict.failure}"
     note = "" if trial.timed else f" (an earlier failure at {trial.shape}, tried again)"
-    return f"  {name:<14}{trial.precision:<11}{error:>7}{speed:>12}  {result}{note}"
+    return f"  {name:<17}{trial.precision:<11}{error:>7}{speed:>12}  {result}{note}"
 
 
 def _trial_json(trial: Trial, verdict: Verdict) -> dict[str, Any]:

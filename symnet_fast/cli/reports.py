@@ -152,7 +152,7 @@ def installation_report(info: dict[str, Any]) -> str:
     def isa_note(facts: dict[str, bool]) -> str:
         if not facts["supported"]:
             return " (not on this processor)"
-        return "" if facts["automatic"] else " (untested; choose it with SYMNET_CPU_ISA)"
+        return "" if facts["automatic"] else " (failed its self-check)"
 
     built = ", ".join(name + isa_note(facts) for name, facts in info["instruction_sets"].items())
     cuda = info["cuda"] or {}

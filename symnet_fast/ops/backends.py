@@ -44,8 +44,13 @@ class Backend:
 
     @property
     def dtype(self) -> torch.dtype:
-        """Of everything but the operands of the transforms' products."""
+        """Of everything but the operands of the products."""
         return accumulator_dtype(PRECISIONS[self.precision])
+
+    @property
+    def rounds_layers(self) -> bool:
+        """Whether the embedder and the heads run in 16-bit integers."""
+        return self.name == "cpu" and self.precision != "fp32"
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Operators cannot be pickled, so another process looks them up by name."""
@@ -64,6 +69,11 @@ def resolve(device: str | torch.device, precision: str, backend: str, work: Work
         if backend == "auto" and work.unfused and not work.training:
             warn(f"scoring on the slower 'torch' backend, because no fused kernel has {work.unfused}")
         backend = "torch"
+    elif precision == "int8":
+        if backend not in ("auto", "cpu") or device.type != "cpu":
+            asked = f"the {backend!r} backend" if device.type == "cpu" else str(device)
+            raise SymNetError(f"int8 runs only on the CPU's own kernels, not on {asked}; change one of the two")
+        backend = "cpu"
     elif backend == "auto" and device.type == "cuda":
         backend = _automatic_on_gpu(device, precision, work, work.shape)
     elif backend == "auto":

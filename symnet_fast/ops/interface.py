@@ -14,6 +14,8 @@ class Operators(NamedTuple):
     moving_distances: Callable[[Tensor, Sequence[Tensor]], tuple[Tensor, ...]]
     transform: Callable[[Tensor, Tensor, Sequence[Tensor], bool], Tensor]
     top_pairs: Callable[[Tensor, Tensor, Tensor, int], tuple[Tensor, Tensor, Tensor]]
+    # With the candidates' flat indices before k. A backend that lacks it ranks the whole table.
+    top_pairs_among: Callable[[Tensor, Tensor, Tensor, Tensor, int], tuple[Tensor, Tensor, Tensor]] | None = None
 
 
 class BackendModule(Protocol):

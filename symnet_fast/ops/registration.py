@@ -7,13 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from symnet_fast.ops import autograd, fakes, gpu_routing, torch_operators
+from symnet_fast.ops import autograd, cpu_fakes, fakes, gpu_routing, torch_operators
 from symnet_fast.ops.checks import check_weights
-from symnet_fast.ops.weights import round_up
-
-_PANEL = 16  # as in csrc/cpu/layout.h
 
 _library = torch.library.Library("symnet_fast", "IMPL")
+_private_library = torch.library.Library("_symnet_fast_cpu", "IMPL")
 
 
 def register() -> None:
@@ -43,6 +41,11 @@ def register() -> None:
         # Without this, torch marks the results as needing a gradient and then leaves their share out.
         for key in ("AutogradCPU", "AutogradCUDA"):
             _library.impl(name, torch.library.fallthrough_kernel, key)
+    for name in ("pack_as", "pack_linear", "linear_packed", "top_pairs_among"):
+        torch.library.register_fake(f"symnet_fast::{name}", getattr(cpu_fakes, name))
+        _library.impl(name, torch.library.fallthrough_kernel, "AutogradCPU")
+    torch.library.register_fake("_symnet_fast_cpu::logits", cpu_fakes.logits)
+    _private_library.impl("logits", torch.library.fallthrough_kernel, "AutogradCPU")
     autograd.register()
 
 
@@ -56,9 +59,4 @@ def _select_by_dtype(name: str, plain_torch: Any, keys: Any, f: Tensor, *rest: A
 
 def _fake_pack(*plain: Tensor) -> list[Tensor]:
     weights = check_weights(plain)
-    if not weights.gate.is_cpu:
-        return gpu_routing.pack(*weights)
-    (_, a, d), h = weights.gate.shape, weights.shift.shape[2]
-    dp, hp = round_up(d, _PANEL), round_up(h, _PANEL)
-    shapes = [(2, a, d), (2, a, hp), (2, hp // _PANEL, d, _PANEL), (2, dp // _PANEL, hp, _PANEL), (2, dp)]
-    return [weights.gate.new_empty(shape) for shape in shapes]
+    return cpu_fakes.pack_as(*weights, "fp32") if weights.gate.is_cpu else gpu_routing.pack(*weights)

@@ -1,4 +1,4 @@
-"""Plain torch, which runs every precision on any device."""
+"""Plain torch, which runs every floating point precision on any device."""
 
 import torch
 from torch import Tensor
@@ -19,7 +19,8 @@ def why_unsuitable(device: torch.device, precision: str, width: int) -> str | No
 def operators(precision: str) -> Operators:
     module = torch_fp16 if precision == "fp16" else torch_operators
     pack = _pack_in_bf16 if precision == "bf16" else module.pack
-    return Operators(pack, module.moving_distances, module.transform, torch_operators.top_pairs)
+    ranking = torch_operators.top_pairs, torch_operators.top_pairs_among
+    return Operators(pack, module.moving_distances, module.transform, *ranking)
 
 
 def _pack_in_bf16(*plain: Tensor) -> list[Tensor]:

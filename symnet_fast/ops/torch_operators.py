@@ -1,9 +1,9 @@
 """The operators in plain torch, for any device and dtype. They work in blocks of images to bound their memory.
 
-Exports reuse `layers` and `rank`, so those two stay within what TorchScript compiles.
+Exports reuse `layers`, `rank` and `rank_among`, so those stay within what TorchScript compiles.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -83,19 +83,50 @@ def top_pairs(
     attribute_scores: Tensor, object_scores: Tensor, pair_bias: Tensor, k: int
 ) -> tuple[Tensor, Tensor, Tensor]:
     check_pair_scores(attribute_scores, object_scores, pair_bias, k)
-    probabilities, attributes, objects = empty_top_pairs(attribute_scores, k)
-    for block in blocks(attribute_scores, pair_bias.numel()):
-        top = rank(attribute_scores[block], object_scores[block], pair_bias, k)
-        probabilities[block], attributes[block], objects[block] = top
-    return probabilities, attributes, objects
+    return _rank_blocks(attribute_scores, object_scores, pair_bias.numel(), k, lambda a, o: rank(a, o, pair_bias, k))
+
+
+def top_pairs_among(
+    attribute_scores: Tensor, object_scores: Tensor, pair_bias: Tensor, candidates: Tensor, k: int
+) -> tuple[Tensor, Tensor, Tensor]:
+    """For the scorer, which has made `candidates` itself and has at least k of them."""
+    return _rank_blocks(
+        attribute_scores, object_scores, len(candidates), k, lambda a, o: rank_among(a, o, pair_bias, candidates, k)
+    )
 
 
 def rank(attribute_scores: Tensor, object_scores: Tensor, pair_bias: Tensor, k: int) -> tuple[Tensor, Tensor, Tensor]:
     """The top pairs of one block, unchecked."""
     scores = (object_scores[:, None, :] + pair_bias).add_(attribute_scores[:, :, None]).flatten(1)
     best, index = scores.topk(k, dim=1)
+    return _probabilities_and_indices(scores, best, index, pair_bias.size(1))
+
+
+def rank_among(
+    attribute_scores: Tensor, object_scores: Tensor, pair_bias: Tensor, candidates: Tensor, k: int
+) -> tuple[Tensor, Tensor, Tensor]:
+    objects = pair_bias.size(1)
+    scores = object_scores.index_select(1, candidates % objects) + pair_bias.flatten().index_select(0, candidates)
+    scores = scores.add_(attribute_scores.index_select(1, candidates // objects))
+    best, place = scores.topk(k, dim=1)
+    return _probabilities_and_indices(scores, best, candidates[place], objects)
+
+
+def _probabilities_and_indices(
+    scores: Tensor, best: Tensor, index: Tensor, objects: int
+) -> tuple[Tensor, Tensor, Tensor]:
     # Not softmax, whose float32 running sum loses 1e-5 over an open world's pairs; sum() adds in a tree.
     total = scores.sub_(best[:, :1]).exp_().sum(dim=1, keepdim=True)
     probabilities = (best - best[:, :1]).exp() / total
-    missing, objects = best.isneginf() | probabilities.isnan(), pair_bias.size(1)
+    missing = best.isneginf() | probabilities.isnan()
     return probabilities, (index // objects).masked_fill(missing, -1), (index % objects).masked_fill(missing, -1)
+
+
+def _rank_blocks(
+    attribute_scores: Tensor, object_scores: Tensor, pairs: int, k: int, rank_block: Callable[..., Sequence[Tensor]]
+) -> tuple[Tensor, Tensor, Tensor]:
+    probabilities, attributes, objects = empty_top_pairs(attribute_scores, k)
+    for block in blocks(attribute_scores, pairs):
+        top = rank_block(attribute_scores[block], object_scores[block])
+        probabilities[block], attributes[block], objects[block] = top
+    return probabilities, attributes, objects

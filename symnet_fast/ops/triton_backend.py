@@ -37,7 +37,8 @@ def why_unsuitable(device: torch.device, precision: str, width: int) -> str | No
 
 def operators(precision: str) -> Operators:
     pack = functools.partial(kernels().pack, operand_dtype=PRECISIONS[precision])
-    return Operators(pack, kernels().moving_distances, kernels().transform, torch_operators.top_pairs)
+    ranking = torch_operators.top_pairs, torch_operators.top_pairs_among
+    return Operators(pack, kernels().moving_distances, kernels().transform, *ranking)
 
 
 def kernels() -> Any:

@@ -47,7 +47,9 @@ class OnDevice(Options):
 @dataclass(frozen=True, kw_only=True)
 class InPrecision(OnDevice):
     precision: Annotated[
-        Precision, "Of the backbone and of scoring. auto takes 16 bits where they are fast, and fp32 never does."
+        Precision,
+        "Of the backbone and of scoring. auto takes 16 bits where they are fast, and fp32 never does. "
+        "int8 is the fastest scoring on a CPU, and leaves the backbone as in auto.",
     ] = "auto"
 
 

@@ -7,7 +7,8 @@ from torch import Tensor, nn
 
 from symnet_fast.model.folding import Folded
 from symnet_fast.options.choices import WORLDS
-from symnet_fast.runtime.kernels import store
+from symnet_fast.runtime.kernels import listed_candidates
+from symnet_fast.runtime.members import store
 from symnet_fast.runtime.network import Network, TopPairs
 
 _IMAGES_AT_ONCE = (32, 256)  # on the CPU and on a GPU
@@ -49,6 +50,8 @@ class Export(ChunkedExport):
 
     closed_bias: Tensor
     open_bias: Tensor
+    closed_listed: Tensor
+    open_listed: Tensor
 
     def __init__(self, network: Network, inputs: Inputs, chunk_rows: list[int], folded: Folded) -> None:
         super().__init__(network, inputs, chunk_rows)
@@ -56,6 +59,7 @@ class Export(ChunkedExport):
         self.embedding_shape = [folded.architecture.embedding_dim]
         self.candidates = {world: int(folded.pairs.candidates(world).sum()) for world in WORLDS}
         store(self, **{f"{world}_bias": folded.pairs.bias(world).float() for world in WORLDS})
+        store(self, closed_listed=listed_candidates(self.closed_bias), open_listed=listed_candidates(self.open_bias))
 
     def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
         parts = [self.network.scores(self._features(chunk))[2:] for chunk in self._chunks(features, self.input_shape)]
@@ -75,8 +79,11 @@ class Export(ChunkedExport):
             raise ValueError(f"unknown world '{world}'; choose from closed, open")
         if k < 1 or k > self.candidates[world]:
             raise ValueError(f"k must be from 1 to {self.candidates[world]}, the number of candidate pairs, got {k}")
-        bias = self.closed_bias if world == "closed" else self.open_bias
-        parts = [self.network.top_pairs(self._features(c), bias, k) for c in self._chunks(features, self.input_shape)]
+        bias, listed = (
+            (self.closed_bias, self.closed_listed) if world == "closed" else (self.open_bias, self.open_listed)
+        )
+        chunks = self._chunks(features, self.input_shape)
+        parts = [self.network.top_pairs(self._features(chunk), bias, listed, k) for chunk in chunks]
         return TopPairs(
             torch.cat([p[0] for p in parts]), torch.cat([p[1] for p in parts]), torch.cat([p[2] for p in parts])
         )
@@ -111,21 +118,26 @@ class FusedExport(Export):
         self.network.kernels.gpu_precision = precision
         self.network.kernels.pack()
 
+    @torch.jit.export
+    def set_cpu_precision(self, precision: str) -> None:
+        self.network.set_cpu_precision(precision)
+
 
 class SingleCall(nn.Module):
     """For the formats that hold one function, and so fix k and the pairs' bias."""
 
     bias: Tensor
+    listed: Tensor
 
     def __init__(self, network: Network, inputs: Inputs, bias: Tensor, k: int, with_every_attribute: bool) -> None:
         super().__init__()
         self.network, self.backbone = network.float(), inputs.backbone
         self.k, self.with_every_attribute = k, with_every_attribute
-        store(self, bias=bias.float())
+        store(self, bias=bias.float(), listed=listed_candidates(bias))
 
     def forward(self, inputs: Tensor) -> tuple[Tensor, ...]:
         plus, minus, attributes, objects = self.network.scores(
             inputs if self.backbone is None else self.backbone(inputs)
         )
-        outputs = minus - plus, *self.network.kernels.top_pairs(attributes, objects, self.bias, self.k)
+        outputs = minus - plus, *self.network.kernels.top_pairs(attributes, objects, self.bias, self.listed, self.k)
         return (*outputs, attributes.exp()) if self.with_every_attribute else outputs

@@ -4,16 +4,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from symnet_fast.model.folding import Folded
+from symnet_fast.model.folding import Affine, Folded
 from symnet_fast.model.scores import distance
 from symnet_fast.ops.backends import Backend
-from symnet_fast.ops.torch_operators import layers, rank
+from symnet_fast.ops.torch_operators import layers, rank, rank_among
 from symnet_fast.ops.weights import TransformWeights
-
-
-def store(module: nn.Module, **tensors: Tensor) -> None:
-    for name, tensor in tensors.items():
-        module.register_buffer(name, tensor.detach().to("cpu", copy=True).contiguous())
+from symnet_fast.runtime.dense import Dense, PackedDense, PlainDense, ScriptedDense
+from symnet_fast.runtime.members import new_list, store
 
 
 class Kernels(nn.Module):
@@ -27,8 +24,20 @@ class Kernels(nn.Module):
         rows = f.unsqueeze(1)
         return distance(self.grid(f, 0), rows, self.distance_kind), distance(self.grid(f, 1), rows, self.distance_kind)
 
-    def top_pairs(self, attributes: Tensor, objects: Tensor, bias: Tensor, k: int) -> tuple[Tensor, Tensor, Tensor]:
+    def top_pairs(
+        self, attributes: Tensor, objects: Tensor, bias: Tensor, listed: Tensor, k: int
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """`listed` is as `listed_candidates` gives it."""
+        if listed.numel() > 0:
+            return rank_among(attributes, objects, bias, listed, k)
         return rank(attributes, objects, bias, k)
+
+    def dense(self, layer: Affine, relu: bool) -> Dense:
+        """A layer of the embedder or of a head, in the form that suits these kernels."""
+        return PlainDense(layer, relu)
+
+    def set_cpu_precision(self, precision: str) -> None:
+        raise NotImplementedError("only an export's kernels can change their precision")
 
     def grid(self, f: Tensor, n: int) -> Tensor:
         raise NotImplementedError
@@ -85,8 +94,16 @@ class BackendKernels(Kernels):
     def transform(self, f: Tensor, attribute: Tensor, decouple: bool) -> Tensor:
         return self.backend.operators.transform(f, attribute, self.packed, decouple)
 
-    def top_pairs(self, attributes: Tensor, objects: Tensor, bias: Tensor, k: int) -> tuple[Tensor, Tensor, Tensor]:
-        return self.backend.operators.top_pairs(attributes, objects, bias, k)
+    def top_pairs(
+        self, attributes: Tensor, objects: Tensor, bias: Tensor, listed: Tensor, k: int
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        operators = self.backend.operators
+        if operators.top_pairs_among and listed.numel():
+            return operators.top_pairs_among(attributes, objects, bias, listed, k)
+        return operators.top_pairs(attributes, objects, bias, k)
+
+    def dense(self, layer: Affine, relu: bool) -> Dense:
+        return PackedDense(layer, relu) if self.backend.rounds_layers else PlainDense(layer, relu)
 
 
 class ScriptedKernels(NetworkKernels):
@@ -101,21 +118,29 @@ class ScriptedKernels(NetworkKernels):
     def __init__(self, weights: TransformWeights) -> None:
         super().__init__(weights.to(torch.device("cpu"), torch.float32), "l2")
         self.fits_fp16 = bool(self.w1.half().isfinite().all() and self.w2.half().isfinite().all())
-        self.gpu_precision = "fp16"
+        self.gpu_precision, self.cpu_precision = "fp16", "fp32"
         self.packed = []
 
     @torch.jit.export
-    def __getstate__(self) -> tuple[list[Tensor], bool, str]:
-        return [self.gate, self.shift, self.w1, self.w2, self.bias], self.fits_fp16, self.gpu_precision
+    def __getstate__(self) -> tuple[list[Tensor], bool, str, str]:
+        plain = [self.gate, self.shift, self.w1, self.w2, self.bias]
+        return plain, self.fits_fp16, self.gpu_precision, self.cpu_precision
 
     @torch.jit.export
-    def __setstate__(self, state: tuple[list[Tensor], bool, str]) -> None:
+    def __setstate__(self, state: tuple[list[Tensor], bool, str, str]) -> None:
         self.gate, self.shift, self.w1, self.w2, self.bias = state[0]
-        self.fits_fp16, self.gpu_precision = state[1], state[2]
+        self.fits_fp16, self.gpu_precision, self.cpu_precision = state[1], state[2], state[3]
         self.training, self.distance_kind = False, "l2"
         self.pack()
 
     def pack(self) -> None:
+        if self.gate.is_cpu:
+            precision = self.cpu_precision
+            self.packed = torch.ops.symnet_fast.pack_as(self.gate, self.shift, self.w1, self.w2, self.bias, precision)
+        else:
+            self.packed = self._packed_for_gpu()
+
+    def _packed_for_gpu(self) -> list[Tensor]:
         dtype = torch.float32
         if self.gate.is_cuda and self.gpu_precision == "bf16":
             dtype = torch.bfloat16
@@ -124,7 +149,7 @@ class ScriptedKernels(NetworkKernels):
         packed = torch.ops.symnet_fast.pack(self.gate, self.shift, self.w1.to(dtype), self.w2.to(dtype), self.bias)
         if dtype == torch.float16 and packed[2].dtype == dtype:  # plain torch, which would not redo an overflow
             packed = torch.ops.symnet_fast.pack(self.gate, self.shift, self.w1, self.w2, self.bias)
-        self.packed = packed
+        return packed
 
     def distances(self, f: Tensor) -> tuple[Tensor, Tensor]:
         return torch.ops.symnet_fast.moving_distances_packed(f, self._packed_here())
@@ -132,14 +157,36 @@ class ScriptedKernels(NetworkKernels):
     def transform(self, f: Tensor, attribute: Tensor, decouple: bool) -> Tensor:
         return torch.ops.symnet_fast.transform_packed(f, attribute, self._packed_here(), decouple)
 
-    def top_pairs(self, attributes: Tensor, objects: Tensor, bias: Tensor, k: int) -> tuple[Tensor, Tensor, Tensor]:
+    def top_pairs(
+        self, attributes: Tensor, objects: Tensor, bias: Tensor, listed: Tensor, k: int
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        if listed.numel() > 0 and bias.is_cpu:
+            return torch.ops.symnet_fast.top_pairs_among(attributes, objects, bias, listed, k)
         return torch.ops.symnet_fast.top_pairs(attributes, objects, bias, k)
+
+    def dense(self, layer: Affine, relu: bool) -> Dense:
+        return ScriptedDense(layer, relu)
+
+    def set_cpu_precision(self, precision: str) -> None:
+        if precision != self.cpu_precision:
+            self.cpu_precision = precision
+            self.pack()
 
     def _packed_here(self) -> list[Tensor]:
         if self.packed[0].device != self.gate.device:
             self.pack()
-        # A new list, because LibTorch's stable ABI moves the tensors out of the one that it is given.
-        return [tensor for tensor in self.packed]  # noqa: C416  (TorchScript could merge two plain copies)
+        return new_list(self.packed)
+
+
+def listed_candidates(bias: Tensor) -> Tensor:
+    """The flat indices of a table's candidates, or none if they are so many that ranking the whole table is faster."""
+    listed = (bias.flatten() != -torch.inf).nonzero()[:, 0]
+    # On the CPU, a listed pair costs as much as three of the table, and each of its rows as much as 64 more.
+    return (
+        listed
+        if len(listed) < bias.numel() and 3 * len(listed) <= bias.numel() + 64 * len(bias)
+        else listed.new_empty(0)
+    )
 
 
 def kernels_on(backend: Backend, folded: Folded) -> Kernels:

@@ -4,12 +4,13 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
-from symnet_fast.model.folding import Folded, Head
+from symnet_fast.model.folding import Affine, Folded, Head
 from symnet_fast.model.scores import attribute_log_probabilities, certain_of, scaled_rmd, text_logits
 from symnet_fast.ops.torch_operators import CPU_BLOCK_ELEMENTS, GPU_BLOCK_ELEMENTS
-from symnet_fast.runtime.kernels import Kernels, store
+from symnet_fast.runtime.dense import PackedDense
+from symnet_fast.runtime.kernels import BackendKernels, Kernels
+from symnet_fast.runtime.members import store
 
 _CPU_CHUNK_ROWS = 1024
 _GPU_WORKING_BYTES = 56 << 20
@@ -23,22 +24,18 @@ class TopPairs(NamedTuple):
     objects: Tensor
 
 
-def classify(centred: Tensor, hidden_weight: Tensor, hidden_bias: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    return F.linear(F.linear(centred, hidden_weight, hidden_bias).relu_(), weight, bias)
-
-
 class _Classifier(nn.Module):
-    hidden_weight: Tensor
-    hidden_bias: Tensor
-    output_weight: Tensor
-    output_bias: Tensor
-
-    def __init__(self, head: Head) -> None:
+    def __init__(self, head: Head, kernels: Kernels) -> None:
         super().__init__()
-        store(self, **head._asdict())
+        self.hidden = kernels.dense(Affine(head.hidden_weight, head.hidden_bias), relu=True)
+        self.output = kernels.dense(Affine(head.output_weight, head.output_bias), relu=False)
 
     def logits(self, centred: Tensor) -> Tensor:
-        return classify(centred, self.hidden_weight, self.hidden_bias, self.output_weight, self.output_bias)
+        return self.output.outputs(self.hidden.outputs(centred))
+
+    def set_cpu_precision(self, precision: str) -> None:
+        self.hidden.set_cpu_precision(precision)
+        self.output.set_cpu_precision(precision)
 
 
 class _TextPrior(nn.Module):
@@ -54,64 +51,98 @@ class Network(nn.Module):
     """Takes one chunk of features, unchecked and in its own type. It starts in float64 on the CPU, as folded."""
 
     mean: Tensor
-    embedder_weight: Tensor
-    embedder_bias: Tensor
     gamma_plus: Tensor
     gamma_minus: Tensor
 
     def __init__(self, folded: Folded, kernels: Kernels) -> None:
         super().__init__()
         self.kernels, self.scoring = kernels, folded.architecture.attribute_scoring
-        self.object_head = _Classifier(folded.object_head)
-        self.attribute_head = None if folded.attribute_head is None else _Classifier(folded.attribute_head)
+        self.embedder = kernels.dense(folded.embedder, relu=False)
+        self.object_head = _Classifier(folded.object_head, kernels)
+        self.attribute_head = None if folded.attribute_head is None else _Classifier(folded.attribute_head, kernels)
         self.text = None if folded.text_prior is None else _TextPrior(*folded.text_prior)
         store(self, mean=folded.feature_mean, gamma_plus=folded.gamma[0], gamma_minus=folded.gamma[1])
-        store(self, embedder_weight=folded.embedder.weight, embedder_bias=folded.embedder.bias)
 
     def device(self) -> torch.device:
         return self.mean.device
 
+    def set_cpu_precision(self, precision: str) -> None:
+        if precision not in ["fp32", "int8", "bf16"]:
+            raise ValueError(f"unknown precision '{precision}'; choose from fp32, int8, bf16")
+        self.kernels.set_cpu_precision(precision)
+        self.embedder.set_cpu_precision(precision)
+        self.object_head.set_cpu_precision(precision)
+        if self.attribute_head is not None:
+            self.attribute_head.set_cpu_precision(precision)
+
     def embed(self, features: Tensor) -> Tensor:
-        return F.linear(features - self.mean, self.embedder_weight, self.embedder_bias)
+        return self.embedder.outputs(features - self.mean)
 
     def rmd(self, features: Tensor) -> Tensor:
         plus, minus = self.kernels.distances(self.embed(features))
         return minus - plus
 
     def attribute_logits(self, features: Tensor) -> Tensor:
-        return self._distances_and_logits(features, features - self.mean)[2]
+        return self._with_attribute_text(self._distances_and_logits(features - self.mean)[2], features)
 
     def object_log_probabilities(self, features: Tensor) -> Tensor:
-        return self._objects(features, features - self.mean)
+        return self._with_object_text(self.object_head.logits(features - self.mean), features).log_softmax(dim=1)
 
     def scores(self, features: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """d+ and d-, and the log-probabilities of the attributes and of the objects."""
-        centred = features - self.mean
-        plus, minus, logits = self._distances_and_logits(features, centred)
-        return plus, minus, attribute_log_probabilities(logits, self.scoring), self._objects(features, centred)
+        plus, minus, attributes, objects = self.logits(features)
+        attributes, objects = self._with_attribute_text(attributes, features), self._with_object_text(objects, features)
+        return plus, minus, attribute_log_probabilities(attributes, self.scoring), objects.log_softmax(dim=1)
 
     def top_pairs(
-        self, features: Tensor, bias: Tensor, k: int, known_objects: Tensor | None = None
+        self, features: Tensor, bias: Tensor, listed: Tensor, k: int, known_objects: Tensor | None = None
     ) -> tuple[Tensor, Tensor, Tensor]:
-        _, _, attributes, objects = self.scores(features)
+        _, _, attributes, objects = self.logits(features)
+        attributes, objects = self._with_attribute_text(attributes, features), self._with_object_text(objects, features)
+        if self.scoring == "sigmoid":  # a softmax only shifts a row, which the one over the pairs would undo
+            attributes = attribute_log_probabilities(attributes, self.scoring)
         if known_objects is not None:
             objects = certain_of(objects, known_objects)
-        return self.kernels.top_pairs(attributes, objects, bias, k)
+        return self.kernels.top_pairs(attributes, objects, bias, listed, k)
 
-    def _distances_and_logits(self, features: Tensor, centred: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        plus, minus = self.kernels.distances(F.linear(centred, self.embedder_weight, self.embedder_bias))
+    def logits(self, features: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """d+ and d-, and the attributes' and the objects' logits without the text prior."""
+        centred = features - self.mean
+        plus, minus, attributes = self._distances_and_logits(centred)
+        return plus, minus, attributes, self.object_head.logits(centred)
+
+    def _distances_and_logits(self, centred: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        plus, minus = self.kernels.distances(self.embedder.outputs(centred))
         logits = scaled_rmd(plus, minus, self.gamma_plus, self.gamma_minus)
         if self.attribute_head is not None:
             logits = logits.add_(self.attribute_head.logits(centred))
-        if self.text is not None:
-            logits = logits.add_(text_logits(features, self.text.of_attributes))
         return plus, minus, logits
 
-    def _objects(self, features: Tensor, centred: Tensor) -> Tensor:
-        logits = self.object_head.logits(centred)
-        if self.text is not None:
-            logits = logits.add_(text_logits(features, self.text.of_objects))
-        return logits.log_softmax(dim=1)
+    def _with_attribute_text(self, logits: Tensor, features: Tensor) -> Tensor:
+        return logits if self.text is None else logits.add_(text_logits(features, self.text.of_attributes))
+
+    def _with_object_text(self, logits: Tensor, features: Tensor) -> Tensor:
+        return logits if self.text is None else logits.add_(text_logits(features, self.text.of_objects))
+
+
+class OneCallNetwork(Network):
+    """For int8 and bf16 on the CPU, whose layers are all packed. The same results, with less of Python's time."""
+
+    def __init__(self, folded: Folded, kernels: BackendKernels) -> None:
+        super().__init__(folded, kernels)
+        self._transforms = kernels.packed
+        self._layers = [tensor for layer in self.modules() if isinstance(layer, PackedDense) for tensor in layer.packed]
+
+    def logits(self, features: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        return torch.ops._symnet_fast_cpu.logits.default(
+            features, self.mean, self.gamma_plus, self.gamma_minus, self._transforms, self._layers
+        )
+
+
+def eager_network(folded: Folded, kernels: Kernels) -> Network:
+    if isinstance(kernels, BackendKernels) and kernels.backend.rounds_layers:
+        return OneCallNetwork(folded, kernels)
+    return Network(folded, kernels)
 
 
 def chunk_rows(folded: Folded, with_backend: bool) -> list[int]:

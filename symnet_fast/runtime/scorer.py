@@ -17,9 +17,9 @@ from symnet_fast.ops.checks import check_indices, require
 from symnet_fast.ops.qualification.trial import Shape
 from symnet_fast.options.choices import WORLDS
 from symnet_fast.runtime.chunked import ChunkedScorer
-from symnet_fast.runtime.kernels import Kernels, kernels_on
+from symnet_fast.runtime.kernels import Kernels, kernels_on, listed_candidates
 from symnet_fast.runtime.movers import parts_of_pickled_scorer
-from symnet_fast.runtime.network import Network, TopPairs, chunk_rows
+from symnet_fast.runtime.network import TopPairs, chunk_rows, eager_network
 
 Indices = Tensor | NDArray[np.integer]
 
@@ -33,7 +33,7 @@ class Scorer(ChunkedScorer):
     Args:
         model: From `symnet_fast.load` or `symnet_fast.train`.
         device: cpu, cuda, cuda:1 ...
-        precision: auto, fp32, fp16, bf16 or fp64, of the transforms' products.
+        precision: auto, fp32, fp16, bf16, fp64, or on the CPU int8: that of the transforms' products.
         backend: auto, cpu, cuda, triton or torch. The attribute of that name says which one runs.
     """
 
@@ -98,13 +98,13 @@ class Scorer(ChunkedScorer):
     def ranking(self, world: str, candidates: Tensor | None) -> Callable[[Rows, int, Tensor | None], TopPairs]:
         """`top_pairs` with its candidates prepared, so that a call never waits for the device."""
         require_choice("world", world, WORLDS)
-        bias, count = self._worlds[world] if candidates is None else self._bias_and_count(world, candidates)
+        bias, listed, count = self._worlds[world] if candidates is None else self._prepared(world, candidates)
 
         def top_pairs(features: Rows, k: int, known_objects: Tensor | None) -> TopPairs:
             if not 1 <= k <= count:
                 raise SymNetError(f"k must be from 1 to {count}, the number of candidate pairs, got {k}")
             rank, beside = self._network.top_pairs, () if known_objects is None else (known_objects,)
-            return TopPairs(*self._score(features, lambda chunk, *known: rank(chunk, bias, k, *known), *beside))
+            return TopPairs(*self._score(features, lambda chunk, *known: rank(chunk, bias, listed, k, *known), *beside))
 
         return top_pairs
 
@@ -147,14 +147,15 @@ class Scorer(ChunkedScorer):
         self.attributes, self.objects, self._architecture = folded.attributes, folded.objects, folded.architecture
         device, dtype = backend.device, backend.dtype
         self._pairs = PairTable(*(t.to(device, dtype if t.is_floating_point() else None) for t in folded.pairs))
-        self._worlds: dict[str, tuple[Tensor, int]] = {
-            world: self._bias_and_count(world, self._pairs.candidates(world)) for world in WORLDS
+        self._worlds: dict[str, tuple[Tensor, Tensor, int]] = {
+            world: self._prepared(world, self._pairs.candidates(world)) for world in WORLDS
         }
-        self._network = Network(folded, kernels)
+        self._network = eager_network(folded, kernels)
         rows = chunk_rows(folded, with_backend=not folded.architecture.unfused_variant)
         self._run_on(backend, self._network, len(folded.feature_mean), rows)
 
-    def _bias_and_count(self, world: str, candidates: Tensor) -> tuple[Tensor, int]:
+    def _prepared(self, world: str, candidates: Tensor) -> tuple[Tensor, Tensor, int]:
+        """The pairs' bias, the list of candidates and their number."""
         seen = self._pairs.seen
         candidates = torch.as_tensor(candidates, device=seen.device)
         if candidates.shape != seen.shape or candidates.dtype != torch.bool:
@@ -162,7 +163,8 @@ class Scorer(ChunkedScorer):
                 f"candidates must be a boolean mask of shape {list(seen.shape)}, "
                 f"got {candidates.dtype} of shape {list(candidates.shape)}"
             )
-        return self._pairs.bias(world, candidates), int(candidates.sum())
+        bias = self._pairs.bias(world, candidates)
+        return bias, listed_candidates(bias), int(candidates.sum())
 
     def _check(self, rows: Rows, width: int, name: str) -> None:
         super()._check(rows, width, name)

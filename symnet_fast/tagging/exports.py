@@ -15,7 +15,7 @@ from symnet_fast.runtime.kernels import ScriptedKernels, plain_kernels
 from symnet_fast.runtime.network import Network, chunk_rows
 from symnet_fast.runtime.scorer import Scorer
 from symnet_fast.zsl.model import ZeroShotModel
-from symnet_fast.zsl.network import CHUNK_ROWS, ClassExport, ClassNetwork, SymNetEvidence
+from symnet_fast.zsl.network import CHUNK_ROWS, ClassExport, ClassNetwork, FusedClassExport, SymNetEvidence
 from symnet_fast.zsl.rules import Evidence
 from symnet_fast.zsl.scorer import ClassScorer
 
@@ -95,7 +95,8 @@ class ClassExports(Exports):
         if model.symnet is None:
             return ClassExport(ClassNetwork(Evidence(model.tensors), model.rule()), inputs, CHUNK_ROWS, model.classes)
         evidence = SymNetEvidence(_network(folded := fold(model.symnet), fused), torch.tensor(model.symnet_columns()))
-        return ClassExport(ClassNetwork(evidence, model.rule()), inputs, chunk_rows(folded, fused), model.classes)
+        kind = FusedClassExport if fused else ClassExport
+        return kind(ClassNetwork(evidence, model.rule()), inputs, chunk_rows(folded, fused), model.classes)
 
     def single_call(self, inputs: Inputs) -> nn.Module:
         raise SymNetError("a zero-shot model exports to torchscript and torchscript-portable, not to aoti or onnx")

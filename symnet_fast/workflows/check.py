@@ -3,6 +3,7 @@
 import importlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import product
 from typing import Any
 
 import torch
@@ -18,7 +19,7 @@ _PRESET = PRESETS["mit-states"]
 SHAPE = Shape(_PRESET.attributes, _PRESET.objects, _PRESET.architecture.embedding_dim, _PRESET.architecture.hidden_dim)
 
 _FUSED_BACKENDS = {"cpu": ("cpu",), "cuda": ("cuda", "triton")}  # of each kind of device
-_PRECISIONS = {"cpu": ("fp32",), "cuda": ("fp16", "bf16", "fp32"), "triton": ("fp16", "bf16", "fp32")}
+_GPU_PRECISIONS = ("fp16", "bf16", "fp32")
 
 
 @dataclass
@@ -69,14 +70,15 @@ def _trials(check: DeviceCheck) -> Iterator[Trial]:
     device = str(check.device)
     usable = [name for name in _FUSED_BACKENDS.get(check.device.type, ()) if name not in check.unavailable]
     for name in usable:
-        for instruction_set in _instruction_sets() if name == "cpu" else [None]:
-            for precision in _PRECISIONS[name]:
-                yield Trial(name, device, precision, SHAPE, instruction_set, timed=True)
+        for instruction_set, precision in _cpu_kernels() if name == "cpu" else product([None], _GPU_PRECISIONS):
+            yield Trial(name, device, precision, SHAPE, instruction_set, timed=True)
     yield Trial("torch", device, "fp32", SHAPE, timed=True)
     if check.gpu:
         yield from (trial for trial in verdicts.saved_failures(check.device) if trial.backend in usable)
 
 
-def _instruction_sets() -> list[str | None]:
-    built = importlib.import_module("symnet_fast._C").build_info()["instruction_sets"]
-    return [name for name, facts in built.items() if facts["supported"]]
+def _cpu_kernels() -> list[tuple[str, str]]:
+    """Each instruction set of this processor, with each precision that it has a kernel of its own for."""
+    build = importlib.import_module("symnet_fast._C").build_info()
+    supported = [name for name, facts in build["instruction_sets"].items() if facts["supported"]]
+    return [(name, precision) for name in supported for precision in build["own_kernels"][name]]

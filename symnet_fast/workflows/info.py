@@ -29,7 +29,7 @@ def describe_installation() -> dict[str, Any]:
         compiled = importlib.import_module("symnet_fast._C")
         build = compiled.build_info() | {"instruction_set": None if reasons["cpu"] else compiled.instruction_set()}
     except ImportError:  # the "cpu" backend's reason reports it
-        build = {"compiler": None, "instruction_sets": {}, "instruction_set": None, "cuda": None}
+        build = {"compiler": None, "instruction_sets": {}, "own_kernels": {}, "instruction_set": None, "cuda": None}
     return {
         "version": symnet_fast.__version__,
         "python": platform.python_version(),

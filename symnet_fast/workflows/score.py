@@ -23,6 +23,7 @@ from symnet_fast.streaming.known_objects import WithObjects
 from symnet_fast.streaming.pipeline import Pipeline, stamp_of
 from symnet_fast.streaming.sources import InputNeeds, Source, open_source
 from symnet_fast.tagging.tagger import Tagger
+from symnet_fast.workflows.int8_hint import mention_int8
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,8 @@ def score(options: Score) -> Scored:
         if pipeline is None:
             stream = cluster.stream(start, layout)
         else:
+            if not source.of_images:  # beside a backbone, scoring costs nothing
+                mention_int8(tagger.task, source.rows - start)
             stream = pipeline.stream(source.pieces(start, pipeline.rows_at_once(source.of_images)))
         stack.enter_context(closing(stream))
 

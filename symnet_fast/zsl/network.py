@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from symnet_fast.runtime.exported import ChunkedExport, Inputs
-from symnet_fast.runtime.kernels import store
+from symnet_fast.runtime.members import store
 from symnet_fast.runtime.network import Network
 from symnet_fast.zsl.rules import Calibrated, best_classes
 
@@ -64,3 +64,9 @@ class ClassExport(ChunkedExport):
         chunks = self._chunks(features, self.input_shape)
         parts = [best_classes(self.network.logits(self._features(chunk)), k) for chunk in chunks]
         return TopClasses(torch.cat([part[0] for part in parts]), torch.cat([part[1] for part in parts]))
+
+
+class FusedClassExport(ClassExport):
+    @torch.jit.export
+    def set_cpu_precision(self, precision: str) -> None:
+        self.network.evidence.network.set_cpu_precision(precision)

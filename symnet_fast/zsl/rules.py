@@ -7,8 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from symnet_fast.runtime.kernels import store
-from symnet_fast.runtime.network import classify
+from symnet_fast.runtime.members import store
 
 
 class Evidence(nn.Module):
@@ -28,7 +27,8 @@ class Evidence(nn.Module):
     def forward(self, features: Tensor) -> Tensor:
         if self.hidden_bias.numel() == 0:
             return F.linear(features - self.mean, self.weight, self.bias)
-        return classify(features - self.mean, self.hidden_weight, self.hidden_bias, self.weight, self.bias)
+        hidden = F.linear(features - self.mean, self.hidden_weight, self.hidden_bias).relu_()
+        return F.linear(hidden, self.weight, self.bias)
 
 
 class Direct(nn.Module):

@@ -1,10 +1,12 @@
 // Checks what the example does not use. Prints "ok", or else the first thing that went wrong.
 // Given a second file and a precision, it runs the comparison of devices instead, with that file as the GPU's copy.
+// Given only a precision, it prints the top scores in that precision on the CPU.
 #include <symnet_fast/scorer.h>
 
 #include <algorithm>
 #include <cmath>
 #include <future>
+#include <iomanip>
 #include <iostream>
 
 #include "released_use.h"
@@ -59,6 +61,11 @@ int main(int argc, char** argv) try {
   const int64_t all_pairs = scorer.attributes().size() * scorer.objects().size();
   std::vector<float> input(rows * width);
   for (size_t i = 0; i < input.size(); ++i) input[i] = std::sin(i * i);
+  if (argc == 3) {
+    const symnet_fast::Scorer rounded(argv[1], "cpu", "fp16", argv[2]);
+    for (const Pair& pair : rounded.top_pairs(input, 1)) std::cout << std::setprecision(9) << pair.score << '\n';
+    return 0;
+  }
   if (scorer.zero_shot()) {
     check_classes(scorer, input);
     std::cout << "ok, classes, " << (scorer.fused() ? "fused" : "portable") << '\n';

@@ -46,21 +46,26 @@ class Scorer {
   static constexpr int kNewestFormat = 1;
 
   // `device` is "cpu", "cuda", "cuda:1" and so on. `gpu_precision` is "fp16", "bf16" or "fp32"; it applies to the fused
-  // format on a GPU, and everything else runs in fp32. A GPU's results are compared with the CPU's here, and the
-  // constructor throws if they differ.
-  explicit Scorer(const std::string& path, const std::string& device = "cpu", const std::string& gpu_precision = "fp16")
+  // format on a GPU. `cpu_precision` is "fp32", or "int8" or "bf16" for the fused format on the CPU. A GPU's results
+  // are compared with the CPU's here, and the constructor throws if they differ.
+  explicit Scorer(const std::string& path, const std::string& device = "cpu", const std::string& gpu_precision = "fp16",
+                  const std::string& cpu_precision = "fp32")
       : module_(load(path, device)),
         attributes_(names("attributes")),
         objects_(names("objects")),
         classes_(names("classes")),
         input_shape_(module_.attr("input_shape").toIntVector()) {
     if (gpu_precision != "fp16" && gpu_precision != "bf16" && gpu_precision != "fp32") {
-      throw std::invalid_argument("gpu_precision must be fp16, bf16 or fp32, got '" + gpu_precision + "'");
+      throw std::invalid_argument(
+          "gpu_precision must be fp16, bf16 or fp32, got '" + gpu_precision + "'" +
+          (gpu_precision == "int8" ? "; that belongs in the next argument, cpu_precision" : ""));
     }
     if (auto kernels = fused_kernels()) {
       kernels->setattr("gpu_precision", gpu_precision);
       kernels->get_method("pack")({});
     }
+    if (cpu_precision != "fp32") require_cpu_precision(path, device, cpu_precision);
+    if (const auto set = module_.find_method("set_cpu_precision")) (*set)({cpu_precision});
     const std::vector<float> row(input_size());  // the first call compiles the methods and loads the kernels
     if (zero_shot()) {
       top_classes(row, 1);
@@ -144,7 +149,8 @@ class Scorer {
                                std::to_string(kNewestFormat) + "; upgrade symnet_fast");
     }
     if (failure.find("Unknown builtin op: symnet_fast::") != std::string::npos) {
-      throw std::runtime_error("Unknown builtin op: " + path + " needs the operator library; link " +
+      throw std::runtime_error("Unknown builtin op: " + path +
+                               " needs the operator library of its release or a later one; link " +
                                "SymNetFast::SymNetFast, or export with --format torchscript-portable");
     }
     if (failure.find("with arguments from the 'CUDA' backend") != std::string::npos) {
@@ -154,6 +160,19 @@ class Scorer {
     }
     if (!failure.empty()) throw std::runtime_error("cannot load " + path + ": " + failure);
     return module;
+  }
+
+  void require_cpu_precision(const std::string& path, const std::string& device, const std::string& precision) const {
+    if (precision != "int8" && precision != "bf16") {
+      throw std::invalid_argument("cpu_precision must be fp32, int8 or bf16, got '" + precision + "'");
+    }
+    if (!at::Device(device).is_cpu()) {
+      throw std::invalid_argument("the cpu_precision " + precision + " does not apply to the device '" + device + "'");
+    }
+    if (!module_.find_method("set_cpu_precision")) {
+      throw std::runtime_error(path + " runs only in fp32 on the CPU; " + precision +
+                               " needs a SymNet that a release after 0.1.0 exported with --format torchscript");
+    }
   }
 
   void require_agreement(const std::string& path, const std::string& device, const std::string& gpu_precision) const {

@@ -14,7 +14,8 @@ from symnet_fast.ops.backends import Backend
 from symnet_fast.ops.qualification.trial import Shape
 from symnet_fast.ops.weights import TransformWeights
 
-TOLERANCES = {"fp32": 1e-5, "fp16": 1e-3, "bf16": 1e-2}  # of the root mean square of the relative errors
+TOLERANCES = {"fp32": 1e-5, "fp16": 1e-3, "bf16": 1e-2, "int8": 2e-2}  # of the root mean square of the relative errors
+LAYER_TOLERANCE = 1e-3  # of the embedder and heads in 16-bit integers
 _WORST_VALUE = 8  # times that tolerance; a mean alone would hide one wrong number among a million
 
 _TILE_ROWS, _TILES_FOR_EACH_PROCESSOR = 128, 3
@@ -31,6 +32,7 @@ class Comparison:
 
     def __init__(self, backend: Backend, shape: Shape, announce: Callable[[str], None]) -> None:
         self._operators, self._precision, self._shape = backend.operators, backend.precision, shape
+        self._has_layers = backend.rounds_layers
         self._device = device = backend.device
         self._announce = announce
         self._generator = torch.Generator().manual_seed(0)
@@ -67,6 +69,7 @@ class Comparison:
             self._transforms(3, decouple=True),
             self._top_pairs(1),
             self._top_pairs(4 * tiles + 1),
+            self._layer(rows) if self._has_layers else 0,
         )
 
     def images_per_second(self) -> float:
@@ -119,6 +122,14 @@ class Comparison:
 
         # Near-equal pairs may swap places, so the named pairs are judged by their scores.
         return _judge(torch.stack([probabilities / exact - 1, score_of(*named) - score_of(*best)]), TOLERANCES["fp32"])
+
+    def _layer(self, rows: int) -> float:
+        self._announce(f"layers at B={rows}")
+        _, _, inputs, outputs = self._shape
+        x, weight, bias = self._embeddings(rows), self._random(outputs, inputs), self._random(outputs)
+        got = torch.ops.symnet_fast.linear_packed(x, torch.ops.symnet_fast.pack_linear(weight, bias), False)
+        exact = self._exact(x) @ self._exact(weight).T + bias
+        return _judge((got - exact).norm(dim=1) / exact.norm(dim=1), LAYER_TOLERANCE)
 
     def _judge_rows(self, difference: Tensor, exact_size: Tensor, f: Tensor) -> float:
         """A result may be small by cancellation, so errors count against at least the size of what went in."""

@@ -1,0 +1,65 @@
+// Runs the layers and the distances one after the other, a piece of the batch at a time so that what lies between them
+// stays in the cache. Beside a single image's work, a call from Python for each step would double the time.
+#include <algorithm>
+#include <stdexcept>
+
+#include "cpu/kernels.h"
+#include "cpu/tasks.h"
+
+namespace symnet::cpu {
+namespace {
+
+constexpr int64_t kImagesForThread = 4 * rounded::kTileRows;
+
+void require_fit(bool fits) {
+  if (!fits) throw std::invalid_argument("the layers and transforms must be those of one model");
+}
+
+}  // namespace
+
+void check_model(const Model& model, int64_t features) {
+  const std::vector<PackedLayer>& layers = model.layers;
+  require_fit(layers.size() == 3 || layers.size() == 5);
+  require_fit(layers[0].inputs == features && layers[0].outputs == model.transforms.shape.width);
+  for (size_t hidden = 1; hidden < layers.size(); hidden += 2) {
+    require_fit(layers[hidden].inputs == features && layers[hidden].outputs == layers[hidden + 1].inputs);
+  }
+  require_fit(layers.size() == 3 || layers[4].outputs == model.transforms.shape.attributes);
+}
+
+void logits(const Isa& isa, const Threads& threads, const Model& model, const float* features, int64_t images,
+            const Logits& out) {
+  const std::vector<PackedLayer>& layers = model.layers;
+  const int64_t width = layers[0].inputs, attributes = model.transforms.shape.attributes, objects = layers[2].outputs;
+  const int64_t step = std::min(images, kImagesForThread * threads.available);
+  const bool has_attribute_head = layers.size() == 5;
+  thread_local Workspace workspace;
+  float* const between =
+      workspace.floats(step * std::max({layers[0].outputs, layers[1].outputs, layers[layers.size() - 2].outputs}));
+
+  for (int64_t first = 0; first < images; first += step) {
+    const int64_t count = std::min(step, images - first);
+    const auto of_features = [&](size_t layer, bool relu) {
+      linear(isa, threads, layers[layer], relu, features + first * width, count, between, model.feature_mean);
+    };
+    const auto head = [&](size_t hidden, float* result) {
+      of_features(hidden, /*relu=*/true);
+      linear(isa, threads, layers[hidden + 1], /*relu=*/false, between, count, result);
+    };
+    float *plus = out.plus + first * attributes, *minus = out.minus + first * attributes;
+    float* of_attributes = out.attributes + first * attributes;
+
+    head(1, out.objects + first * objects);
+    if (has_attribute_head) head(3, of_attributes);
+    of_features(0, /*relu=*/false);
+    moving_distances(isa, threads, model.transforms, between, count, plus, minus);
+    for (int64_t at = 0; at < count * attributes; at += attributes) {
+      for (int64_t a = 0; a < attributes; ++a) {
+        const float rmd = model.gamma_minus[a] * minus[at + a] - model.gamma_plus[a] * plus[at + a];
+        of_attributes[at + a] = has_attribute_head ? rmd + of_attributes[at + a] : rmd;
+      }
+    }
+  }
+}
+
+}  // namespace symnet::cpu
