@@ -7,6 +7,7 @@ import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -39,11 +40,13 @@ def default_model() -> SymNet:
     ).eval()
 
 
-def speed(name: str, model: SymNet, folder: Path, rows: int, device: str, rounds: int) -> str:
-    path, scorer = write_features(folder / "speed.npy", rows, model.feature_dim), Scorer(model, device)
+def speed(name: str, model: SymNet, folder: Path, rows: int, device: str, precision: Any, rounds: int) -> str:
+    path, scorer = write_features(folder / "speed.npy", rows, model.feature_dim), Scorer(model, device, precision)
     features = torch.from_numpy(np.load(path)).to(device)
     calls: dict[str, Call] = {
-        "job": partial(score, model, path, out=folder / "scores.parquet", world="open", device=device),
+        "job": partial(
+            score, model, path, out=folder / "scores.parquet", world="open", device=device, precision=precision
+        ),
         "scorer": lambda: scorer.top_pairs(features, 5, "open").scores[-1].cpu(),
     }
     times = race(calls, rounds)
@@ -61,6 +64,7 @@ def peak_mib(path: Path, device: str) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.streaming", description=__doc__)
     parser.add_argument("--device", default="cpu")
+    parser.add_argument("--precision", default="auto")
     parser.add_argument("--rows", type=int, default=8192, help="at the mit-states shape; give a GPU millions")
     parser.add_argument("--many-rows", type=int, default=3_000_000, help="with the tiny model; 1 KiB of disk each")
     parser.add_argument("--rounds", type=int, default=3)
@@ -73,7 +77,7 @@ def main() -> None:
             ("default", default_model(), tenth // 2),
             ("tiny", tiny_model(), tenth),
         ):
-            print(speed(label, model, folder, rows, options.device, options.rounds), flush=True)
+            print(speed(label, model, folder, rows, options.device, options.precision, options.rounds), flush=True)
         for rows in (tenth, options.many_rows):
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
                 peak = fresh.submit(peak_mib, write_features(folder / "memory.npy", rows, 512), options.device).result()

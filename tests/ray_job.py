@@ -25,7 +25,9 @@ folder = Path(sys.argv[1])
 with cluster._connected("local") as ray:
     facts = {"addresses": [node["NodeManagerAddress"] for node in ray.nodes()]}
     usual, cluster._Worker = cluster._Worker, DiesOnce
-    done = symnet_fast.score(folder / "m", folder / "shards", out=folder / "ray.parquet", ray="local", ray_cores=1)
+    done = symnet_fast.score(
+        folder / "m", folder / "shards", out=folder / "ray.parquet", precision="int8", ray="local", ray_cores=1
+    )
     cluster._Worker = usual
     try:
         symnet_fast.score(folder / "m", folder / "bad.parquet", out=folder / "never.csv", ray="local")
@@ -35,6 +37,7 @@ with cluster._connected("local") as ray:
     scored = data.map_batches(
         symnet_fast.BatchScorer,
         fn_constructor_args=[folder / "m"],
+        fn_constructor_kwargs={"precision": "int8"},
         batch_size=1000,
         compute=ray.data.ActorPoolStrategy(size=1),
     )

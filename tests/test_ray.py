@@ -23,7 +23,7 @@ def test_ray_loses_a_worker_and_still_matches_one_process(tmp_path):
     for number, (start, stop) in enumerate([(0, 500), (500, 20_000)]):
         pyarrow.parquet.write_table(whole[start:stop], tmp_path / f"shards/{number}.parquet", row_group_size=5000)
     pyarrow.parquet.write_table(pa.table({"features": [[1.0] * 12, [np.nan] * 12]}), tmp_path / "bad.parquet")
-    symnet_fast.score(tmp_path / "m", tmp_path / "shards", out=tmp_path / "one.parquet")
+    symnet_fast.score(tmp_path / "m", tmp_path / "shards", out=tmp_path / "one.parquet", precision="int8")
 
     # Ray lowers its workers' priority, so the other tests would starve them.
     job, environment = Path(__file__).with_name("ray_job.py"), os.environ | {"RAY_worker_niceness": "0"}

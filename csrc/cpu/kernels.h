@@ -23,6 +23,10 @@ struct Threads {
 void moving_distances(const Isa& isa, const Threads& threads, const Packed& packed, const float* f, int64_t images,
                       float* plus, float* minus);
 
+// The same for only attribute[b, j], with j below per_image. Throws std::invalid_argument if one is out of range.
+void distances_among(const Isa& isa, const Threads& threads, const Packed& packed, const float* f,
+                     const int64_t* attribute, int64_t images, int64_t per_image, float* plus, float* minus);
+
 // moved[b] = T(f[b], attribute[b]). Throws std::invalid_argument if an attribute is out of range.
 void transform(const Isa& isa, const Threads& threads, const Packed& packed, bool decouple, const float* f,
                const int64_t* attribute, int64_t images, float* moved);

@@ -32,6 +32,13 @@ void moving_distances(const Isa& isa, const Threads& threads, const Packed& pack
   run(isa, threads, packed, {{0, into(plus)}, {1, into(minus)}}, images);
 }
 
+void distances_among(const Isa& isa, const Threads& threads, const Packed& packed, const float* f,
+                     const int64_t* attribute, int64_t images, int64_t per_image, float* plus, float* minus) {
+  check_indices(attribute, 0, images * per_image, packed.shape);
+  const auto into = [&](float* out) { return GridRows{f, attribute, per_image, /*embeddings=*/false, out}; };
+  run(isa, threads, packed, {{0, into(plus)}, {1, into(minus)}}, images);
+}
+
 void transform(const Isa& isa, const Threads& threads, const Packed& packed, bool decouple, const float* f,
                const int64_t* attribute, int64_t images, float* moved) {
   check_indices(attribute, 0, images, packed.shape);

@@ -144,17 +144,34 @@ std::tuple<Tensor, Tensor, Tensor, Tensor> logits(Tensor features, Tensor mean, 
   return {plus, minus, of_attributes, of_objects};
 }
 
+std::tuple<Tensor, Tensor> distances_among(Tensor f, Tensor attribute, std::vector<Tensor> tensors) {
+  const cpu::Packed packed(arrays_of(tensors));
+  f = kCpu.checked("f", f), attribute = kCpu.checked("attribute", attribute, ScalarType::Long);
+  check_embeddings(dims(f), packed.shape);
+  const Dims size{f.size(0), attribute.dim() == 2 ? attribute.size(1) : 1};
+  check_dims("attribute", dims(attribute), size);
+  const Tensor plus = allocate(f, size), minus = allocate(f, size);
+  cpu::distances_among(cpu::default_isa(), torch_threads(), packed, f.const_data_ptr<float>(),
+                       attribute.const_data_ptr<int64_t>(), size[0], size[1], plus.mutable_data_ptr<float>(),
+                       minus.mutable_data_ptr<float>());
+  return {plus, minus};
+}
+
 }  // namespace
 
-// For the Python scorer alone. No file names it, so it may change.
+// For the Python scorer alone. No file names them, so they may change.
 STABLE_TORCH_LIBRARY(_symnet_fast_cpu, m) {
   m.def(
       "logits(Tensor features, Tensor mean, Tensor gamma_plus, Tensor gamma_minus, Tensor[] transforms, Tensor[] "
       "layers)"
       " -> (Tensor, Tensor, Tensor, Tensor)");
+  m.def("distances_among(Tensor f, Tensor attribute, Tensor[] packed) -> (Tensor, Tensor)");
 }
 
-STABLE_TORCH_LIBRARY_IMPL(_symnet_fast_cpu, CPU, m) { m.impl("logits", TORCH_BOX(&logits)); }
+STABLE_TORCH_LIBRARY_IMPL(_symnet_fast_cpu, CPU, m) {
+  m.impl("logits", TORCH_BOX(&logits));
+  m.impl("distances_among", TORCH_BOX(&distances_among));
+}
 
 STABLE_TORCH_LIBRARY_IMPL(symnet_fast, CPU, m) {
   m.impl("pack", TORCH_BOX(&pack));

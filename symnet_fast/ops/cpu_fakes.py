@@ -46,6 +46,10 @@ def logits(
     return tuple(features.new_empty(features.shape[0], len(like)) for like in (*[gamma_plus] * 3, object_bias))
 
 
+def distances_among(f: Tensor, attribute: Tensor, packed: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+    return f.new_empty(attribute.shape), f.new_empty(attribute.shape)
+
+
 def top_pairs_among(
     attribute_scores: Tensor, object_scores: Tensor, pair_bias: Tensor, candidates: Tensor, k: int
 ) -> tuple[Tensor, ...]:

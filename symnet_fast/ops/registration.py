@@ -44,8 +44,9 @@ def register() -> None:
     for name in ("pack_as", "pack_linear", "linear_packed", "top_pairs_among"):
         torch.library.register_fake(f"symnet_fast::{name}", getattr(cpu_fakes, name))
         _library.impl(name, torch.library.fallthrough_kernel, "AutogradCPU")
-    torch.library.register_fake("_symnet_fast_cpu::logits", cpu_fakes.logits)
-    _private_library.impl("logits", torch.library.fallthrough_kernel, "AutogradCPU")
+    for name in ("logits", "distances_among"):
+        torch.library.register_fake(f"_symnet_fast_cpu::{name}", getattr(cpu_fakes, name))
+        _private_library.impl(name, torch.library.fallthrough_kernel, "AutogradCPU")
     autograd.register()
 
 

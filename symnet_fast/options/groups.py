@@ -151,6 +151,9 @@ class Tagging(Compute, WithBackbone):
     world: Annotated[World, WORLD_HELP] = "closed"
     pairs: Annotated[StrPath | None, "A table of candidate pairs, with the columns attribute and object."] = None
     classes: Annotated[StrPath | None, OTHER_CLASSES_HELP] = None
+    shortlist: Annotated[
+        int | None, "Compute distances only for the attributes of this many likely pairs: faster, and approximate."
+    ] = None
 
 
 @dataclass(frozen=True, kw_only=True)

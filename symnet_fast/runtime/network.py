@@ -83,22 +83,28 @@ class Network(nn.Module):
         return minus - plus
 
     def attribute_logits(self, features: Tensor) -> Tensor:
-        return self._with_attribute_text(self._distances_and_logits(features - self.mean)[2], features)
+        return self.with_attribute_text(self._distances_and_logits(features - self.mean)[2], features)
 
     def object_log_probabilities(self, features: Tensor) -> Tensor:
-        return self._with_object_text(self.object_head.logits(features - self.mean), features).log_softmax(dim=1)
+        return self.with_object_text(self.object_head.logits(features - self.mean), features).log_softmax(dim=1)
 
     def scores(self, features: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """d+ and d-, and the log-probabilities of the attributes and of the objects."""
         plus, minus, attributes, objects = self.logits(features)
-        attributes, objects = self._with_attribute_text(attributes, features), self._with_object_text(objects, features)
+        attributes, objects = self.with_attribute_text(attributes, features), self.with_object_text(objects, features)
         return plus, minus, attribute_log_probabilities(attributes, self.scoring), objects.log_softmax(dim=1)
 
     def top_pairs(
         self, features: Tensor, bias: Tensor, listed: Tensor, k: int, known_objects: Tensor | None = None
     ) -> tuple[Tensor, Tensor, Tensor]:
         _, _, attributes, objects = self.logits(features)
-        attributes, objects = self._with_attribute_text(attributes, features), self._with_object_text(objects, features)
+        attributes, objects = self.with_attribute_text(attributes, features), self.with_object_text(objects, features)
+        return self.rank(attributes, objects, bias, listed, k, known_objects)
+
+    def rank(
+        self, attributes: Tensor, objects: Tensor, bias: Tensor, listed: Tensor, k: int, known_objects: Tensor | None
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The top pairs, from logits."""
         if self.scoring == "sigmoid":  # a softmax only shifts a row, which the one over the pairs would undo
             attributes = attribute_log_probabilities(attributes, self.scoring)
         if known_objects is not None:
@@ -118,10 +124,10 @@ class Network(nn.Module):
             logits = logits.add_(self.attribute_head.logits(centred))
         return plus, minus, logits
 
-    def _with_attribute_text(self, logits: Tensor, features: Tensor) -> Tensor:
+    def with_attribute_text(self, logits: Tensor, features: Tensor) -> Tensor:
         return logits if self.text is None else logits.add_(text_logits(features, self.text.of_attributes))
 
-    def _with_object_text(self, logits: Tensor, features: Tensor) -> Tensor:
+    def with_object_text(self, logits: Tensor, features: Tensor) -> Tensor:
         return logits if self.text is None else logits.add_(text_logits(features, self.text.of_objects))
 
 

@@ -1,6 +1,7 @@
 """Scores features with a folded, packed SymNet on the fastest backend that suits the device."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from symnet_fast.runtime.chunked import ChunkedScorer
 from symnet_fast.runtime.kernels import Kernels, kernels_on, listed_candidates
 from symnet_fast.runtime.movers import parts_of_pickled_scorer
 from symnet_fast.runtime.network import TopPairs, chunk_rows, eager_network
+from symnet_fast.runtime.shortlist import top_pairs_by_shortlist
 
 Indices = Tensor | NDArray[np.integer]
 
@@ -75,6 +77,7 @@ class Scorer(ChunkedScorer):
         *,
         candidates: Tensor | None = None,
         objects: Indices | None = None,
+        shortlist: int | None = None,
     ) -> TopPairs:
         """The likeliest pairs, with probabilities over the candidates.
 
@@ -84,6 +87,8 @@ class Scorer(ChunkedScorer):
             world: closed for the data set's pairs, or open for every attribute with every object.
             candidates: A mask from `SymNet.pair_mask`, in place of the world's pairs. The world still chooses the bias.
             objects: An index for each row whose object is known, which limits its candidates, and -1 for the others.
+            shortlist: Compute distances only for the attributes of this many pairs, which the heads pick. It is faster
+                with hundreds of attributes, and approximate.
         """
         known = None if objects is None else self._indices(objects)
         if known is not None:
@@ -93,17 +98,22 @@ class Scorer(ChunkedScorer):
                 known = known.masked_fill(known < -1, len(self.objects))  # no object at all, so the row is NaN
             elif ((known < -1) | (known >= len(self.objects))).any():
                 raise SymNetError(f"objects must hold indices from 0 to {len(self.objects) - 1}, or -1")
-        return self.ranking(world, candidates)(features, k, known)
+        return self.ranking(world, candidates, shortlist)(features, k, known)
 
-    def ranking(self, world: str, candidates: Tensor | None) -> Callable[[Rows, int, Tensor | None], TopPairs]:
+    def ranking(
+        self, world: str, candidates: Tensor | None, shortlist: int | None = None
+    ) -> Callable[[Rows, int, Tensor | None], TopPairs]:
         """`top_pairs` with its candidates prepared, so that a call never waits for the device."""
         require_choice("world", world, WORLDS)
         bias, listed, count = self._worlds[world] if candidates is None else self._prepared(world, candidates)
+        rank = self._network.top_pairs if shortlist is None else self._by_shortlist(shortlist, count)
 
         def top_pairs(features: Rows, k: int, known_objects: Tensor | None) -> TopPairs:
             if not 1 <= k <= count:
                 raise SymNetError(f"k must be from 1 to {count}, the number of candidate pairs, got {k}")
-            rank, beside = self._network.top_pairs, () if known_objects is None else (known_objects,)
+            if shortlist is not None and k > shortlist:
+                raise SymNetError(f"`shortlist` must be at least {k}, the number of pairs to give, got {shortlist}")
+            beside = () if known_objects is None else (known_objects,)
             return TopPairs(*self._score(features, lambda chunk, *known: rank(chunk, bias, listed, k, *known), *beside))
 
         return top_pairs
@@ -165,6 +175,13 @@ class Scorer(ChunkedScorer):
             )
         bias = self._pairs.bias(world, candidates)
         return bias, listed_candidates(bias), int(candidates.sum())
+
+    def _by_shortlist(self, size: int, candidates: int) -> Callable[..., tuple[Tensor, Tensor, Tensor]]:
+        if self._network.attribute_head is None:
+            raise SymNetError("`shortlist` needs a model with an attribute head; train one with head_share above 0")
+        if self.backend != "cpu":
+            raise SymNetError(f"`shortlist` runs only on the 'cpu' backend, not on {self.backend!r}")
+        return partial(top_pairs_by_shortlist, self._network, min(size, candidates))
 
     def _check(self, rows: Rows, width: int, name: str) -> None:
         super()._check(rows, width, name)

@@ -75,11 +75,11 @@ class PairTask(SymNetTask):
 
     @cached_property
     def _top_pairs(self) -> Callable[[Rows, int, Tensor | None], TopPairs]:
-        return self.scorer.ranking(self.world, self.chosen_pairs)
+        return self.scorer.ranking(self.world, self.chosen_pairs, self.shortlist)
 
     def _choose(self, candidates: Candidates) -> None:
         super()._choose(candidates)
-        mask = self.model.candidates(self.world)
+        mask, self.shortlist = self.model.candidates(self.world), candidates.shortlist
         if candidates.pairs is not None:
             names = read_pairs(candidates.pairs)
             try:

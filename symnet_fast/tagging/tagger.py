@@ -103,7 +103,8 @@ class Tagger:
 
     def _assemble(self, options: groups.Tagging, reading: groups.ImageReading | None) -> None:
         reading = reading or groups.ImageReading(**vars(options.part(groups.WithBackbone)), cache=False)
-        self.task = task_for(options.model, options, Candidates(options.world, options.pairs, options.classes))
+        candidates = Candidates(options.world, options.pairs, options.classes, options.shortlist)
+        self.task = task_for(options.model, options, candidates)
         self.reader = FeatureReader(reading, self.task.model)
         _alive.add(self)
 

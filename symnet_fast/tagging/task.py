@@ -31,6 +31,7 @@ class Candidates(NamedTuple):
     world: str = "closed"
     pairs: StrPath | None = None
     classes: StrPath | None = None
+    shortlist: int | None = None
 
 
 class Task(ABC, Generic[Model, ScorerOfModel]):
@@ -42,6 +43,7 @@ class Task(ABC, Generic[Model, ScorerOfModel]):
     names: Mapping[str, Sequence[str]]  # of each output column's indices
     possible_objects: Mapping[str, int]  # those that a row may name as known, by their names in lower case
     chosen_pairs: Tensor | None = None  # in place of the world's
+    shortlist: int | None = None
 
     def __init__(self, model: Model, compute: Compute, candidates: Candidates) -> None:
         self.model: Model = model
@@ -98,6 +100,6 @@ class Task(ABC, Generic[Model, ScorerOfModel]):
 
 
 def refuse_pair_options(candidates: Candidates) -> None:
-    if candidates.world != "closed" or candidates.pairs is not None:
-        option = "world" if candidates.pairs is None else "pairs"
-        raise SymNetError(f"this model does not score pairs, so `{option}` does not apply")
+    for option in ("pairs", "world", "shortlist"):
+        if getattr(candidates, option) != getattr(Candidates(), option):
+            raise SymNetError(f"this model does not score pairs, so `{option}` does not apply")

@@ -1,5 +1,6 @@
 """Tells a long job in fp32 what int8 would gain, by timing both on the user's own model and processor."""
 
+import copy
 import time
 from dataclasses import replace
 from typing import Any
@@ -7,8 +8,7 @@ from typing import Any
 import torch
 
 from symnet_fast.errors import log
-from symnet_fast.tagging.models import task_for
-from symnet_fast.tagging.task import Candidates, Task
+from symnet_fast.tagging.task import Task
 
 LONG_SECONDS = 30
 _WORTH_SAYING = 1.15
@@ -24,7 +24,8 @@ def mention_int8(task: Task[Any, Any], rows: int) -> None:
     if rows * for_each_row < LONG_SECONDS:
         return
     sample = features[: max(8, round(_CALL_SECONDS / for_each_row))]
-    in_int8 = task_for(task.model, replace(task.compute, precision="int8"), Candidates(task.world))
+    in_int8 = copy.copy(task)  # which leaves out the scorer
+    in_int8.compute = replace(task.compute, precision="int8")
     turns = [(_seconds(task, sample), _seconds(in_int8, sample)) for _ in range(_TURNS)]
     fp32, int8 = map(min, zip(*turns, strict=True))
     if rows * fp32 / len(sample) >= LONG_SECONDS and fp32 / int8 >= _WORTH_SAYING:

@@ -115,6 +115,7 @@ def _describe(options: Score, tagger: Tagger, source: Source) -> dict[str, Any]:
         "input": _digest([source.rows, files]) if is_path(options.features) else _digest_of_rows(source),
         "options": _digest([options.top_k, options.world, float(options.min_score), options.object_column]),
         "candidate pairs": _digest(None if pairs is None else pairs.nonzero().tolist()),
+        "shortlist": options.shortlist,
     }
 
 
