@@ -59,7 +59,7 @@ class Pipeline:
     def rows_at_once(self, of_images: bool) -> int:
         """Enough to hide each piece's overhead, and few enough that little is lost to a kill."""
         if self._device.type == "cpu":
-            return 128 * torch.get_num_threads() if of_images else 2048
+            return 128 * torch.get_num_threads() if of_images else 4096
         return 1 << 14 if of_images else 1 << 16
 
     def stream(self, pieces: Iterable[Piece]) -> Generator[ScoredPiece, None, None]:
