@@ -22,6 +22,15 @@ def test_the_benchmark_runs_and_checks_every_contender():
     assert report.count("| apy | 2 |") == 2 and "folded ONNX Runtime" in report
 
 
+def test_the_benchmark_of_precisions_checks_every_rival():
+    pytest.importorskip("onnxruntime"), pytest.importorskip("openvino")
+    if sys.platform != "linux":
+        pytest.skip("the benchmark reads /proc")
+    command = [sys.executable, "-m", "bench.precisions", "--presets", "apy", "--batches", "1", "--rounds", "1"]
+    report = subprocess.check_output(command, cwd=Path(__file__).parents[1], text=True)
+    assert report.count("| apy | 1 |") == 1 and "OpenVINO static int8" in report and "symnet_fast int8" in report
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="the benchmarks read memory from /proc")
 def test_the_training_benchmark_checks_its_contenders(monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parents[1])

@@ -99,6 +99,14 @@ def test_given_candidates_replace_the_world():
     assert set(zip(top.attributes.flatten().tolist(), top.objects.flatten().tolist(), strict=True)) == {(1, 3), (4, 0)}
 
 
+@pytest.mark.parametrize("backend", ["cpu", "torch"])
+def test_places_beyond_the_pairs_that_a_bias_leaves_possible_are_empty(backend):
+    model = random_model()
+    model.unseen_bias.fill_(-torch.inf)
+    top = Scorer(model, backend=backend).top_pairs(torch.randn(1, 12), 20, "open")
+    assert (top.attributes >= 0).sum() == model.seen_pairs.sum() and float(top.scores.sum()) == pytest.approx(1)
+
+
 def test_known_objects_compile_into_one_graph_where_a_bad_index_spoils_its_row():
     scorer, features = Scorer(random_model()), torch.randn(4, 12)
     compiled = torch.compile(

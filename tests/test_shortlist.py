@@ -55,10 +55,13 @@ def test_the_tagger_and_the_command_take_it(symnet, model, tmp_path):
 
 
 def test_it_is_refused_where_it_cannot_work(model, request):
-    features = torch.randn(2, 12)
     with pytest.raises(SymNetError, match="needs a model with an attribute head"):
-        Scorer(random_model()).top_pairs(features, shortlist=9)
+        Scorer(random_model()).top_pairs(torch.randn(2, 12), shortlist=9)
+    with pytest.raises(SymNetError, match="needs a model with an attribute head"):
+        Tagger(random_model(), shortlist=9)
     with pytest.raises(SymNetError, match="only on the 'cpu' backend"):
-        Scorer(model, backend="torch").top_pairs(features, shortlist=9)
+        Tagger(model, backend="torch", shortlist=9)
+    with pytest.raises(SymNetError, match="must be at least 1"):
+        Tagger(model, shortlist=0)
     with pytest.raises(SymNetError, match="`shortlist` does not apply"):
         Tagger(request.path.with_name("data") / "zero_shot_v1.safetensors", shortlist=9)

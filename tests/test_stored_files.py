@@ -51,6 +51,10 @@ def test_a_checkpoint_resumes_with_its_own_settings_whatever_the_defaults_are(tm
 def test_a_journal_of_format_1_still_resumes(tmp_path):
     shutil.copy(DATA / "journal_v1", tmp_path / ".s.jsonl.journal")
     os.utime(features := shutil.copy(DATA / "features.npy", tmp_path), ns=(0, 0))
+    with pytest.raises(symnet_fast.SymNetError, match="because the shortlist changed"):  # which that format lacks
+        symnet_fast.score(
+            DATA / "model_v2.safetensors", features, out=tmp_path / "s.jsonl", top_k=2, shortlist=3, resume=True
+        )
     for name, resume in (("s.jsonl", True), ("whole.jsonl", False)):
         symnet_fast.score(DATA / "model_v2.safetensors", features, out=tmp_path / name, top_k=2, resume=resume)
     whole = read_records(tmp_path / "whole.jsonl")

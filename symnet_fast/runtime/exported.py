@@ -58,8 +58,9 @@ class Export(ChunkedExport):
         self.attributes, self.objects = folded.attributes, folded.objects
         self.embedding_shape = [folded.architecture.embedding_dim]
         self.candidates = {world: int(folded.pairs.candidates(world).sum()) for world in WORLDS}
-        store(self, **{f"{world}_bias": folded.pairs.bias(world).float() for world in WORLDS})
-        store(self, closed_listed=listed_candidates(self.closed_bias), open_listed=listed_candidates(self.open_bias))
+        for world, count in self.candidates.items():
+            bias = folded.pairs.bias(world).float()
+            store(self, **{f"{world}_bias": bias, f"{world}_listed": listed_candidates(bias, count)})
 
     def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
         parts = [self.network.scores(self._features(chunk))[2:] for chunk in self._chunks(features, self.input_shape)]
@@ -133,7 +134,7 @@ class SingleCall(nn.Module):
         super().__init__()
         self.network, self.backbone = network.float(), inputs.backbone
         self.k, self.with_every_attribute = k, with_every_attribute
-        store(self, bias=bias.float(), listed=listed_candidates(bias))
+        store(self, bias=bias.float(), listed=listed_candidates(bias, k))
 
     def forward(self, inputs: Tensor) -> tuple[Tensor, ...]:
         plus, minus, attributes, objects = self.network.scores(

@@ -178,15 +178,12 @@ class ScriptedKernels(NetworkKernels):
         return new_list(self.packed)
 
 
-def listed_candidates(bias: Tensor) -> Tensor:
-    """The flat indices of a table's candidates, or none if they are so many that ranking the whole table is faster."""
+def listed_candidates(bias: Tensor, largest_k: int) -> Tensor:
+    """The flat indices of a table's candidates, or none if the whole table is to be ranked."""
     listed = (bias.flatten() != -torch.inf).nonzero()[:, 0]
     # On the CPU, a listed pair costs as much as three of the table, and each of its rows as much as 64 more.
-    return (
-        listed
-        if len(listed) < bias.numel() and 3 * len(listed) <= bias.numel() + 64 * len(bias)
-        else listed.new_empty(0)
-    )
+    is_faster = len(listed) < bias.numel() and 3 * len(listed) <= bias.numel() + 64 * len(bias)
+    return listed if is_faster and len(listed) >= largest_k else listed.new_empty(0)
 
 
 def kernels_on(backend: Backend, folded: Folded) -> Kernels:

@@ -21,7 +21,7 @@ from symnet_fast.runtime.chunked import ChunkedScorer
 from symnet_fast.runtime.kernels import Kernels, kernels_on, listed_candidates
 from symnet_fast.runtime.movers import parts_of_pickled_scorer
 from symnet_fast.runtime.network import TopPairs, chunk_rows, eager_network
-from symnet_fast.runtime.shortlist import top_pairs_by_shortlist
+from symnet_fast.runtime.shortlist import require_attribute_head, require_room, top_pairs_by_shortlist
 
 Indices = Tensor | NDArray[np.integer]
 
@@ -111,8 +111,7 @@ class Scorer(ChunkedScorer):
         def top_pairs(features: Rows, k: int, known_objects: Tensor | None) -> TopPairs:
             if not 1 <= k <= count:
                 raise SymNetError(f"k must be from 1 to {count}, the number of candidate pairs, got {k}")
-            if shortlist is not None and k > shortlist:
-                raise SymNetError(f"`shortlist` must be at least {k}, the number of pairs to give, got {shortlist}")
+            require_room(shortlist, k)
             beside = () if known_objects is None else (known_objects,)
             return TopPairs(*self._score(features, lambda chunk, *known: rank(chunk, bias, listed, k, *known), *beside))
 
@@ -173,12 +172,11 @@ class Scorer(ChunkedScorer):
                 f"candidates must be a boolean mask of shape {list(seen.shape)}, "
                 f"got {candidates.dtype} of shape {list(candidates.shape)}"
             )
-        bias = self._pairs.bias(world, candidates)
-        return bias, listed_candidates(bias), int(candidates.sum())
+        bias, count = self._pairs.bias(world, candidates), int(candidates.sum())
+        return bias, listed_candidates(bias, count), count
 
     def _by_shortlist(self, size: int, candidates: int) -> Callable[..., tuple[Tensor, Tensor, Tensor]]:
-        if self._network.attribute_head is None:
-            raise SymNetError("`shortlist` needs a model with an attribute head; train one with head_share above 0")
+        require_attribute_head(self._architecture)
         if self.backend != "cpu":
             raise SymNetError(f"`shortlist` runs only on the 'cpu' backend, not on {self.backend!r}")
         return partial(top_pairs_by_shortlist, self._network, min(size, candidates))

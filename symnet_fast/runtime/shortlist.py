@@ -3,9 +3,21 @@
 import torch
 from torch import Tensor
 
+from symnet_fast.errors import SymNetError
+from symnet_fast.model.config import Architecture
 from symnet_fast.model.scores import scaled_rmd
 from symnet_fast.runtime.kernels import BackendKernels
 from symnet_fast.runtime.network import Network
+
+
+def require_attribute_head(architecture: Architecture) -> None:
+    if not architecture.head_share:
+        raise SymNetError("`shortlist` needs a model with an attribute head; train one with head_share above 0")
+
+
+def require_room(shortlist: int | None, k: int) -> None:
+    if shortlist is not None and shortlist < k:
+        raise SymNetError(f"`shortlist` must be at least {k}, the number of pairs to give, got {shortlist}")
 
 
 def top_pairs_by_shortlist(

@@ -72,7 +72,7 @@ class Journal:
         if resume and header and not self.is_empty:
             if header.get("kind") != _KIND or header["format_version"] > _VERSION:
                 raise SymNetError(f"{path} is from a later release; upgrade symnet_fast, or leave out `resume`")
-            if changed := [name for name, value in header["job"].items() if job.get(name) != value]:
+            if changed := [name for name in header["job"] | job if job.get(name) != header["job"].get(name)]:
                 raise SymNetError(
                     f"cannot resume, because the {' and the '.join(changed)} changed since {path} was begun; "
                     "restore that, or leave out `resume` to start again"

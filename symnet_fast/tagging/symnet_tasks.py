@@ -16,6 +16,7 @@ from symnet_fast.model.symnet import Rows, SymNet
 from symnet_fast.options.groups import Labelled
 from symnet_fast.runtime.network import TopPairs
 from symnet_fast.runtime.scorer import Scorer
+from symnet_fast.runtime.shortlist import require_attribute_head, require_room
 from symnet_fast.tagging.exports import SymNetExports
 from symnet_fast.tagging.figures import Counting, ScoredSplit, score_split
 from symnet_fast.tagging.task import Candidates, Ranked, Task, refuse_pair_options
@@ -67,6 +68,10 @@ class SymNetTask(Task[SymNet, Scorer]):
 class PairTask(SymNetTask):
     ranks, labels_needed, gives_every_attribute = "candidate pairs", "an 'attribute' column", False
 
+    def checked_top_k(self, top_k: int | None) -> int:
+        require_room(self.shortlist, top_k := super().checked_top_k(top_k))
+        return top_k
+
     def rank(self, features: Rows, top_k: int, objects: Tensor | None) -> Sequence[Tensor]:
         return self._top_pairs(features, top_k, objects)
 
@@ -77,9 +82,17 @@ class PairTask(SymNetTask):
     def _top_pairs(self) -> Callable[[Rows, int, Tensor | None], TopPairs]:
         return self.scorer.ranking(self.world, self.chosen_pairs, self.shortlist)
 
+    def _new_scorer(self) -> Scorer:
+        scorer = super()._new_scorer()
+        scorer.ranking(self.world, None, self.shortlist)  # refuses a shortlist now, if its backend has none
+        return scorer
+
     def _choose(self, candidates: Candidates) -> None:
         super()._choose(candidates)
         mask, self.shortlist = self.model.candidates(self.world), candidates.shortlist
+        if self.shortlist is not None:
+            require_attribute_head(self.model.architecture)
+            require_room(self.shortlist, 1)
         if candidates.pairs is not None:
             names = read_pairs(candidates.pairs)
             try:

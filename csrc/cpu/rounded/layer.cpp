@@ -1,4 +1,5 @@
-// A dense layer in int16, for the embedder and the heads. With bytes, their errors would be five times the distances'.
+// A dense layer in int16, for the embedder and the heads. With bytes, their errors would be several times the
+// distances'.
 #include <algorithm>
 #include <cmath>
 

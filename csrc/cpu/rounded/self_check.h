@@ -5,7 +5,7 @@
 
 namespace symnet::cpu::rounded {
 
-// Whether each gives exactly the sums of a plain loop, at every size of block. It takes under a millisecond.
+// Whether each gives exactly the sums of a plain loop, at every size of block.
 bool pass_self_check(const Products& products);
 
 }  // namespace symnet::cpu::rounded
