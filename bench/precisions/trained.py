@@ -2,6 +2,7 @@
 
 import argparse
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -32,7 +33,8 @@ def main() -> None:
         top = scorers[precision].top_pairs(features, 5, world, shortlist=shortlist)
         return top.scores, top.attributes * len(model.objects) + top.objects
 
-    ways = {name: (name, None) for name in scorers} | {f"int8, shortlist {n}": ("int8", n) for n in options.shortlists}
+    ways: dict[str, tuple[Any, int | None]] = {name: (name, None) for name in scorers}
+    ways |= {f"int8, shortlist {size}": ("int8", size) for size in options.shortlists}
     calls: dict[str, Call] = {name: partial(best_pairs, *way) for name, way in ways.items()}
     times, (fp32_scores, fp32_pairs) = race(calls, options.rounds), best_pairs("fp32", None)
     print(f"{len(features):,} rows\n")
