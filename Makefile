@@ -107,6 +107,7 @@ test-arm: $(VENV)/.tools
 	aarch64-linux-gnu-objdump -d build/arm/libsymnet_cpu.a | grep -c 'fmla.*\.4s.*\.s\['
 
 # A wheel built from the sdist against $(TORCH), as if without nvcc, installed beside $(OTHER_TORCH) and tested there.
+# The NumPy module has no part of torch in it, so its tests are not repeated.
 test-package: $(VENV)/.dev build/other-torch/.tools
 	rm -rf build/dist
 	SYMNET_CUDA=OFF $(BIN)/python -m build --no-isolation --skip-dependency-check --outdir build/dist > /dev/null
@@ -114,7 +115,7 @@ test-package: $(VENV)/.dev build/other-torch/.tools
 	build/other-torch/bin/pip install --quiet --force-reinstall --no-deps build/dist/*.whl
 	cd build && other-torch/bin/symnet info && other-torch/bin/pytest -q ../tests/test_kernels.py \
 	    ../tests/test_operators.py ../tests/test_scorer.py ../tests/test_model.py ../tests/test_precisions.py \
-	    ../tests/test_export.py ../tests/test_embedding.py -k "not triton and not aoti"
+	    ../tests/test_export.py ../tests/test_embedding.py -k "not triton and not aoti and not numpy"
 
 clean:
 	rm -rf build symnet_fast/lib symnet_fast/include symnet_fast/_C.* $(VENV)/.built

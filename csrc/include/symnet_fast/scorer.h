@@ -149,9 +149,9 @@ class Scorer {
                                std::to_string(kNewestFormat) + "; upgrade symnet_fast");
     }
     if (failure.find("Unknown builtin op: symnet_fast::") != std::string::npos) {
-      throw std::runtime_error("Unknown builtin op: " + path +
-                               " needs the operator library of its release or a later one; link " +
-                               "SymNetFast::SymNetFast, or export with --format torchscript-portable");
+      throw std::runtime_error("Unknown builtin op: " + path + " needs the operator library; link " +
+                               "SymNetFast::SymNetFast, of the file's release or a later one, " +
+                               "or export with --format torchscript-portable");
     }
     if (failure.find("with arguments from the 'CUDA' backend") != std::string::npos) {
       throw std::runtime_error(path +
