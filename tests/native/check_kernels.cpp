@@ -130,7 +130,8 @@ void check_precision(Tally& tally, const Isa& isa, const std::string& name) {
   const bool rounded = precision != Precision::kFp32;
   const int64_t stride = rounded ? 3 : 1;  // the Python tests cover their sizes too
   tally.record(check_transforms(isa, precision, {rounded ? 3 : 13, 300, 768}, 1), name + " at the benchmarks' widths");
-  tally.record(check_transforms(isa, precision, {7, 33, rounded ? 49 : 257}, rounded ? 53 : 129), name + " over many tiles");
+  tally.record(check_transforms(isa, precision, {7, 33, rounded ? 49 : 257}, rounded ? 53 : 129),
+               name + " over many tiles");
   for (int64_t number = 0; number < 50; number += stride) {
     const std::string label = ", case " + std::to_string(number);
     tally.record(check_transforms(isa, precision, {between(1, 14), number + 1, between(1, 300)}, number % 7),
