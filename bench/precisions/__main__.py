@@ -1,25 +1,22 @@
 """Races every precision from features to the top five pairs. A full run also replaces its files in bench/results."""
 
-import argparse
 import copy
-import json
 import sys
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from bench.machine import describe_machine
 from bench.measure import Call, race, rates, seconds_per_call
-from bench.models import CHECKED_ROWS, PRESETS, checked_error, random_preset
+from bench.models import CHECKED_ROWS, checked_error, random_preset
 from bench.precisions.report import markdown
 from bench.precisions.rivals import TOP_K, Engine, Features, Run, engines, in_pieces
 from bench.report import OURS
+from bench.runs import begin, publish
 from symnet_fast import Scorer, SymNet
 
 _PIECES = (1, 4, 16, 64, 256)
@@ -28,7 +25,7 @@ _TOLERANCE = 0.5  # only to stop a contender that is broken; each one's error is
 
 
 def with_closed_world(model: SymNet) -> SymNet:
-    """A tenth of the pairs or about 100, whichever is more, as in the benchmarks' own data."""
+    """A tenth of the pairs or about 100, whichever is more."""
     known = model.known_pairs
     known.copy_(torch.rand(known.shape) < max(0.1, 100 / known.numel()))
     return model
@@ -93,23 +90,12 @@ def measure(preset: str, batches: list[int], rounds: int, pool: ThreadPoolExecut
 
 @torch.no_grad()
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m bench.precisions", description=__doc__)
-    parser.add_argument("--presets", nargs="+", choices=PRESETS, default=PRESETS)
-    parser.add_argument("--batches", nargs="+", type=int, default=[1, 32, 1024])
-    parser.add_argument("--rounds", type=int, default=5)
-    options = parser.parse_args()
-
-    command, machine = " ".join([parser.prog, *sys.argv[1:]]), describe_machine("onnxruntime", "openvino")
-    results: dict[str, Any] = {"command": command, "machine": machine, "rounds": options.rounds, "cases": []}
+    options, results = begin("python -m bench.precisions", __doc__, 5, "onnxruntime", "openvino")
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:
         for preset in options.presets:
             print(f"timing {preset}", file=sys.stderr)
             results["cases"] += measure(preset, options.batches, options.rounds, pool)
-    print(report := markdown(results))
-    if len(sys.argv) == 1:
-        folder = Path(__file__).parents[1] / "results"
-        (folder / "precisions.json").write_text(json.dumps(results, indent=1) + "\n")
-        (folder / "precisions.md").write_text(report)
+    publish("precisions", results, markdown(results))
 
 
 if __name__ == "__main__":

@@ -19,6 +19,10 @@ std::string text(const Dims& dims) {
   throw std::invalid_argument(name + " must have shape " + wanted + ", got " + text(got));
 }
 
+void check_rows(const char* name, const Dims& got, int64_t width) {
+  if (got.size() != 2 || got[1] != width) reject(name, "[B, " + std::to_string(width) + "]", got);
+}
+
 }  // namespace
 
 void require_filled(const std::string& name, const Dims& got, size_t rank, const std::string& wanted) {
@@ -47,11 +51,14 @@ Shape check_plain(const WeightDims& dims) {
   return shape;
 }
 
+void check_packed_count(size_t got, size_t wanted) {
+  if (got == wanted) return;
+  throw std::invalid_argument("packed must be the " + std::to_string(wanted) + " arrays that pack returned, got " +
+                              std::to_string(got));
+}
+
 Shape check_packed(const std::vector<Dims>& dims, std::vector<Dims> (*layout)(const Shape&)) {
-  if (const size_t count = layout({1, 1, 1}).size(); dims.size() != count) {
-    throw std::invalid_argument("packed must be the " + std::to_string(count) + " arrays that pack returned, got " +
-                                std::to_string(dims.size()));
-  }
+  check_packed_count(dims.size(), layout({1, 1, 1}).size());
   const Shape shape = leading_shape("packed ", dims[0], dims[1]);
   const std::vector<Dims> wanted = layout(shape);
   for (size_t i = 0; i < wanted.size(); ++i) {
@@ -60,18 +67,14 @@ Shape check_packed(const std::vector<Dims>& dims, std::vector<Dims> (*layout)(co
   return shape;
 }
 
-void check_embeddings(const Dims& f, const Shape& shape) {
-  if (f.size() != 2 || f[1] != shape.width) reject("f", "[B, " + std::to_string(shape.width) + "]", f);
-}
+void check_embeddings(const Dims& f, const Shape& shape) { check_rows("f", f, shape.width); }
 
 void check_layer(const Dims& weight, const Dims& bias) {
   require_filled("weight", weight, 2, "[outputs, inputs]");
   check_dims("bias", bias, {weight[0]});
 }
 
-void check_layer_input(const Dims& x, int64_t inputs) {
-  if (x.size() != 2 || x[1] != inputs) reject("x", "[B, " + std::to_string(inputs) + "]", x);
-}
+void check_layer_input(const Dims& x, int64_t inputs) { check_rows("x", x, inputs); }
 
 void check_attribute(const Dims& attribute, int64_t images) { check_dims("attribute", attribute, {images}); }
 

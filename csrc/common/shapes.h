@@ -22,6 +22,7 @@ void require_filled(const std::string& name, const Dims& got, size_t rank, const
 
 Shape leading_shape(const std::string& prefix, const Dims& gate, const Dims& shift);
 Shape check_plain(const WeightDims& dims);
+void check_packed_count(size_t got, size_t wanted);
 // `layout` gives the sizes of the arrays that pack makes. `hidden` comes back padded, which the kernels treat alike.
 Shape check_packed(const std::vector<Dims>& dims, std::vector<Dims> (*layout)(const Shape&));
 

@@ -1,5 +1,5 @@
 // Runs the layers and the distances one after the other, a piece of the batch at a time so that what lies between them
-// stays in the cache. Beside a single image's work, a call from Python for each step would double the time.
+// stays in the cache. It also spares a single image the cost of a call from Python for each step.
 #include <algorithm>
 #include <stdexcept>
 

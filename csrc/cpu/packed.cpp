@@ -26,14 +26,8 @@ void cut_into_panels(const float* from, int64_t outputs, int64_t inputs, int64_t
   }
 }
 
-void require_count(const Arrays& arrays, size_t count) {
-  if (arrays.size() == count) return;
-  throw std::invalid_argument("packed must be the " + std::to_string(count) + " arrays that pack returned, got " +
-                              std::to_string(arrays.size()));
-}
-
 void require_layout(const Arrays& arrays, const Layout& layout) {
-  require_count(arrays, layout.size());
+  check_packed_count(arrays.size(), layout.size());
   for (size_t i = 0; i < layout.size(); ++i) {
     if (arrays[i].element == layout[i].element && arrays[i].dims == layout[i].dims) continue;
     const std::string name = "packed[" + std::to_string(i) + "]";
@@ -77,7 +71,7 @@ void pack(Precision precision, const Shape& shape, const Weights& plain, const A
 }
 
 Packed::Packed(Arrays given) : arrays(std::move(given)) {
-  if (arrays.size() < kWeightNames.size()) require_count(arrays, kWeightNames.size());
+  if (arrays.size() < kWeightNames.size()) check_packed_count(arrays.size(), kWeightNames.size());
   const Element of_w1 = arrays[2].element;
   precision = of_w1 == Element::kInt8   ? Precision::kInt8
               : of_w1 == Element::kBf16 ? Precision::kBf16
@@ -87,7 +81,7 @@ Packed::Packed(Arrays given) : arrays(std::move(given)) {
 }
 
 PackedLayer::PackedLayer(Arrays given) : arrays(std::move(given)) {
-  require_count(arrays, kArrays);
+  check_packed_count(arrays.size(), kArrays);
   require_filled("packed[0]", arrays[0].dims, 1, "[inputs]");
   require_filled("packed[2]", arrays[2].dims, 1, "[outputs]");
   inputs = arrays[0].dims[0], outputs = arrays[2].dims[0];

@@ -17,6 +17,8 @@
 namespace symnet::cpu {
 namespace {
 
+constexpr float kRounder = 12582912.0f;  // 1.5 * 2^23: adding it leaves the nearest integer in the low bits
+
 constexpr int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
 
 // Apart from Simd, because GCC takes these types for scalars inside the template that declares them.

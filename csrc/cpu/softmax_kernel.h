@@ -34,7 +34,6 @@ class SoftmaxKernel {
   // exp(x) = 2^n exp(r) with |r| <= ln(2) / 2, for x <= 0. Arguments under -80 count as -80, which no sum
   // containing exp(0) can notice and which keeps slow subnormal numbers out.
   static SYMNET_INLINE Vec exp(Vec x) {
-    constexpr float kRounder = 12582912.0f;  // 1.5 * 2^23: adding it leaves the nearest integer in the low bits
     constexpr float kLog2E = 1.44269504f, kLn2 = 0.693147181f;
     x = S::at_least(x, S::all(-80.0f));
     const Vec rounded = x * kLog2E + kRounder;

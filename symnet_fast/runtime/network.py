@@ -90,15 +90,13 @@ class Network(nn.Module):
 
     def scores(self, features: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """d+ and d-, and the log-probabilities of the attributes and of the objects."""
-        plus, minus, attributes, objects = self.logits(features)
-        attributes, objects = self.with_attribute_text(attributes, features), self.with_object_text(objects, features)
+        plus, minus, attributes, objects = self._logits_with_text(features)
         return plus, minus, attribute_log_probabilities(attributes, self.scoring), objects.log_softmax(dim=1)
 
     def top_pairs(
         self, features: Tensor, bias: Tensor, listed: Tensor, k: int, known_objects: Tensor | None = None
     ) -> tuple[Tensor, Tensor, Tensor]:
-        _, _, attributes, objects = self.logits(features)
-        attributes, objects = self.with_attribute_text(attributes, features), self.with_object_text(objects, features)
+        _, _, attributes, objects = self._logits_with_text(features)
         return self.rank(attributes, objects, bias, listed, k, known_objects)
 
     def rank(
@@ -116,6 +114,10 @@ class Network(nn.Module):
         centred = features - self.mean
         plus, minus, attributes = self._distances_and_logits(centred)
         return plus, minus, attributes, self.object_head.logits(centred)
+
+    def _logits_with_text(self, features: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        plus, minus, attributes, objects = self.logits(features)
+        return plus, minus, self.with_attribute_text(attributes, features), self.with_object_text(objects, features)
 
     def _distances_and_logits(self, centred: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         plus, minus = self.kernels.distances(self.embedder.outputs(centred))

@@ -19,11 +19,11 @@ def mention_int8(task: Task[Any, Any], rows: int) -> None:
     """`rows` are the features that are left to score. Timing them costs a short job a few milliseconds."""
     if task.compute.precision != "auto" or task.scorer.backend != "cpu" or rows <= _MOST_ROWS:
         return
-    features = torch.randn(_MOST_ROWS, task.model.feature_dim, generator=torch.Generator().manual_seed(0))
-    for_each_row = min(_seconds(task, features[:8]) for _ in range(2)) / 8  # more than in a full batch
+    few = _random_rows(task, 8)
+    for_each_row = min(_seconds(task, few) for _ in range(2)) / len(few)  # more than in a full batch
     if rows * for_each_row < LONG_SECONDS:
         return
-    sample = features[: max(8, round(_CALL_SECONDS / for_each_row))]
+    sample = _random_rows(task, min(max(len(few), round(_CALL_SECONDS / for_each_row)), _MOST_ROWS))
     in_int8 = copy.copy(task)  # which leaves out the scorer
     in_int8.compute = replace(task.compute, precision="int8")
     turns = [(_seconds(task, sample), _seconds(in_int8, sample)) for _ in range(_TURNS)]
@@ -33,6 +33,10 @@ def mention_int8(task: Task[Any, Any], rows: int) -> None:
             f"With `precision` int8, this model scores about {fp32 / int8:.1f} times as fast on this processor. "
             "Rounding then changes the top tag of a few rows in a thousand, or fewer."
         )
+
+
+def _random_rows(task: Task[Any, Any], count: int) -> torch.Tensor:
+    return torch.randn(count, task.model.feature_dim, generator=torch.Generator().manual_seed(0))
 
 
 def _seconds(task: Task[Any, Any], features: torch.Tensor) -> float:

@@ -51,7 +51,6 @@ class RowRounder {
   // Call it after the last row.
   SYMNET_INLINE void finish() {
     if (!is_waiting_) return;
-    constexpr float kRounder = 12582912.0f;  // 1.5 * 2^23: adding it leaves the nearest integer in the low bits
     store([this](int64_t, int64_t at) { return (Bits)(S::load(waiting_ + at) * steps_ + (kRounder + kOffset)); });
   }
 
