@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from symnet_fast.workflows.predict import predict
     from symnet_fast.workflows.report import report
     from symnet_fast.workflows.retrieve import retrieve
+    from symnet_fast.workflows.review import review
     from symnet_fast.workflows.score import score
     from symnet_fast.workflows.train import train
 
@@ -50,6 +51,7 @@ __all__ = [
     "predict",
     "report",
     "retrieve",
+    "review",
     "score",
     "train",
     "zsl",

@@ -12,8 +12,11 @@ import pyarrow.parquet
 import torch
 from hypothesis import strategies as st
 
+import symnet_fast
 from symnet_fast import SymNet
 from symnet_fast.model.config import Architecture
+from symnet_fast.model.novelty import Novelty
+from symnet_fast.model.pairs import PairCalibration
 
 seeds = st.integers(0, 2**31 - 1)
 
@@ -42,6 +45,20 @@ def random_model(seed=0, attributes=5, objects=4, width=20, hidden=24, feature_d
         if model.standardize.whitening is not None:
             model.standardize.whitening.normal_(0, 0.3)
     return model.eval().requires_grad_(False)
+
+
+def calibrated(model):
+    """Gives a random model of pairs a random calibration, and a way to tell unknown inputs."""
+    model.calibration = calibration = PairCalibration(*model.seen_pairs.shape)
+    calibration.sharpness.uniform_(0.5, 2)
+    calibration.thresholds.copy_(torch.rand_like(calibration.thresholds).mul(0.6).sort().values)
+    calibration.bias_fit.uniform_(0.5, 2)
+    calibration.log_frequencies.normal_()
+    model.novelty = novelty = Novelty(3, model.feature_dim)
+    novelty.prototypes.normal_()
+    novelty.weights.fill_(1)
+    novelty.usual.fill_(0.8)
+    return model
 
 
 def relative_error(got, exact, floor=0.0):
@@ -134,6 +151,14 @@ def write_animals(folder):
         ),
         settings=Toy(None, None, None).settings,
     )
+
+
+def assert_same_model(of_images, of_features):
+    """Only the former can also know its training images by their files."""
+    first, second = symnet_fast.load(of_images), symnet_fast.load(of_features)
+    assert torch.isin(second.trained_rows, first.trained_rows).all()
+    first.trained_rows = second.trained_rows
+    assert first.fingerprint() == second.fingerprint()
 
 
 def read_records(path):

@@ -31,8 +31,8 @@ def test_photos_to_predictions(symnet, photos):
     assert symnet("evaluate", "m", photos.labels)[1] == symnet("evaluate", "m", photos.labels, "--features", "f.npy")[1]
     status, printed, notes = symnet("predict", "m", photos.folder / "000.png", "--top-k", 2)
     (result,) = json.loads(symnet("predict", "m", photos.folder / "000.png", "--json")[1])["images"]
-    assert (status, notes, len(printed.splitlines())) == (0, ran, 4)
-    assert "  {score:.3f}  {attribute} {object}".format(**result["pairs"][0]) == printed.splitlines()[1]
+    assert (status, notes, len(printed.splitlines())) == (0, ran, 5)
+    assert printed.splitlines()[1].startswith("  {score:.3f}  {attribute} {object}".format(**result["pairs"][0]))
 
 
 def test_data_check(symnet, toy):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from support import random_model, read_records, write_table
+from support import calibrated, random_model, read_records, write_table
 from torch.nn import functional as F
 
 import symnet_fast
@@ -29,8 +29,23 @@ def assert_best(found, scores, count=6):
     assert [match["score"] for match in found.matches] == pytest.approx(best.values.tolist(), abs=1e-4)
 
 
-def test_a_search_ranks_by_the_references_scores_and_computes_only_its_attributes(collection, monkeypatch):
+def test_a_search_ranks_by_the_probability_that_tagging_gives(collection):
+    (path, x), model = collection, calibrated(random_model(head_share=0.4))
+    closed, everything = model.pair_scores(x), model.pair_scores(x, "open")
+    assert_best(symnet_fast.retrieve(model, path, attribute="a0", object="o2", top_k=6), closed[:, 0, 2].log())
+    assert_best(symnet_fast.retrieve(model, path, attribute="a3", top_k=6), closed[:, 3].sum(dim=1).log())
+    assert_best(symnet_fast.retrieve(model, path, object="o1", world="open", top_k=6), everything[:, :, 1].sum(1).log())
+    a, o = (~model.known_pairs).nonzero()[0].tolist()
+    assert_best(
+        symnet_fast.retrieve(model, path, attribute=f"a{a}", object=f"o{o}", top_k=6), everything[:, a, o].log()
+    )
+    with pytest.raises(SymNetError, match="is no candidate pair"):
+        symnet_fast.retrieve(model, path, attribute=f"a{a}", object=f"o{o}", world="closed")
+
+
+def test_a_search_for_independent_attributes_computes_only_those(collection, monkeypatch):
     (path, x), model = collection, random_model(scoring="sigmoid", head_share=0.4)
+    model.multi_attribute = True
     widths, distances = set(), BackendKernels.distances
     monkeypatch.setattr(BackendKernels, "distances", lambda *a: widths.add((d := distances(*a))[0].shape[1]) or d)
     attributes, objects = model(x)
@@ -43,17 +58,17 @@ def test_a_search_ranks_by_the_references_scores_and_computes_only_its_attribute
     assert_best(symnet_fast.retrieve(model, path, attribute=["a4", "a0"], top_k=6), attributes[:, 4] + attributes[:, 0])
 
 
-def test_an_edit_searches_near_the_moved_embedding_and_leaves_out_its_own_image(collection, tmp_path):
+@pytest.mark.parametrize("multi_attribute", [False, True])
+def test_an_edit_searches_near_the_moved_embedding_and_leaves_out_its_own_image(collection, tmp_path, multi_attribute):
     (path, x), model = collection, random_model(scoring="sigmoid")
+    model.multi_attribute = multi_attribute
     f = model.embed(x)
     target = model.couple(model.decouple(f[40:41], torch.tensor([2])), torch.tensor([0]))
     query, gaps = {"like": 40, "remove": "a2", "add": "a0", "top_k": 6}, (f - target).norm(dim=1)
     gaps[40] = torch.inf
     assert_best(symnet_fast.retrieve(model, path, distance_only=True, **query), -gaps)
-    found, (has, shows) = (
-        symnet_fast.retrieve(model, path, out=tmp_path / "r.parquet", **query),
-        map(torch.exp, model(x)),
-    )
+    found, pairs = symnet_fast.retrieve(model, path, out=tmp_path / "r.parquet", **query), model.pair_scores(x)
+    has, shows = map(torch.exp, model(x)) if multi_attribute else (pairs.sum(dim=2), pairs.sum(dim=1))
     assert_best(found, (has[:, 0] * (1 - has[:, 2]) * (shows @ shows[40]) / gaps).log())
     assert read_records(tmp_path / "r.parquet") == found.matches
     assert len(symnet_fast.retrieve(model, path, like=40, top_k=500).matches) == 69
@@ -81,12 +96,12 @@ def test_the_contact_sheet_shows_the_query_and_its_matches(photos, tmp_path):
     found = symnet_fast.retrieve(model, photos.folder, like=example, **options)
     assert found.matches[0]["id"] == "007.png"
     sheet = np.asarray(Image.open(tmp_path / "s.png"))
-    tiles = [sheet[12:156, 12 + 156 * place :][:, :144] for place in range(3)]
+    tiles = [sheet[42:158, 12 + 188 * place :][:, :176] for place in range(3)]
     assert np.array_equal(tiles[0], tiles[1]) and not np.array_equal(tiles[0], tiles[2])
-    assert tiles[0][:60].mean(axis=(0, 1)).argmax() == 1  # it is green
+    assert tiles[0][:50].mean(axis=(0, 1)).argmax() == 1  # it is green
     symnet_fast.extract(photos.labels, out=tmp_path / "f.npy", backbone=photos.backbone)
     symnet_fast.retrieve(model, tmp_path / "f.npy", like=example, images=photos.folder, **options)
-    assert np.array_equal(np.asarray(Image.open(tmp_path / "s.png"))[:156], sheet[:156])
+    assert np.array_equal(np.asarray(Image.open(tmp_path / "s.png"))[:188], sheet[:188])
 
 
 @pytest.mark.filterwarnings("ignore:scoring on the slower")
@@ -152,7 +167,7 @@ def test_the_report_is_self_contained_and_escapes_labels(toy, toy_model, tmp_pat
     symnet_fast.report(model, table, features=toy.features, out=tmp_path / "r.html")
     page = Parsed(tmp_path / "r.html")
     assert not page.tags & {"script", "i", "link"} and hostile in page.texts
-    assert len(page.sources) == 6 and all(source.startswith("data:image/png;base64,") for source in page.sources)
+    assert len(page.sources) == 9 and all(source.startswith("data:image/png;base64,") for source in page.sources)
     assert f"{symnet_fast.evaluate(model, table, features=toy.features)['auc']:.3f}" in page.texts
     top = symnet_fast.Scorer(model).top_pairs(
         np.load(toy.features),

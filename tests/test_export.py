@@ -157,10 +157,10 @@ def test_aoti(tmp_path):
         assert_scores_like(model, features, *compiled(features))
 
 
-@pytest.mark.parametrize("output", range(4))
+@pytest.mark.parametrize("output", ["rmd", "scores", "attributes", "objects", "attribute_scores", "object_scores"])
 def test_a_wrong_export_never_replaces_the_file(tmp_path, monkeypatch, output):
     def load_with_a_fault(*arguments, load=torchscript.load):
-        return lambda inputs: [t.flip(1) if i == output else t for i, t in enumerate(load(*arguments)(inputs))]
+        return lambda inputs: (right := load(*arguments)(inputs)) | {output: right[output].flip(1)}
 
     monkeypatch.setitem(FORMATS, "torchscript", FORMATS["torchscript"]._replace(load=load_with_a_fault))
     (tmp_path / "m.pt").write_text("earlier")

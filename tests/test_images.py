@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from support import relative_error, write_table
+from support import assert_same_model, relative_error, write_table
 from tiny_backbones import save_backbone
 
 import symnet_fast
@@ -114,11 +114,11 @@ def test_features_are_matched_to_a_table_in_any_order(photos, model, tmp_path, s
     assert got == symnet_fast.evaluate(model, photos.labels)
 
 
-def test_training_on_images_or_on_their_features_gives_the_same_file(photos, tmp_path):
+def test_training_on_images_or_on_their_features_gives_the_same_model(photos, tmp_path):
     extract(photos, tmp_path / "f.npy", resize="crop")
     symnet_fast.train(photos.labels, out=tmp_path / "a", backbone=photos.backbone, resize="crop", **SMALL)
     symnet_fast.train(photos.labels, features=tmp_path / "f.npy", out=tmp_path / "b", **SMALL)
-    assert (tmp_path / "a").read_bytes() == (tmp_path / "b").read_bytes()
+    assert_same_model(tmp_path / "a", tmp_path / "b")
     assert symnet_fast.load(tmp_path / "b").backbone.resize == "crop"
 
 
@@ -196,7 +196,8 @@ def test_mistakes_about_ids(photos, model, tmp_path):
     with pytest.raises(SymNetError, match="describes other features"):
         symnet_fast.evaluate(model, photos.labels, features=out)
     out.with_suffix(".json").write_text('{"mine": 1}')
-    assert symnet_fast.evaluate(model, photos.labels, features=out)["seen_images"] == 10
+    with pytest.warns(SymNetWarning, match="trained on 10 of these 12 rows"):  # the rows are still reversed
+        assert symnet_fast.evaluate(model, photos.labels, features=out)["seen_images"] == 10
     with pytest.raises(SymNetError, match="would be overwritten"):
         extract(photos, out)
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from support import relative_error, write_table
+from support import assert_same_model, relative_error, write_table
 from tiny_backbones import save_backbone
 
 import symnet_fast
@@ -93,7 +93,7 @@ def test_a_model_with_stages_trains_loads_scores_and_exports(kind, photos, tmp_p
     symnet_fast.train(photos.labels, out=tmp_path / "a", **options, **SMALL)
     symnet_fast.extract(photos.labels, out=tmp_path / "f.npy", **options)
     symnet_fast.train(photos.labels, features=tmp_path / "f.npy", out=tmp_path / "b", **SMALL)
-    assert (tmp_path / "a").read_bytes() == (tmp_path / "b").read_bytes()
+    assert_same_model(tmp_path / "a", tmp_path / "b")
     model, features = symnet_fast.load(tmp_path / "a"), torch.from_numpy(np.load(tmp_path / "f.npy"))
     assert len(model.standardize.scale[:24].unique()) == 1 < len(model.standardize.scale[24:].unique())
     assert relative_error(Scorer(model).rmd(features), model.double().rmd(features).detach()) < 1e-4

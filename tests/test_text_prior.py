@@ -34,8 +34,11 @@ def test_a_pair_gains_its_two_names_logits_on_every_path(tmp_path):
     wanted = (plain + 0.5 * logits[:, :5, None] + 2 * logits[:, None, 5:]).flatten(1).softmax(dim=1)
     torch.testing.assert_close(symnet_fast.load(tmp_path / "m").pair_scores(features, "open").flatten(1), wanted)
     torch.testing.assert_close(Scorer(model).top_pairs(features, 3, "open").scores, wanted.topk(3).values)
-    query = Query(model, ["a3"], "cpu", "auto", "auto")
-    torch.testing.assert_close(query.attribute_logits(features)[:, 0], Scorer(model).attribute_logits(features)[:, 3])
+    found = Query(model, ["a3"], world="open").matching("o1")(features)
+    torch.testing.assert_close(found.float(), wanted[:, 3 * 4 + 1].log(), atol=1e-4, rtol=1e-4)
+    model = with_text(random_model(head_share=0.5, scoring="sigmoid"))
+    model.multi_attribute = True  # so a query computes only its own attributes
+    torch.testing.assert_close(Query(model, ["a3"]).matching(None)(features), model(features)[0][:, 3])
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
@@ -74,7 +77,9 @@ def test_validation_rows_choose_the_weights(toy):
         model.gamma.fill_(1)
         model.known_pairs.fill_(True)
         results.append((validation.calibrate(model, vectors)["validation"]["auc"], model.text_weights.tolist()))
-        assert validation.quality(model) == pytest.approx(results[-1][0], abs=1e-6)  # the model holds what was chosen
+        assert validation.figures(model)["auc"] == pytest.approx(
+            results[-1][0], abs=1e-6
+        )  # the model holds what was chosen
     (telling, telling_weights), (empty, empty_weights) = results
     assert min(telling_weights) > 0 and empty_weights == [0, 0] and telling > empty + 0.3
 

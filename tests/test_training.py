@@ -40,7 +40,15 @@ def test_training_recognises_unseen_pairs(toy, toy_model):
 def test_the_log_has_every_term_of_every_epoch(toy_model):
     with Path(f"{toy_model}.log.csv").open() as file:
         rows = list(csv.DictReader(file))
-    assert list(rows[0]) == ["epoch", "total", *SingleAttribute.TERMS, "object_head", "attribute_head", "val_auc"]
+    assert list(rows[0]) == [
+        "epoch",
+        "total",
+        *SingleAttribute.TERMS,
+        "object_head",
+        "attribute_head",
+        "val_auc",
+        "val_log_loss",
+    ]
     assert [int(row["epoch"]) for row in rows] == list(range(1, 13))
     assert float(rows[-1]["total"]) < float(rows[0]["total"])
 
@@ -73,7 +81,7 @@ def test_resuming_gives_the_same_file(toy, tmp_path, optimizer, stop, device):
 def test_refitting_trains_on_the_val_rows_but_never_the_test_rows(toy, tmp_path):
     chosen, refitted = train(toy, tmp_path / "a"), train(toy, tmp_path / "b", refit=True)
     assert torch.equal(refitted.seen_pairs, chosen.pair_mask((a, o) for a, o, split in toy.rows if split != "test"))
-    assert torch.equal(refitted.gamma, chosen.gamma) and torch.equal(refitted.unseen_bias, chosen.unseen_bias)
+    assert torch.equal(refitted.gamma, chosen.gamma) and torch.equal(refitted.novelty.limit, chosen.novelty.limit)
     assert len(refitted.training_record["refit_history"]) == chosen.training_record["best_epoch"]
     features = np.load(toy.features)
     features[[split == "test" for *_, split in toy.rows]] = 0
@@ -162,16 +170,20 @@ def test_overflowing_validation_scores_stop_with_a_message(toy, tmp_path):
     features = np.load(toy.features)
     features[[split == "val" for _, _, split in toy.rows]] = 1e30
     np.save(tmp_path / "huge.npy", features)
-    with pytest.raises(SymNetError, match="'val_auc' became non-finite in epoch 1"):
+    with pytest.raises(SymNetError, match="'val_auc', 'val_log_loss' became non-finite in epoch 1"):
         train(toy, tmp_path / "m", features=tmp_path / "huge.npy")
 
 
 def test_validation_is_held_out_of_training_when_there_is_none(toy, tmp_path):
     labels = write_table(tmp_path / "t.csv", [(a, o, split.replace("val", "train")) for a, o, split in toy.rows])
     with pytest.warns(SymNetWarning, match="held out for validation"):
-        assert "auc" in train(toy, tmp_path / "m", data=labels, epochs=1).training_record["validation"]
-    with pytest.warns(SymNetWarning, match="images count as unseen although"):
-        symnet_fast.evaluate(tmp_path / "m", labels, features=toy.features)
+        model = train(toy, tmp_path / "m", data=labels, epochs=1)
+    assert "auc" in model.training_record["validation"]
+    assert torch.equal(model.seen_pairs, model.pair_mask((a, o) for a, o, split in toy.rows if split != "test"))
+    assert len(model.trained_rows) == sum(split != "test" for *_, split in toy.rows)
+    moved = write_table(tmp_path / "u.csv", [(a, o, ["train", "test"][i % 2]) for i, (a, o, _) in enumerate(toy.rows)])
+    with pytest.warns(SymNetWarning, match="has trained on"), pytest.warns(match="images count as unseen although"):
+        symnet_fast.evaluate(tmp_path / "m", moved, features=toy.features)
     data = read_dataset(labels, open_features(toy.features), default_split="train")
     for seed in range(20):
         held = hold_out_validation(data, seed)
@@ -183,7 +195,10 @@ def test_validation_is_held_out_of_training_when_there_is_none(toy, tmp_path):
 
 def test_validation_without_unseen_pairs_selects_by_accuracy(toy, tmp_path):
     rows = [(a, o, "val" if i % 5 == 0 else "train") for i, (a, o, _) in enumerate(toy.rows)]
-    with pytest.warns(SymNetWarning, match="chosen by accuracy"):
+    with (
+        pytest.warns(match="no tag there can be an unseen pair"),
+        pytest.warns(SymNetWarning, match="chosen by accuracy"),
+    ):
         model = train(toy, tmp_path / "m", data=write_table(tmp_path / "t.csv", rows), epochs=8)
     assert model.training_record["validation"]["accuracy"] > 0.8 and not model.unseen_bias.any()
 

@@ -100,7 +100,7 @@ class Contenders:
         def run(features: Tensor) -> Tensor:
             centred = (features - mean).half()
             plus, minus = distances(F.linear(centred, *embedder))
-            attributes = attribute_log_probabilities(scaled_rmd(plus, minus, gamma[0], gamma[1]), scoring)
+            attributes = attribute_log_probabilities(scaled_rmd(plus, minus, gamma[0], gamma[1]), scoring, [])
             objects = F.linear(F.linear(centred, *hidden).relu(), *output).float().log_softmax(1)
             scores = (attributes[:, :, None] + objects[:, None] + bias).flatten(1)
             return (scores.topk(TOP_K).values - scores.logsumexp(1, keepdim=True)).exp()

@@ -42,7 +42,7 @@ class FoldedTopPairs(nn.Module):
         self.heads: Any = nn.ModuleList(nn.ParameterList(map(frozen, head)) for head in heads)
         self.gamma = frozen(folded.gamma[0, 0])  # an untrained model has only one
         self.attribute, self.object = folded.pairs.known.nonzero().T.contiguous()
-        self.bias = frozen(folded.pairs.bias("closed")[self.attribute, self.object])
+        self.bias = frozen(folded.pairs.point("closed").bias[self.attribute, self.object])
 
     def forward(self, features: Tensor) -> tuple[Tensor, ...]:
         rmd, centred = self.rmd(features), features - self.rmd.mean

@@ -8,6 +8,7 @@ import symnet_fast
 from symnet_fast import zsl
 from symnet_fast.cli import reports, zsl_reports
 from symnet_fast.cli.application import app, command
+from symnet_fast.cli.evaluation_reports import demo_report, evaluation_report
 from symnet_fast.cli.runner import Outcome
 from symnet_fast.cli.terminal import note
 from symnet_fast.files import require_output
@@ -24,7 +25,7 @@ def demo(out: Path, progress: Progress) -> Outcome:
     from symnet_fast.workflows.demo import run_demo
 
     note("Drawing synthetic pictures, training on them, and timing the kernel ...")
-    return Outcome(reports.demo_report(run_demo(out, progress)))
+    return Outcome(demo_report(run_demo(out, progress)))
 
 
 @command("info [--json]", of.Info, "--json")
@@ -56,14 +57,15 @@ def extract(**options: Any) -> Outcome:
 
 
 @command("train DATA", of.Train, "labels.csv --features f.npy --out model.safetensors")
-def train(out: Path, refit: bool, **options: Any) -> Outcome:
+def train(out: Path, **options: Any) -> Outcome:
     """Train a model, choosing its epoch and calibration on the val rows."""
     from symnet_fast.workflows.train import log_path
 
-    model = symnet_fast.train(out=out, refit=refit, on_epoch=lambda row: note(reports.epoch_line(row)), **options)
+    model = symnet_fast.train(out=out, on_epoch=lambda row: note(reports.epoch_line(row)), **options)
     record = model.training_record
     ((metric, value),) = record["validation"].items()
     epoch = f"epoch {record['best_epoch']} of {len(record['history'])}"
+    refit = "refit_history" in record
     saved = f"a model refitted on the val rows too to {out}. It follows {epoch}" if refit else f"{epoch} to {out}"
     return Outcome(
         note=f"Trained on the {record['backend']} backend.\n"
@@ -73,11 +75,11 @@ def train(out: Path, refit: bool, **options: Any) -> Outcome:
 
 @command("evaluate MODEL DATA [--json]", of.Evaluate, "model.safetensors labels.csv --features f.npy")
 def evaluate(model: Path, **options: Any) -> Outcome:
-    """Measure accuracy on seen and unseen pairs, or mAUC and mAP."""
+    """Measure how often the tags are right, and the paper's metrics."""
     from symnet_fast.tagging.models import open_symnet
 
     result = symnet_fast.evaluate(opened := open_symnet(model), **options)
-    return Outcome(reports.EVALUATION_REPORTS[opened.kind](result), result)
+    return Outcome(evaluation_report(result, opened.kind), result)
 
 
 @command("score MODEL INPUT", of.Score, "model.safetensors photos --out tags.csv --top-k 3")
@@ -121,9 +123,16 @@ def few_shot(**options: Any) -> Outcome:
 
 @command("report MODEL DATA", of.Report, "model.safetensors labels.csv --out report.html")
 def report(**options: Any) -> Outcome:
-    """Write one HTML page of curves, confusions, axioms and samples."""
+    """Write one HTML page of accuracy, confusions, mistakes and axioms."""
     symnet_fast.report(**options)
     return Outcome(note=f"Wrote {options['out']}.")
+
+
+@command("review MODEL DATA", of.Review, "model.safetensors labels.csv --out doubtful.csv")
+def review(**options: Any) -> Outcome:
+    """Rank the labels that are probably wrong, with a suggestion for each."""
+    rows = symnet_fast.review(**options)
+    return Outcome(reports.review_report(rows), note=f"Ranked {len(rows):,} rows in {options['out']}.")
 
 
 @command("export MODEL", of.Export, "model.safetensors --out model.pt")
@@ -145,7 +154,7 @@ def import_czsl(out: Path, **options: Any) -> Outcome:
 
 @command("data check DATA [--json]", Labelled, "labels.csv")
 def data_check(**options: Any) -> Outcome:
-    """Summarise a data set, and find leaks and names that are never trained."""
+    """Summarise a data set, and find leaks, conflicts and rare labels."""
     return Outcome(reports.data_report(result := symnet_fast.check_data(**options)), result)
 
 

@@ -4,15 +4,10 @@ import statistics
 from collections.abc import Iterable
 from itertools import groupby
 from operator import itemgetter
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from symnet_fast.errors import quoted
 from symnet_fast.options.choices import Kind
-
-if TYPE_CHECKING:
-    from symnet_fast.workflows.demo import Demo
-
-_CURVE_ROWS = {"auc": "AUC", "best_hm": "best harmonic mean", "best_seen": "best seen", "best_unseen": "best unseen"}
 
 
 def epoch_line(losses: dict[str, float]) -> str:
@@ -38,45 +33,14 @@ def mean_and_spread(shares: Iterable[float], sign: str = "") -> str:
     return f"{statistics.mean(values):{sign}.1f}" + (f" ± {statistics.stdev(values):.1f}" if len(values) > 1 else "")
 
 
-def _attributes_report(result: dict[str, Any]) -> str:
-    lines = [
-        f"{result['split']} split: {result['images']:,} images and {len(result['attributes']):,} attributes; "
-        f"{result['backend']} backend, {result['precision']}",
-        "",
-        "In percent",
-        row("mAUC", result["mauc"]),
-        row("mAP", result["map"]),
-    ]
-    if "object_accuracy" in result:
-        lines.append(row("Accuracy on trained objects", result["object_accuracy"]))
-    if result["left_out"]:
-        lines.append(f"\nLeft out, because they never vary in this split: {quoted(result['left_out'])}")
-    return "\n".join(lines)
-
-
-def _pairs_report(result: dict[str, Any]) -> str:
-    lines = [
-        f"{result['split']} split: {result['seen_images']:,} images of seen pairs and {result['unseen_images']:,} of "
-        f"unseen pairs; {result['world']} world, {result['candidate_pairs']:,} candidate pairs",
-        f"{result['protocol']} protocol, bias on {result['bias_on']}, averaged per {result['average']}; "
-        f"{result['backend']} backend, {result['precision']}" + "; synonyms count as equal" * result["synonyms"],
-        "",
-        f"{'In percent':<32}{'top-1':>8}{'top-2':>8}{'top-3':>8}",
-        row("Attribute accuracy", result["attribute_accuracy"]),
-        row("Object accuracy", result["object_accuracy"]),
-    ]
-    if "unseen_only" in result:
-        lines.append(row("Among unseen pairs only", *result["unseen_only"].values()))
-    if "generalized" in result:
-        curves = result["generalized"].values()
-        lines += [row(f"Generalized {label}", *(curve[key] for curve in curves)) for key, label in _CURVE_ROWS.items()]
-    lines += [row(f"At bias 0, {name.replace('_', ' ')}", value) for name, value in result["unbiased"].items()]
-    if "generalized" not in result:
-        lines.append("\nThere is no AUC, because it needs images of both seen and unseen pairs.")
-    return "\n".join(lines)
-
-
-EVALUATION_REPORTS = {"pairs": _pairs_report, "attributes": _attributes_report}
+def review_report(rows: list[dict[str, Any]]) -> str:
+    return markdown_table(
+        [
+            {"Id": r["id"], "Column": r["column"], "Label": r["label"], "Suggested": r["suggested"]}
+            | {"Label's score": f"{r['label_score']:.2g}", "Suggested score": f"{r['suggested_score']:.2f}"}
+            for r in rows[:10]
+        ]
+    )
 
 
 def matches_report(matches: list[dict[str, Any]]) -> str:
@@ -125,10 +89,13 @@ def data_report(result: dict[str, Any]) -> str:
     ]
     findings = {
         "Images in more than one split": [" = ".join(rows) for rows in result["shared_between_splits"]],
+        "Identical images with different labels": [" = ".join(rows) for rows in result["same_image_different_labels"]],
         "Images that cannot be read": result["unreadable_images"],
         "Listed pairs with no image": result["listed_pairs_with_no_image"],
         "Attributes with no training image": result["untrained_attributes"],
         "Objects with no training image": result["untrained_objects"],
+        "Attributes with too few training images": [f"{name} ({n})" for name, n in result["rare_attributes"].items()],
+        "Objects with too few training images": [f"{name} ({n})" for name, n in result["rare_objects"].items()],
     }
     problems = [f"{title} ({len(found):,}): {quoted(found, 5)}" for title, found in findings.items() if found]
     unchecked = [] if result["compared_by"] else ["Images were not compared; that needs an image column or --features."]
@@ -138,14 +105,28 @@ def data_report(result: dict[str, Any]) -> str:
 def prediction_report(results: list[dict[str, Any]], kind: Kind) -> str:
     lines = []
     for result in results:
-        lines.append(result["image"])
+        ranked = result[{"classes": "classes", "groups": "groups"}.get(kind, "pairs")]
+        lines.append(result["image"] + "  (unknown: unlike the training images)" * ranked[0].get("unknown", False))
         if kind == "classes":
-            lines += [f"  {entry['score']:.3f}  {entry['class']}" for entry in result["classes"]]
-            continue
-        lines += [f"  {pair['score']:.3f}  {pair['attribute']} {pair['object']}".rstrip() for pair in result["pairs"]]
-        attributes = (f"{entry['attribute']} {entry['score']:.3f}" for entry in result["attributes"])
-        lines.append(f"  attributes: {', '.join(attributes)}")
+            lines += [f"  {entry['score']:.3f}  {entry['class']}" for entry in ranked]
+        elif kind == "groups":
+            lines += [_scores(group, "attribute", own) for group, own in groupby(ranked, itemgetter("group"))]
+            lines += [f"  object: {ranked[0]['object']} {ranked[0]['object_score']:.3f}"] * bool(ranked[0]["object"])
+        else:
+            for pair in ranked:
+                notes = [name for name in ("unseen", "accepted") if pair.get(name)]
+                words = [pair["attribute"], pair["object"], f"({', '.join(notes)})" if notes else ""]
+                lines.append(f"  {pair['score']:.3f}  {' '.join(filter(None, words))}")
+            lines += [
+                _scores(f"{part}s", part, result[f"{part}s"])
+                for part in ("attribute", "object")
+                if f"{part}s" in result
+            ]
     return "\n".join(lines)
+
+
+def _scores(title: str, column: str, entries: Iterable[dict[str, Any]]) -> str:
+    return f"  {title}: " + ", ".join(f"{entry[column]} {entry['score']:.3f}" for entry in entries)
 
 
 def installation_report(info: dict[str, Any]) -> str:
@@ -171,22 +152,3 @@ def installation_report(info: dict[str, Any]) -> str:
     for name, state in info["backends"].items():
         lines.append(f"  {name:<8}" + ("available" if state["available"] else f"missing: {state['reason']}"))
     return "\n".join(lines)
-
-
-def demo_report(demo: "Demo") -> str:
-    return "\n".join(
-        [
-            f"Trained and tested on {demo.pictures:,} synthetic pictures of coloured and textured shapes.",
-            "They are far easier than photos, so these figures say nothing about real data.",
-            "",
-            _pairs_report(demo.evaluation),
-            "",
-            f"Pairs that no training picture shows (see {demo.sheet}):",
-            *(f"  {s.truth:<20} predicted {s.prediction:<20} {s.probability:.2f}" for s in demo.samples),
-            "",
-            f"Speed here, at the {demo.timed_preset} shape with random weights:",
-            f"  model as written  {demo.reference_rate:8,.0f} images/s",
-            f"  {demo.evaluation['backend'] + ' backend':<18}{demo.fused_rate:8,.0f} images/s, "
-            f"a speed-up of {demo.fused_rate / demo.reference_rate:.1f} times",
-        ]
-    )

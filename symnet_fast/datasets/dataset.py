@@ -1,6 +1,6 @@
 """The one data set type that readers return, and its labels before they meet their features."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from symnet_fast.datasets.classes import ClassTable
 from symnet_fast.formats.table import Table
-from symnet_fast.names import indices_of
+from symnet_fast.names import group_slices, indices_of
 from symnet_fast.options.choices import Kind
 
 SEPARATOR = "|"  # between the names in a cell of the `attributes` column
@@ -20,18 +20,19 @@ Pairs = set[tuple[str, str]]
 
 @dataclass(frozen=True)
 class Labels:
-    """The table has `object`, and unless there are `classes`, `attribute` or `attributes`."""
+    """The table has `object`, and unless there are `classes` or `groups`, `attribute` or `attributes`."""
 
     table: Table
     listed: dict[str, Pairs] = field(default_factory=dict)  # a benchmark's pairs by split, with or without images
     cached_features: list[Path] = field(default_factory=list)
     classes: ClassTable | None = None
     attributes: list[str] | None = None  # a benchmark's, in its order, with or without images
+    groups: tuple[str, ...] = ()  # columns of the table, each with one attribute an image or none
 
 
 @dataclass(frozen=True)
 class Dataset:
-    """Images with one object each, and with either one attribute or any number."""
+    """Images with one object each, and with one attribute, any number, or at most one of each group."""
 
     attributes: list[str]
     objects: list[str]
@@ -42,6 +43,9 @@ class Dataset:
     listed: dict[str, Pairs] = field(default_factory=dict)  # a benchmark's pairs by split, with or without images
     classes: ClassTable | None = None  # where the attributes come from, if they describe objects rather than images
     stage_widths: Sequence[int] = ()  # of the features' last blocks of columns, which a backbone's earlier stages fill
+    groups: dict[str, int] = field(default_factory=dict)  # each one's number of attributes, in their order
+    lines: NDArray[np.int64] | None = None  # [N] the rows' places in their table, as `Table.lines`
+    image_digests: NDArray[np.int64] | None = None  # [N], if the features were made from image files
 
     def __len__(self) -> int:
         return len(self.split)
@@ -49,7 +53,7 @@ class Dataset:
     @property
     def kind(self) -> Kind:
         """That of a model trained on it."""
-        return "attributes" if self.is_multi_attribute else "pairs"
+        return "groups" if self.groups else "attributes" if self.is_multi_attribute else "pairs"
 
     @property
     def is_multi_attribute(self) -> bool:
@@ -64,6 +68,14 @@ class Dataset:
     def pair(self) -> NDArray[np.int64]:
         """Each single-attribute image's index into the flattened attributes x objects grid."""
         return self.attribute * len(self.objects) + self.object
+
+    @property
+    def values(self) -> NDArray[np.int64]:
+        """[N, groups]: the index of each image's attribute in each group, or -1. Pairs have one group."""
+        if not self.is_multi_attribute:
+            return self.attribute[:, None]
+        parts = ((group.start, self.attribute[:, group]) for group in group_slices(self.groups).values())
+        return np.stack([np.where(own.any(axis=1), first + own.argmax(axis=1), -1) for first, own in parts], axis=1)
 
     def pair_counts(self) -> NDArray[np.int64]:
         """Images of each pair, [A, O]."""
@@ -97,9 +109,13 @@ class Dataset:
             attribute=self.attribute[rows],
             object=self.object[rows],
             split=self.split[rows],
+            lines=None if self.lines is None else self.lines[rows],
+            image_digests=None if self.image_digests is None else self.image_digests[rows],
         )
 
-    def in_vocabulary(self, attributes: Sequence[str], objects: Sequence[str]) -> "Dataset":
+    def in_vocabulary(
+        self, attributes: Sequence[str], objects: Sequence[str], groups: Mapping[str, int] | None = None
+    ) -> "Dataset":
         """The same images, indexed by a model's names. Multi-attribute images may show new objects, which go last."""
         if self.is_multi_attribute:
             image, own = self.attribute.nonzero()
@@ -110,7 +126,8 @@ class Dataset:
         else:
             attribute = _reindex("attribute", self.attribute, self.attributes, attributes)
         object_ = _reindex("object", self.object, self.objects, objects)
-        return replace(self, attributes=list(attributes), objects=list(objects), attribute=attribute, object=object_)
+        renamed = replace(self, attributes=list(attributes), objects=list(objects), groups=dict(groups or {}))
+        return replace(renamed, attribute=attribute, object=object_)
 
 
 def _reindex(kind: str, labels: NDArray[np.int64], old: Sequence[str], new: Sequence[str]) -> NDArray[np.int64]:

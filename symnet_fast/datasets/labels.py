@@ -17,8 +17,9 @@ from symnet_fast.features.notes import rows_for
 from symnet_fast.files import StrPath, folder_of, is_path, name_of, require_file
 from symnet_fast.formats.table import Table, read_table
 from symnet_fast.formats.text import clean
+from symnet_fast.names import in_group
 from symnet_fast.options.choices import SPLITS
-from symnet_fast.options.groups import TableOrPath
+from symnet_fast.options.groups import NamedColumns, TableOrPath
 
 MOST_ATTRIBUTES, MOST_PAIRS = 10_000, 50_000_000
 
@@ -34,16 +35,17 @@ def read_dataset(
     data: TableOrPath,
     features: Features,
     *,
-    default_split: str,
+    default_split: str | None,
     on_error: str = "stop",
     classes: StrPath | ClassTable | None = None,
+    named: NamedColumns = NamedColumns(),
 ) -> Dataset:
     """Data with no splits has every row in `default_split`."""
-    labels = read_labels(data, () if features.notes is None else ("id", "image", *BOX_COLUMNS), classes)
+    labels = read_labels(data, () if features.notes is None else ("id", "image", *BOX_COLUMNS), classes, named)
     return with_features(labels, features, default_split, on_error)
 
 
-def with_features(labels: Labels, features: Features, default_split: str, on_error: str) -> Dataset:
+def with_features(labels: Labels, features: Features, default_split: str | None, on_error: str) -> Dataset:
     table, matrix = matched(labels.table, features, on_error)
     return dataset_of(labels, table, matrix, read_splits(table, default_split))
 
@@ -74,10 +76,13 @@ def dataset_of(labels: Labels, table: Table, matrix: NDArray[np.floating], split
     """`table` has those of the labels' rows that are kept."""
     objects, object_ = _encode(table.columns["object"], "object", table)
     attribute: NDArray[np.int64] | NDArray[np.bool_]
+    groups: dict[str, int] = {}
     if (classes := labels.classes) is not None:
         rows, trained = classes.rows_of(objects)[object_], splits != "test"
         _require_size(table, attributes := classes.attributes, objects)
         attribute = classes.present(np.unique(rows[trained] if trained.any() else rows))[rows]
+    elif labels.groups:
+        attributes, attribute, groups = _encode_groups(table, labels.groups, objects)
     elif "attributes" in table.columns:
         lists = [list(filter(None, map(clean, cell.split(SEPARATOR)))) for cell in table.columns["attributes"]]
         attributes, index = _encode([name for names in lists for name in names], "attribute", table, labels.attributes)
@@ -90,7 +95,31 @@ def dataset_of(labels: Labels, table: Table, matrix: NDArray[np.floating], split
         if joined := [name for name in attributes if SEPARATOR in name]:
             names = quoted(joined, 3)
             warn(f"{table.path}: each of {names} is one attribute; to split them, name the column 'attributes'")
-    return Dataset(attributes, objects, matrix, attribute, object_, splits, labels.listed, classes)
+    lines = np.array(table.lines, np.int64)
+    return Dataset(attributes, objects, matrix, attribute, object_, splits, labels.listed, classes, (), groups, lines)
+
+
+def _encode_groups(
+    table: Table, names: tuple[str, ...], objects: list[str]
+) -> tuple[list[str], NDArray[np.bool_], dict[str, int]]:
+    """An empty cell leaves its image with no attribute of that group."""
+    attributes, groups, places = list[str](), {}, []
+    for group in names:
+        cells = table.columns[group.casefold()]
+        labelled = [row for row, cell in enumerate(cells) if cell]
+        if not labelled:
+            raise SymNetError(f"{table.path}: the column {group!r} is empty")
+        if empty := len(cells) - len(labelled):
+            warn(f"{table.path}: {empty:,} rows have no {group}, so they count only for the other groups")
+        values, index = _encode([cells[row] for row in labelled], group, table)
+        places.append((labelled, len(attributes) + index))
+        attributes += [in_group(group, value) for value in values]
+        groups[group] = len(values)
+    _require_size(table, attributes, objects)
+    present = np.zeros((len(table), len(attributes)), bool)
+    for place in places:
+        present[place] = True
+    return attributes, present, groups
 
 
 def _require_size(table: Table, attributes: list[str], objects: list[str]) -> None:
@@ -143,7 +172,10 @@ def _encode(
     return names, np.array([found[cell] for cell in cells], np.int64)
 
 
-def read_splits(table: Table, default: str) -> NDArray[np.str_]:
+def read_splits(table: Table, default: str | None) -> NDArray[np.str_]:
+    """With no `default`, the caller has no use for splits, and every row counts as train."""
+    if default is None:
+        return np.full(len(table.lines), "train")
     if "split" not in table.columns:
         warn(f"{table.path} has no split column, so every row counts as {default}")
         return np.full(len(table.lines), default)

@@ -14,19 +14,28 @@ from symnet_fast.features.listing import list_images
 from symnet_fast.files import StrPath, folder_of
 from symnet_fast.formats.pickles import read_torch_file
 from symnet_fast.formats.table import MissingColumns, Table, read_table
-from symnet_fast.options.groups import TableOrPath
+from symnet_fast.options.groups import NamedColumns, TableOrPath
 
 _METADATA_KEYS = {"image": "image", "attribute": "attr", "object": "obj", "split": "set"}
 
 
 def read_labels(
-    data: TableOrPath, optional: tuple[str, ...] = (), classes: StrPath | ClassTable | None = None
+    data: TableOrPath,
+    optional: tuple[str, ...] = (),
+    classes: StrPath | ClassTable | None = None,
+    named: NamedColumns = NamedColumns(),
 ) -> Labels:
     """`optional` names the columns of a table that will be used, since only those need be filled in.
 
     `classes` is a class x attribute table, which gives each image the attributes of its object.
     """
-    if (folder := folder_of(data)) is None:
+    if named.attribute_columns and classes is not None:
+        raise SymNetError("give `attribute_column` or `classes`, not both")
+    if named != NamedColumns() and folder_of(data) is not None:
+        raise SymNetError(f"{data} is a folder, so `attribute_column` and `object_column` do not apply")
+    if named != NamedColumns():
+        labels = _with_named_columns(data, ("split", *optional), named, by_class=classes is not None)
+    elif (folder := folder_of(data)) is None:
         labels = Labels(_label_table(data, ("split", *optional), by_class=classes is not None))
     elif (folder / "train_pairs.txt").exists() or any(folder.glob("*/train_pairs.txt")):
         labels = _benchmark(split_folder(folder).resolve())
@@ -55,6 +64,24 @@ def _label_table(source: TableOrPath, optional: tuple[str, ...], by_class: bool)
         raise MissingColumns(
             f"{error}. For several attributes an image, name the column 'attributes', or give `classes`"
         ) from None
+
+
+def _with_named_columns(source: TableOrPath, optional: tuple[str, ...], named: NamedColumns, by_class: bool) -> Labels:
+    """Several attribute columns are groups, and then the table need have no objects."""
+    groups = tuple(named.attribute_columns) if len(named.attribute_columns) > 1 else ()
+    of_groups = [name.casefold() for name in groups]
+    roles = {} if groups or by_class else {"attribute": next(iter(named.attribute_columns), "attribute").casefold()}
+    if named.object_column or not groups:
+        roles["object"] = (named.object_column or "object").casefold()
+    table = read_table(
+        source,
+        (*of_groups, *roles.values()),
+        (*optional, *["object"] * ("object" not in roles)),
+        may_be_empty=(*of_groups, *BOX_COLUMNS),
+    )
+    table.columns.update({role: table.columns[column] for role, column in roles.items()})
+    table.columns.setdefault("object", [""] * len(table))
+    return Labels(table, groups=groups)
 
 
 def _benchmark(splits: Path) -> Labels:

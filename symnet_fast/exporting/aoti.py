@@ -40,4 +40,4 @@ def load(request: Request, path: Path) -> Loaded:
 
     with path.open("rb") as file:
         compiled = aoti_load_package(file)
-    return lambda inputs: compiled(inputs.to(request.device))
+    return lambda inputs: dict(zip(request.contents.outputs, compiled(inputs.to(request.device)), strict=True))

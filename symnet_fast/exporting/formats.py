@@ -40,7 +40,8 @@ def write_checked(request: Request, out: Path) -> float:
         loaded = format.load(request, partial)
         for inputs in map(request.sample, _BATCHES):
             features = inputs if request.backbone is None else request.backbone(inputs)
-            errors.append(request.contents.error_of([output.cpu() for output in loaded(inputs)], features))
+            outputs = {name: output.cpu() for name, output in loaded(inputs).items()}
+            errors.append(request.contents.error_of(outputs, features))
         error, loosely = float(torch.stack(errors).max()), request.backbone is not None or request.contents.is_iterative
         if not error < (_LOOSE_TOLERANCE if loosely else _TOLERANCE):
             raise SymNetError(

@@ -32,5 +32,5 @@ def write(request: Request, path: Path) -> None:
 
 def load(request: Request, path: Path) -> Loaded:
     session = import_extra("onnxruntime", "onnx").InferenceSession(path, providers=["CPUExecutionProvider"])
-    name = session.get_inputs()[0].name
-    return lambda inputs: [torch.from_numpy(output) for output in session.run(None, {name: inputs.numpy()})]
+    name, outputs = session.get_inputs()[0].name, request.contents.outputs
+    return lambda x: dict(zip(outputs, map(torch.from_numpy, session.run(outputs, {name: x.numpy()})), strict=True))

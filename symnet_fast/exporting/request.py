@@ -1,7 +1,7 @@
 """What is to be exported, and the description that every format carries."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import torch
@@ -14,8 +14,8 @@ from symnet_fast.tagging.exports import Exports
 # Raise it when a program written for the older files would misread a new one. csrc/include repeats it.
 FORMAT_VERSION = 1
 
-# A file, loaded back: from inputs to `Exports.outputs`.
-Loaded = Callable[[Tensor], Sequence[Tensor]]
+# A file, loaded back: from inputs to its outputs by name.
+Loaded = Callable[[Tensor], Mapping[str, Tensor]]
 
 
 @dataclass(frozen=True)

@@ -66,6 +66,19 @@ def decode(content: Content, path: Path, size: int, resize: str, jpeg_margin: in
         return np.asarray(_square(_in_rgb(image), size, resize))
 
 
+def preview(path: Path, side: int, box: Box | None) -> Image.Image:
+    """For people to look at: upright, in its own proportions, and with this as its longer side."""
+    content = read_bytes(path)
+    shares = None if box is None else relative_box(content, path, box)
+    with _opened(content, path) as image:
+        if shares is None:
+            image.draft(None, (side, side))
+        upright = _in_rgb(ImageOps.exif_transpose(image))
+        if shares is not None:
+            upright = upright.crop(tuple(np.multiply(shares, upright.size * 2)))
+        return upright.resize([max(round(side * own / max(upright.size)), 1) for own in upright.size])
+
+
 def relative_box(content: bytes, path: Path, box: Box) -> Box:
     """A box in the upright image's pixels, cut to the image and at least a pixel wide, as shares of its sides."""
     with _opened(content, path) as image:

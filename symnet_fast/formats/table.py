@@ -22,8 +22,8 @@ MOST_BYTES = 2 << 30  # of a table that is read whole
 
 _DELIMITERS = ",;\t|"
 _END = "\x03"  # added as a last row, which only an unclosed quote can swallow
-_RECORD_SUFFIXES = (".jsonl", ".ndjson", ".parquet")
-TABLE_SUFFIXES = (".csv", ".tsv", ".txt", *_RECORD_SUFFIXES)
+JSON_SUFFIXES = (".jsonl", ".ndjson")
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", *JSON_SUFFIXES, ".parquet")
 _BATCH_ROWS = 4096
 _HEADER_WITHIN = 20  # rows, to allow for a title above it
 
@@ -88,6 +88,12 @@ def read_table(
     return table
 
 
+def has_columns(source: TableOrPath, names: Sequence[str]) -> bool:
+    with suppress(MissingColumns):
+        return bool(next(table_pieces(source, Columns(names, may_be_empty=names), rows=1)))
+    return False
+
+
 def table_pieces(source: TableOrPath, columns: Columns, rows: int | None) -> Iterator[Table]:
     """Streams a table, that many rows at a time."""
     path = require_file(source) if is_path(source) else name_of(source)
@@ -96,8 +102,8 @@ def table_pieces(source: TableOrPath, columns: Columns, rows: int | None) -> Ite
         found, unit = _record_rows(path, "row", _frame_records(source, columns), columns), "row"
     elif suffix == ".parquet":
         found, unit = _record_rows(path, "row", _parquet_records(path, columns), columns), "row"
-    elif suffix in _RECORD_SUFFIXES:
-        found, unit = _record_rows(path, "line", _json_records(path), columns), "line"
+    elif suffix in JSON_SUFFIXES:
+        found, unit = _record_rows(path, "line", json_records(path), columns), "line"
     else:
         found, unit = _delimited_rows(path, columns), "line"
     names: list[str] | None = None
@@ -135,32 +141,44 @@ def _gathered(table: Table, rows: Iterable[_Row]) -> Table:
     return table
 
 
+def delimited_cells(path: Path, required: Sequence[str]) -> tuple[list[str], Iterator[tuple[int, list[str]]]]:
+    """The header, and each row's last line and its cells as written, one for each heading."""
+    header, rows = _find_header(path, required)
+    folded = [heading.casefold() for heading in header]
+
+    def body() -> Iterator[tuple[int, list[str]]]:
+        after = "the header"
+        for line, cells in rows:
+            if cells == [_END]:
+                break
+            if cells[-1].endswith(_END):
+                raise SymNetError(f"{path}: an unclosed quote in the row after {after} swallows the rest of the file")
+            if clean(cells[0]).casefold() == folded[0] and [clean(cell).casefold() for cell in cells] == folded:
+                continue  # files joined end to end repeat their header
+            if any(map(clean, cells[len(header) :])):
+                raise SymNetError(
+                    f"{path}, line {line}: {len(cells)} cells under {len(header)} column names; "
+                    "put quotes around a cell that contains the separator"
+                )
+            after = f"line {line}"
+            yield line, cells[: len(header)] + [""] * (len(header) - len(cells))
+        if after == "the header":
+            raise SymNetError(f"{path} has a header but no rows")
+
+    return header, body()
+
+
 def _delimited_rows(path: Path, columns: Columns) -> Iterator[_Row]:
-    header, rows = _find_header(path, columns.required)
+    header, rows = delimited_cells(path, columns.required)
     folded = [heading.casefold() for heading in header]
     places = {name: place for place, heading in enumerate(header) if (name := columns.name_for(heading))}
     if repeated := [name for name in places if folded.count(name.casefold()) > 1]:
         raise _repeated(path, repeated)
-    after = "the header"
     for line, cells in rows:
-        if cells == [_END]:
-            break
-        if cells[-1].endswith(_END):
-            raise SymNetError(f"{path}: an unclosed quote in the row after {after} swallows the rest of the file")
-        if [cell.casefold() for cell in cells] == folded:
-            continue  # files joined end to end repeat their header
-        if any(cells[len(header) :]):
-            raise SymNetError(
-                f"{path}, line {line}: {len(cells)} cells under {len(header)} column names; "
-                "put quotes around a cell that contains the separator"
-            )
-        row = {name: cells[place] if place < len(cells) else "" for name, place in places.items()}
+        row = {name: clean(cells[place]) for name, place in places.items()}
         if name := next((name for name, cell in row.items() if "\n" in cell), None):
             raise SymNetError(f"{path}, line {line}: the {name} spans lines; look for an unclosed quote above")
-        after = f"line {line}"
         yield line, row
-    if after == "the header":
-        raise SymNetError(f"{path} has a header but no rows")
 
 
 def _repeated(path: Path, names: list[str]) -> SymNetError:
@@ -171,8 +189,8 @@ def _find_header(path: Path, required: Sequence[str]) -> tuple[list[str], Iterat
     for delimiter in _DELIMITERS:
         rows = _split_lines(path, delimiter)
         for _, cells in islice(rows, _HEADER_WITHIN):
-            if set(required) <= {cell.casefold() for cell in cells}:
-                return cells, rows
+            if set(required) <= {clean(cell).casefold() for cell in cells}:
+                return list(map(clean, cells)), rows
     first = next(filter(None, map(str.strip, text_lines(path))), "")[:80]
     raise MissingColumns(f"{path} needs a header with the columns {quoted(required)}; its first line is {first!r}")
 
@@ -181,9 +199,8 @@ def _split_lines(path: Path, delimiter: str) -> Iterator[tuple[int, list[str]]]:
     reader = csv.reader(chain(text_lines(path), [_END]), delimiter=delimiter, skipinitialspace=True)
     try:
         for cells in reader:
-            cleaned = [clean(cell) for cell in cells]
-            if any(cleaned):
-                yield reader.line_num, cleaned
+            if any(map(clean, cells)):
+                yield reader.line_num, cells
     except csv.Error as error:
         raise SymNetError(f"{path}, line {reader.line_num}: {error}; look for an unclosed quote above") from error
 
@@ -206,12 +223,14 @@ def _record_rows(
         yield number, row
 
 
-def _json_records(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
+def json_records(path: Path, numbers_as_text: bool = True) -> Iterator[tuple[int, dict[str, Any]]]:
+    """As text, numbers keep their spelling."""
+    as_number = str if numbers_as_text else None
     for number, line in enumerate(text_lines(path), start=1):
         if line.strip():
             record = None
             with suppress(ValueError):
-                record = json.loads(line, parse_int=str, parse_float=str)  # numbers keep their spelling
+                record = json.loads(line, parse_int=as_number, parse_float=as_number)
             if not isinstance(record, dict):
                 raise SymNetError(f"{path}, line {number}: expected one JSON object on each line")
             yield number, record

@@ -1,14 +1,12 @@
-"""Writes scores as CSV, JSON Lines or Parquet: one record for each input and rank."""
+"""Writes tables as CSV, JSON Lines or Parquet."""
 
 import csv
 import io
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute
 import pyarrow.csv
@@ -16,33 +14,13 @@ import pyarrow.parquet
 
 from symnet_fast.errors import SymNetError
 from symnet_fast.files import replacing
+from symnet_fast.formats.layout import Layout, joined
+from symnet_fast.formats.other_columns import OtherColumns, as_text, for_json
 
 SUFFIXES = (".csv", ".jsonl", ".parquet")
 
 _RECORDS_AT_ONCE = 1 << 16  # at least, so that Parquet's row groups are not tiny
-
-
-@dataclass(frozen=True)
-class Layout:
-    """Records travel with indices in place of names, until they are written."""
-
-    names: Mapping[str, Sequence[str]]  # for each column of names, in order
-    has_ids: bool  # or else a row's id is its number
-
-    def schema(self, of_names: pa.DataType) -> pa.Schema:
-        columns = {"rank": pa.int32(), **dict.fromkeys(self.names, of_names), "score": pa.float32()}
-        return pa.schema({"id": pa.string() if self.has_ids else pa.int64(), **columns})
-
-    @property
-    def indexed(self) -> pa.Schema:
-        return self.schema(pa.int32())
-
-    def named(self, records: pa.Table, as_dictionaries: bool = False) -> pa.Table:
-        for column, names in self.names.items():
-            indices, words = records[column].combine_chunks(), pa.array(names, pa.string())
-            values = pa.DictionaryArray.from_arrays(indices, words) if as_dictionaries else words.take(indices)
-            records = records.set_column(records.column_names.index(column), column, values)
-        return records
+_NEGATIVE_NUMBER = r"^-[0-9]*[.,]?[0-9]+$"
 
 
 def require_record_format(path: Path) -> None:
@@ -50,12 +28,17 @@ def require_record_format(path: Path) -> None:
         raise SymNetError(f"cannot tell the format of {path}; end its name with {', '.join(SUFFIXES)}")
 
 
-def write_records(path: Path, batches: Iterable[pa.RecordBatch], layout: Layout) -> None:
-    """The file appears only when it is complete."""
+def write_records(
+    path: Path, batches: Iterable[pa.RecordBatch], layout: Layout, others: OtherColumns | None = None
+) -> None:
+    """The file appears only when it is complete. With `others`, there must be a record for each of their rows."""
     # Parquet stores names as dictionaries anyway, so it is spared spelling them out.
     compact = path.suffix.lower() == ".parquet"
-    schema = layout.schema(pa.dictionary(pa.int32(), pa.string()) if compact else pa.string())
-    write_tables(path, (layout.named(table, compact) for table in _gathered(batches)), schema)
+    empty = layout.named(layout.indexed.empty_table(), compact)
+    tables: Iterable[pa.Table] = (layout.named(table, compact) for table in _gathered(batches))
+    if others is not None and others.schema.names:
+        empty, tables = joined(empty, others.schema.empty_table()), (joined(*both) for both in others.beside(tables))
+    write_tables(path, tables, empty.schema)
 
 
 def write_rows(path: Path, rows: list[dict[str, Any]]) -> None:
@@ -70,14 +53,15 @@ def write_tables(path: Path, tables: Iterable[pa.Table], schema: pa.Schema) -> N
     with replacing(path) as partial, partial.open("wb") as file:
         if suffix == ".jsonl":
             for batch in (batch for table in tables for batch in table.to_batches(4096)):
-                file.write("".join(map(_json_line, batch.to_pylist())).encode())
+                file.write("".join(_json_lines(batch)).encode())
             return
         if suffix == ".csv":
             file.write(_header_line(schema.names))
-            writer = pyarrow.csv.CSVWriter(file, schema, write_options=pyarrow.csv.WriteOptions(include_header=False))
-            tables = map(_inert, tables)
+            options = pyarrow.csv.WriteOptions(include_header=False)
+            writer = pyarrow.csv.CSVWriter(file, _for_csv(schema.empty_table()).schema, write_options=options)
+            tables = map(_for_csv, tables)
         else:
-            repeating = [name for name in schema.names if name not in ("id", "score")]
+            repeating = [field.name for field in schema if field.name != "id" and field.type != pa.float32()]
             writer = pyarrow.parquet.ParquetWriter(
                 file, schema, use_dictionary=repeating, write_statistics=["id", "score"], store_schema=False
             )
@@ -97,23 +81,34 @@ def _gathered(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
         yield pa.Table.from_batches(waiting)
 
 
-def _inert(table: pa.Table) -> pa.Table:
-    """A leading apostrophe keeps a spreadsheet from running a label as a formula."""
-    columns = [
-        pyarrow.compute.replace_substring_regex(column, "^([-=+@])", r"'\1") if column.type == pa.string() else column
-        for column in table.columns
-    ]
-    return pa.table(columns, schema=table.schema)
+def _for_csv(table: pa.Table) -> pa.Table:
+    def is_plain(kind: pa.DataType) -> bool:
+        return pa.types.is_integer(kind) or kind in (pa.bool_(), pa.float32(), pa.float64())
+
+    return pa.table([own if is_plain(own.type) else _inert(as_text(own)) for own in table.columns], table.column_names)
+
+
+def _inert(texts: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
+    """A leading apostrophe keeps a spreadsheet from running a label as a formula. A negative number is none."""
+    marked = pyarrow.compute.replace_substring_regex(texts, "^([-=+@])", r"'\1")
+    if marked.equals(texts):
+        return texts
+    return pyarrow.compute.if_else(pyarrow.compute.match_substring_regex(texts, _NEGATIVE_NUMBER), texts, marked)
 
 
 def _header_line(names: list[str]) -> bytes:
     """pyarrow would quote every name."""
     line = io.StringIO()
-    csv.writer(line, lineterminator="\n").writerow(_inert(pa.table({"name": names}))["name"].to_pylist())
+    csv.writer(line, lineterminator="\n").writerow(_inert(pa.array(names)).to_pylist())
     return line.getvalue().encode()
 
 
-def _json_line(record: dict[str, float]) -> str:
-    if "score" in record:
-        record["score"] = float(str(np.float32(record["score"])))  # the digits that identify the float32, and no more
-    return json.dumps(record, ensure_ascii=False) + "\n"
+def _json_lines(batch: pa.RecordBatch) -> Iterator[str]:
+    def values_of(column: pa.Array) -> list[Any]:
+        if column.type == pa.float32():  # the digits that identify each, and no more
+            column = column.cast(pa.string()).cast(pa.float64())
+        return column.to_pylist() if column.type in (pa.string(), pa.int32()) else for_json(column.to_pylist())
+
+    names = batch.column_names
+    for values in zip(*map(values_of, batch.columns), strict=True):
+        yield json.dumps(dict(zip(names, values, strict=True)), ensure_ascii=False) + "\n"

@@ -5,7 +5,7 @@ at test time. So T(f, a) = W2 relu(W1 (f * gate[a]) + shift[a]) + bias, exactly.
 """
 
 import copy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import torch
@@ -13,7 +13,8 @@ from torch import Tensor, nn
 
 from symnet_fast.model.config import Architecture
 from symnet_fast.model.layers import MLP, LinearTransform, Standardize, Transform
-from symnet_fast.model.scores import PairTable
+from symnet_fast.model.novelty import Novelty
+from symnet_fast.model.pairs import PairTable
 from symnet_fast.model.symnet import SymNet
 from symnet_fast.ops.weights import TransformWeights
 
@@ -47,6 +48,9 @@ class Folded:
     attribute_head: Head | None  # its logits are added to the scaled RMD
     gamma: Tensor
     text_prior: tuple[Tensor, Tensor] | None = None  # as `SymNet.text_prior` gives it
+    novelty: Novelty | None = None
+    group_sizes: list[int] = field(default_factory=list)
+    multi_attribute: bool = False
 
     @property
     def transforms(self) -> TransformWeights:
@@ -54,7 +58,7 @@ class Folded:
         return self.operators
 
     def only(self, attributes: list[int]) -> "Folded":
-        """With a smaller vocabulary, which costs less to score."""
+        """With a smaller vocabulary, which costs less to score. The attributes must not compete."""
         moves, head = self.operators, self.attribute_head
         if isinstance(moves, TransformWeights):
             moves = moves._replace(gate=moves.gate[:, attributes], shift=moves.shift[:, attributes])
@@ -62,7 +66,7 @@ class Folded:
             moves = moves[:, attributes]
         if head is not None:
             head = head._replace(output_weight=head.output_weight[attributes], output_bias=head.output_bias[attributes])
-        seen, known, prior, unseen_bias = self.pairs
+        seen, known, prior, unseen_bias, _ = self.pairs
         return replace(
             self,
             attributes=[self.attributes[index] for index in attributes],
@@ -101,6 +105,9 @@ def fold(model: SymNet) -> Folded:
         attribute_head=attribute_head,
         gamma=of_rmd,
         text_prior=model.text_prior(),
+        novelty=model.novelty,
+        group_sizes=list(model.groups.values()),
+        multi_attribute=model.multi_attribute,
     )
 
 

@@ -3,14 +3,9 @@
 The reference and the folded network share these definitions, so the functions stay within what TorchScript compiles.
 """
 
-from typing import NamedTuple
-
 import torch
 from torch import Tensor
 from torch.nn import functional as F
-
-from symnet_fast.errors import require_choice
-from symnet_fast.options.choices import WORLDS
 
 
 def distance(x: Tensor, y: Tensor, kind: str) -> Tensor:
@@ -29,28 +24,11 @@ def text_logits(features: Tensor, vectors: Tensor) -> Tensor:
     return F.linear(F.normalize(features[:, : vectors.size(1)], dim=1), vectors)
 
 
-def attribute_log_probabilities(logits: Tensor, scoring: str) -> Tensor:
-    """The sigmoid is section 3.4.3, and the softmax makes the attributes compete."""
+def attribute_log_probabilities(logits: Tensor, scoring: str, group_sizes: list[int]) -> Tensor:
+    """The sigmoid is section 3.4.3. The softmax makes the attributes compete: those of each group, if there are any."""
+    if len(group_sizes) > 0:
+        return torch.cat([group.log_softmax(dim=1) for group in logits.split(group_sizes, dim=1)], dim=1)
     return F.logsigmoid(logits) if scoring == "sigmoid" else logits.log_softmax(dim=1)
-
-
-class PairTable(NamedTuple):
-    """What a model knows of the pairs before it sees an image."""
-
-    seen: Tensor  # [A, O] those with a training image
-    known: Tensor  # [A, O] the closed world
-    prior: Tensor  # [A, O]
-    unseen_bias: Tensor  # one for each of WORLDS
-
-    def candidates(self, world: str) -> Tensor:
-        require_choice("world", world, WORLDS)
-        return self.known if world == "closed" else torch.ones_like(self.known)
-
-    def bias(self, world: str, candidates: Tensor | None = None) -> Tensor:
-        """Added to each pair's log-probability, [A, O]: its prior, the bias if unseen, and -inf if no candidate."""
-        candidates = self.candidates(world) if candidates is None else candidates
-        of_group = torch.where(self.seen, 0, self.unseen_bias[WORLDS.index(world)])
-        return (self.prior + of_group).masked_fill(~candidates, -torch.inf)
 
 
 def certain_of(log_probabilities: Tensor, known: Tensor) -> Tensor:

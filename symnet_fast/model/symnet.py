@@ -1,6 +1,6 @@
 """SymNet as the paper writes it. It trains, and it is the reference that every fast path is tested against."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -12,14 +12,21 @@ from torch import Tensor, nn
 from symnet_fast.errors import SymNetError, quoted
 from symnet_fast.files import StrPath
 from symnet_fast.formats.tensor_files import TensorFormat, fingerprint
+from symnet_fast.model.acceptance import PRECISIONS
 from symnet_fast.model.config import Architecture, BackboneRecord
 from symnet_fast.model.layers import MLP, LinearTransform, Standardize, Transform
+from symnet_fast.model.novelty import Novelty
+from symnet_fast.model.pairs import PairCalibration, PairTable
 from symnet_fast.model.presets import GLOVE_DIM, find_preset
-from symnet_fast.model.scores import PairTable, attribute_log_probabilities, distance, scaled_rmd, text_logits
+from symnet_fast.model.scores import attribute_log_probabilities, distance, scaled_rmd, text_logits
 from symnet_fast.names import indices_of
 from symnet_fast.options.choices import WORLDS, Kind
 
-MODEL_FILE = TensorFormat("model", version=3)
+MODEL_FILE = TensorFormat("model", version=4)
+
+# What only some models have, and no model of an earlier format.
+_OPTIONAL_TENSORS = ("text_vectors", "text_weights", "group_thresholds", "trained_rows")
+_OPTIONAL_PARTS = ("calibration", "novelty")
 
 Rows = Tensor | NDArray[np.floating]
 
@@ -35,6 +42,10 @@ class SymNet(nn.Module):
     unseen_bias: Tensor  # one for each of WORLDS
     text_vectors: Tensor | None  # [A + O, width] of the names, from the backbone's text tower
     text_weights: Tensor | None  # of their logits: the attributes' and the objects'
+    group_thresholds: Tensor | None  # [1 + groups + 1, PRECISIONS]: for the whole tag, each group and the object
+    trained_rows: Tensor | None  # sorted digests of the training rows' features and images
+    calibration: PairCalibration | None
+    novelty: Novelty | None
 
     def __init__(
         self,
@@ -45,11 +56,14 @@ class SymNet(nn.Module):
         words: Tensor | None = None,
         *,
         multi_attribute: bool = False,
+        groups: Mapping[str, int] | None = None,
     ) -> None:
         super().__init__()
         self.attributes, self.objects, self.feature_dim = list(attributes), list(objects), feature_dim
         self.architecture = sizes = architecture or Architecture()
         self.multi_attribute = multi_attribute
+        self.groups = dict(groups or {})  # each one's number of attributes, in their order
+        self.columns: dict[str, Any] = {}  # the options that named the training table's columns
         self.training_record: dict[str, Any] = {}
         self.backbone: BackboneRecord | None = None
 
@@ -60,8 +74,7 @@ class SymNet(nn.Module):
         self.register_buffer("pair_prior", torch.zeros(pairs))
         self.register_buffer("gamma", torch.ones(2, len(attributes)))
         self.register_buffer("unseen_bias", torch.zeros(len(WORLDS)))
-        self.register_buffer("text_vectors", None)
-        self.register_buffer("text_weights", None)
+        self._add_optional_members()
 
         def transform() -> Transform | LinearTransform:
             if sizes.operator == "linear":
@@ -92,11 +105,11 @@ class SymNet(nn.Module):
 
     @property
     def kind(self) -> Kind:
-        return "attributes" if self.multi_attribute else "pairs"
+        return "groups" if self.groups else "attributes" if self.multi_attribute else "pairs"
 
     @property
     def pair_table(self) -> PairTable:
-        return PairTable(self.seen_pairs, self.known_pairs, self.pair_prior, self.unseen_bias)
+        return PairTable(self.seen_pairs, self.known_pairs, self.pair_prior, self.unseen_bias, self.calibration)
 
     def embed(self, features: Tensor) -> Tensor:
         """The embeddings f, [B, D], of `features [B, F]`."""
@@ -135,7 +148,12 @@ class SymNet(nn.Module):
         if (prior := self.text_prior()) is not None:
             of_attributes, of_objects = (text_logits(torch.as_tensor(features).to(own), own) for own in prior)
             logits, objects = logits + of_attributes, objects + of_objects
-        return attribute_log_probabilities(logits, self.architecture.attribute_scoring), objects.log_softmax(dim=1)
+        return self.normalised(logits), objects.log_softmax(dim=1)
+
+    def normalised(self, attribute_logits: Tensor) -> Tensor:
+        """Their log-probabilities."""
+        scoring, group_sizes = self.architecture.attribute_scoring, list(self.groups.values())
+        return attribute_log_probabilities(attribute_logits, scoring, group_sizes)
 
     def text_prior(self) -> tuple[Tensor, Tensor] | None:
         """The attributes' and the objects' text vectors, times their weights."""
@@ -150,13 +168,13 @@ class SymNet(nn.Module):
         return (1 - share) * self.gamma, share * self.gamma.mean(dim=0)
 
     def pair_scores(self, features: Tensor, world: str = "closed") -> Tensor:
-        """For `features [B, F]`, probabilities over the pairs of the `world`, [B, A, O]: section 3.5, with the bias."""
-        attributes, objects = self(features)
-        scores = attributes[:, :, None] + objects[:, None, :] + self.pair_bias(world)
+        """For `features [B, F]`, probabilities over the pairs of the `world`, [B, A, O]: section 3.5, calibrated."""
+        (attributes, objects), point = self(features), self.pair_table.point(world)
+        scores = point.sharpness * (attributes[:, :, None] + objects[:, None, :] + point.bias)
         return scores.flatten(1).softmax(dim=1).view_as(scores)
 
     def pair_bias(self, world: str) -> Tensor:
-        return self.pair_table.bias(world)
+        return self.pair_table.point(world).bias
 
     def candidates(self, world: str) -> Tensor:
         return self.pair_table.candidates(world)
@@ -178,6 +196,8 @@ class SymNet(nn.Module):
         return fingerprint(self.state_dict(), self.header())
 
     def header(self) -> dict[str, Any]:
+        """Later keys are left out while they are empty, so that earlier models keep their fingerprints."""
+        later = {"groups": self.groups, "columns": self.columns}
         return {
             "attributes": self.attributes,
             "objects": self.objects,
@@ -186,12 +206,18 @@ class SymNet(nn.Module):
             "multi_attribute": self.multi_attribute,
             "training": self.training_record,
             "backbone": None if self.backbone is None else self.backbone.stored(),
-        }
+        } | {key: value for key, value in later.items() if value}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        for name in ("text_vectors", "text_weights"):  # pickles of 0.1.0 have none
+        """A pickle of 0.1.0 lacks the later members."""
+        super().__setstate__({"groups": {}, "columns": {}} | state)
+        self._add_optional_members()
+
+    def _add_optional_members(self) -> None:
+        for name in _OPTIONAL_TENSORS:
             self._buffers.setdefault(name, None)
+        for name in _OPTIONAL_PARTS:
+            self._modules.setdefault(name, None)
 
     def _load_from_state_dict(self, tensors: dict[str, Tensor], prefix: str, *rest: Any) -> None:
         tensors.setdefault(f"{prefix}pair_prior", torch.zeros_like(self.pair_prior))  # format 1 has none
@@ -225,17 +251,35 @@ def assembled(tensors: dict[str, Tensor], header: dict[str, Any], path: StrPath)
                 architecture,
                 tensors["words"],
                 multi_attribute=header.get("multi_attribute", False),
+                groups=header.get("groups"),
             )
-        if model.standardize.whitening is not None:
-            model.standardize.whitening = torch.eye(min(len(tensors["standardize.whitening"]), model.feature_dim))
-        if "text_vectors" in tensors:
-            names, width = len(model.attributes) + len(model.objects), tensors["text_vectors"].shape[1]
-            model.text_vectors, model.text_weights = torch.empty(names, min(width, model.feature_dim)), torch.empty(2)
+        _make_room(model, tensors)
         model.to(tensors["words"].dtype).load_state_dict(tensors)
-        model.training_record = header["training"]
+        model.training_record, model.columns = header["training"], header.get("columns", {})
         model.backbone = BackboneRecord(**header["backbone"]) if header.get("backbone") else None
     except (IndexError, KeyError, RuntimeError, TypeError, ValueError) as error:
         raise SymNetError(f"{path} is damaged: its header and tensors do not make a model ({error})") from error
     if broken := [name for name, tensor in tensors.items() if not tensor.isfinite().all()]:
         raise SymNetError(f"{path} is damaged: {quoted(broken)} hold NaN or infinite values")
     return model.eval()
+
+
+def _make_room(model: SymNet, tensors: Mapping[str, Tensor]) -> None:
+    """Gives the model the optional members that the file has, in shapes that loading then checks."""
+    attributes, objects, width = len(model.attributes), len(model.objects), model.feature_dim
+    if model.groups and sum(model.groups.values()) != attributes:
+        raise ValueError("its groups do not add up to its attributes")
+    if model.standardize.whitening is not None:
+        model.standardize.whitening = torch.eye(min(len(tensors["standardize.whitening"]), width))
+    if "text_vectors" in tensors:
+        model.text_vectors = torch.empty(attributes + objects, min(tensors["text_vectors"].shape[1], width))
+        model.text_weights = torch.empty(2)
+    if "group_thresholds" in tensors:
+        model.group_thresholds = torch.empty(len(model.groups) + 2, len(PRECISIONS))
+    if "trained_rows" in tensors:
+        model.trained_rows = torch.empty(len(tensors["trained_rows"]), dtype=torch.int64)
+    if "calibration.sharpness" in tensors:
+        model.calibration = PairCalibration(attributes, objects)
+    if "novelty.prototypes" in tensors:
+        prototypes, columns = tensors["novelty.prototypes"].shape
+        model.novelty = Novelty(prototypes, min(columns, width))

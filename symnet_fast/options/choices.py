@@ -2,7 +2,7 @@
 
 from typing import Literal, get_args
 
-Kind = Literal["pairs", "attributes", "classes"]  # what a model scores
+Kind = Literal["pairs", "attributes", "groups", "classes"]  # what a model scores
 BackendName = Literal["auto", "cpu", "cuda", "triton", "torch"]
 Precision = Literal["auto", "fp32", "fp16", "bf16", "fp64", "int8"]
 World = Literal["closed", "open"]

@@ -38,16 +38,15 @@ class Train(groups.LabelledImages, groups.Staged, groups.RecipeChoice, groups.Se
     ablation: Annotated[str | None, "One of the paper's variants."] = None
     resize: Annotated[Resize | None, groups.RESIZE_HELP] = None
     step: Annotated[StepName, "fused, or reference for the model as the paper writes it."] = "auto"
-    refit: Annotated[bool, "Then train again, on the val rows too."] = False
+    refit: Annotated[bool, "Then train again, on your val rows too. It is the default for data that has none."] = False
     resume: Annotated[bool, "Continue an interrupted run."] = False
     on_epoch: Annotated[Callable[[dict[str, float]], None], "Receives each row of the loss log."] = silent
 
 
 @dataclass(frozen=True, kw_only=True)
-class Evaluate(groups.LabelledImages, groups.Compute, groups.WithSymNet):
+class Evaluate(groups.LabelledImages, groups.Deployment, groups.Compute, groups.WithSymNet):
     split: Annotated[Split, SPLIT_HELP] = "test"
     synonyms: Annotated[StrPath | None, "A table with the columns attribute and synonym, which count as equal."] = None
-    world: Annotated[World, groups.WORLD_HELP] = "closed"
     protocol: Annotated[Protocol, "exact, or czsl for the literature's approximation."] = "exact"
     average: Annotated[Average, "Give equal weight to each image, or to each pair."] = "image"
 
@@ -85,6 +84,8 @@ class Retrieve(groups.WithSymNet, groups.Compute, groups.ImageReading, groups.Re
     remove: Annotated[str | Sequence[str], "Take these attributes off it first."] = ()
     add: Annotated[str | Sequence[str], "Then add these."] = ()
     distance_only: Annotated[bool, "Rank by distance to the edited embedding alone, as the paper does."] = False
+    world: Annotated[World | None, "The candidates: by default closed, or open if that lacks the pair."] = None
+    unseen_share: Annotated[float | None, groups.UNSEEN_SHARE_HELP] = None
     top_k: Annotated[int, "How many images to find."] = 10
     out: Annotated[StrPath | None, "Also write the table as .csv, .jsonl or .parquet."] = None
     sheet: Annotated[StrPath | None, "Draw the images in this .png or .jpg file."] = None
@@ -109,13 +110,20 @@ class FewShot(groups.LabelledImages, groups.Staged, groups.RecipeChanges, groups
 
 
 @dataclass(frozen=True, kw_only=True)
-class Report(groups.LabelledImages, groups.WithSymNet):
+class Report(groups.LabelledImages, groups.Deployment, groups.WithSymNet):
     out: Annotated[StrPath, "The HTML file to write."]
     split: Annotated[Split, SPLIT_HELP] = "test"
 
 
+@dataclass(frozen=True, kw_only=True)
+class Review(groups.LabelledImages, groups.Seeded, groups.WithSymNet):
+    out: Annotated[StrPath, "The .csv, .jsonl or .parquet file to write."]
+    sheet: Annotated[StrPath | None, "The .png or .jpg contact sheet. By default it goes beside the table."] = None
+    top_k: Annotated[int, "How many images the sheet shows."] = 42
+
+
 @dataclass(frozen=True)
-class Export(Options):
+class Export(groups.Acceptance):
     model: Annotated[groups.ModelOrPath, groups.MODEL_HELP]
     out: Annotated[StrPath, "The file to write."]
     _: KW_ONLY
@@ -124,6 +132,7 @@ class Export(Options):
     backbone: Annotated[str | None, "Include this backbone, by hub name or folder."] = None
     top_k: Annotated[int | None, "For aoti and onnx: how many pairs to give, by default 5."] = None
     world: Annotated[World | None, "For aoti and onnx: the candidates, by default closed."] = None
+    wide: Annotated[bool, "For aoti and onnx: add outputs that say how sure a tag is, and if it is unknown."] = False
     device: Annotated[groups.Device | None, "For aoti: the device to compile for, by default cpu."] = None
     classes: Annotated[StrPath | None, groups.OTHER_CLASSES_HELP] = None
 

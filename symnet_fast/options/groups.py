@@ -1,11 +1,11 @@
 """The options that several commands share. A layer takes a whole group, so no command can lack a part of it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Union
 
-from symnet_fast.errors import SymNetError
+from symnet_fast.errors import SymNetError, quoted
 from symnet_fast.files import StrPath, name_of
 from symnet_fast.options.choices import DEFAULT_BACKBONE, BackendName, OnError, Precision, World
 from symnet_fast.options.keywords import Options
@@ -32,6 +32,10 @@ OTHER_CLASSES_HELP = "For a zero-shot model: a class x attribute table to use in
 RESIZE_HELP = "stretch, the default, keeps the whole image; crop takes its middle."
 WORLD_HELP = "closed: the data set's pairs. open: every attribute with every object."
 SETTINGS_HELP = "Settings to change, by name."
+UNSEEN_SHARE_HELP = "The share of the inputs, from 0 to 1, that you expect to show unseen pairs. It sets the bias."
+
+# Other columns of a label table, or of what `score` writes.
+_NO_GROUP_NAMES = ("id", "image", "split", "object", "score", "unknown", "accepted")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,8 +84,28 @@ class ImageReading(WithBackbone):
     on_error: Annotated[OnError, "At a bad image or row of features: stop, or skip it and say so."] = "stop"
 
 
+@dataclass(frozen=True, kw_only=True)
+class NamedColumns(Options):
+    attribute_column: Annotated[
+        str | Sequence[str], "The table's column of attributes. Several are groups, which get one value each."
+    ] = ()
+    object_column: Annotated[str | None, "The table's column of objects."] = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        names = [name.casefold() for name in self.attribute_columns]
+        if len({*names, (self.object_column or "object").casefold()}) <= len(names):
+            raise SymNetError("`attribute_column` and `object_column` must name each column once")
+        if len(names) > 1 and (taken := sorted(set(names) & set(_NO_GROUP_NAMES))):
+            raise SymNetError(f"a group cannot be named {quoted(taken)}, which means something else; rename the column")
+
+    @property
+    def attribute_columns(self) -> list[str]:
+        return [self.attribute_column] if isinstance(self.attribute_column, str) else list(self.attribute_column)
+
+
 @dataclass(frozen=True)
-class Labelled(Reporting):
+class Labelled(NamedColumns, Reporting):
     data: Annotated[TableOrPath, "A label table, or a folder in a known layout."]
     _: KW_ONLY
     features: Annotated[
@@ -144,12 +168,26 @@ class WithSymNet(Options):
     model: Annotated[SymNetOrPath, MODEL_HELP]
 
 
-@dataclass(frozen=True)
-class Tagging(Compute, WithBackbone):
-    model: Annotated[ModelOrPath, "A model from `symnet train` or `symnet zsl train`."]
-    _: KW_ONLY
+@dataclass(frozen=True, kw_only=True)
+class Acceptance(Options):
+    unseen_share: Annotated[float | None, UNSEEN_SHARE_HELP] = None
+    target_precision: Annotated[
+        float | None, "Accept the tags with the highest scores, as many as keep this share of them right."
+    ] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Deployment(Acceptance):
+    """What decides a model's tags."""
+
     world: Annotated[World, WORLD_HELP] = "closed"
     pairs: Annotated[StrPath | None, "A table of candidate pairs, with the columns attribute and object."] = None
+
+
+@dataclass(frozen=True)
+class Tagging(Deployment, Compute, WithBackbone):
+    model: Annotated[ModelOrPath, "A model from `symnet train` or `symnet zsl train`."]
+    _: KW_ONLY
     classes: Annotated[StrPath | None, OTHER_CLASSES_HELP] = None
     shortlist: Annotated[
         int | None, "Compute distances only for the attributes of this many likely pairs: faster, and approximate."
@@ -161,8 +199,13 @@ class Records(ImageReading):
     top_k: Annotated[int | None, "Records for each image: by default 5, or all of a multi-attribute model's."] = None
     min_score: Annotated[float, "Leave out records below this probability."] = 0.0
     object_column: Annotated[str | None, "The column of objects that are known already."] = None
+    wide: Annotated[bool, "Write one row for each input, with its best tag, how sure it is, and its own columns."] = (
+        False
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.wide and (self.top_k not in (None, 1) or self.min_score):
+            raise SymNetError("`wide` writes one row for every input, so it takes no `top_k` or `min_score`")
         if not 0 <= self.min_score <= 1:
             raise SymNetError(f"`min_score` is a probability, so it must be from 0 to 1, got {self.min_score}")

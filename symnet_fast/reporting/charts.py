@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from symnet_fast.errors import import_extra
+from symnet_fast.metrics.confidence import PrecisionCurve, Reliability
 
 Array = NDArray[Any]
 
@@ -28,9 +29,9 @@ def training_curves(history: list[dict[str, float]], best_epoch: int) -> Any:
     figure = new_figure(10, 3.6)
     (losses, quality), epochs = figure.subplots(1, 2), [row["epoch"] for row in history]
     for name in history[0]:
-        values = [row[name] for row in history]
-        if name != "epoch" and (name.startswith("val_") or min(values) > 0):
-            axes = quality if name.startswith("val_") else losses
+        values, is_quality = [row[name] for row in history], name.startswith("val_") and name != "val_log_loss"
+        if name != "epoch" and (is_quality or min(values) > 0):
+            axes = quality if is_quality else losses
             axes.plot(epochs, values, ".--" if len(axes.lines) >= 10 else ".-", label=name)
     quality.axvline(best_epoch, color="grey", linestyle=":", label="saved")
     losses.set(xlabel="epoch", ylabel="loss, before weighting", yscale="log")
@@ -40,6 +41,35 @@ def training_curves(history: list[dict[str, float]], best_epoch: int) -> Any:
     for axes in (losses, quality):
         axes.locator_params(axis="x", integer=True)
     return figure
+
+
+def precision_curves(curves: Mapping[str, PrecisionCurve]) -> Any:
+    figure = new_figure(6.5, 4.2)
+    axes = figure.subplots()
+    for curve in curves.values():
+        shown = curve.coverage >= 0.02  # the first few tags say little
+        axes.plot(curve.coverage[shown], curve.precision[shown], marker="o" if shown.sum() == 1 else None)
+    axes.set(xlabel="share of the tags accepted", ylabel="precision", xlim=(0, 1.01), ylim=(None, 1.01))
+    _finish_lines(axes, list(curves), "lower left")
+    return figure
+
+
+def reliability(parts: Mapping[str, Reliability]) -> Any:
+    figure = new_figure(5.2, 4.6)
+    axes = figure.subplots()
+    for part in parts.values():
+        (line,) = axes.plot(part.mean_score, part.accuracy)
+        axes.scatter(part.mean_score, part.accuracy, 8 + 400 * part.rows / part.rows.sum(), line.get_color(), alpha=0.6)
+    _finish_lines(axes, list(parts), "upper left")
+    axes.plot([0, 1], [0, 1], ":", color="grey")
+    axes.set(xlabel="score (larger dots have more images)", ylabel="share that is right")
+    return figure
+
+
+def _finish_lines(axes: Any, names: list[str], corner: str) -> None:
+    axes.grid(alpha=0.3)
+    for text in axes.legend(axes.lines, names, loc=corner).get_texts():
+        text.set_parse_math(False)  # a group's name is the user's
 
 
 def seen_unseen_curve(seen: Array, unseen: Array, operating_point: tuple[float, float]) -> Any:

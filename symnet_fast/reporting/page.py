@@ -2,14 +2,15 @@
 
 import base64
 import io
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from html import escape
 from typing import Any
 
 from PIL import Image
 
 _STYLE = """
-body { font: 15px/1.5 system-ui, sans-serif; color: #1c2330; max-width: 1040px; margin: 2em auto; padding: 0 1em }
+body { font: 15px/1.5 system-ui, sans-serif; color: #1c2330; max-width: 1240px; margin: 2em auto; padding: 0 1em }
 h2 { margin-top: 1.8em; border-bottom: 1px solid #d8dde6 }
 img { max-width: 100% }
 .table { max-height: 80em; margin: 1em 0; overflow: auto; width: fit-content; max-width: 100% }
@@ -17,9 +18,12 @@ table { border-collapse: collapse; font-variant-numeric: tabular-nums }
 th, td { padding: .2em .9em; text-align: left; border-bottom: 1px solid #eceff4; overflow-wrap: anywhere }
 th { position: sticky; top: 0; background: #f3f5f9 }
 .number { text-align: right }
+.beside, .cards { display: flex; flex-wrap: wrap; gap: 1em 2em; align-items: flex-start }
+figure { width: 176px; margin: 0; font-size: 13px; overflow-wrap: anywhere }
+figure img { height: 176px; object-fit: contain; background: #f3f5f9 }
 """
 
-Cell = str | int | float | Image.Image | None
+Cell = str | int | float | None
 
 
 class Page:
@@ -49,6 +53,23 @@ class Page:
         ]
         self._parts.append(f'<div class="table"><table>{"".join(lines)}</table></div>')
 
+    def cards(self, cards: Iterable[tuple[Image.Image | None, Sequence[str]]]) -> None:
+        """Each is a photo, if there is one, above lines of text. The first line names it."""
+        self._parts.append('<div class="cards">')
+        for photo, (name, *lines) in cards:
+            if photo is not None:
+                photo.save(png := io.BytesIO(), format="PNG")
+            caption = "<br>".join([f"<b>{escape(name)}</b>", *map(escape, lines)])
+            picture = "" if photo is None else _image(png, name, max(photo.size))
+            self._parts.append(f"<figure>{picture}<figcaption>{caption}</figcaption></figure>")
+        self._parts.append("</div>")
+
+    @contextmanager
+    def side_by_side(self) -> Iterator[None]:
+        self._parts.append('<div class="beside">')
+        yield
+        self._parts.append("</div>")
+
     def html(self) -> str:
         return "\n".join(
             [
@@ -62,9 +83,6 @@ class Page:
 
 
 def _cell(cell: Cell) -> str:
-    if isinstance(cell, Image.Image):
-        cell.save(png := io.BytesIO(), format="PNG")
-        return _image(png, "the image", 64)
     if isinstance(cell, int | float):
         return f"{cell:,}" if isinstance(cell, int) else f"{cell:.3f}"
     return escape(cell or "")

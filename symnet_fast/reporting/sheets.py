@@ -3,16 +3,17 @@
 from contextlib import suppress
 from pathlib import Path
 
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from symnet_fast.errors import SymNetError
 from symnet_fast.features import images
+from symnet_fast.features.boxes import Box
 from symnet_fast.files import replacing
 
 MOST_TILES = 500
 
 _FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG"}
-_SIDE, _GAP, _LINE, _COLUMNS = 144, 12, 22, 7  # pixels, but for the last
+_SIDE, _GAP, _LINE, _COLUMNS = 176, 12, 18, 7  # pixels, but for the last
 
 Tile = tuple[Image.Image | None, str]
 
@@ -22,26 +23,31 @@ def require_sheet_format(path: Path) -> None:
         raise SymNetError(f"cannot tell the format of {path}; end its name with {', '.join(_FORMATS)}")
 
 
-def thumbnail(path: Path | None) -> Image.Image | None:
-    """The picture as a backbone sees it by default, or None if it cannot be read."""
+def thumbnail(path: Path | None, box: Box | None = None) -> Image.Image | None:
+    """None if the picture cannot be read."""
     with suppress(SymNetError):
         if path is not None:
-            return Image.fromarray(images.decode(images.read_bytes(path), path, _SIDE, "stretch"))
+            return images.preview(path, _SIDE, box)
     return None
 
 
 def draw_sheet(path: Path, tiles: list[Tile], title: str = "") -> None:
-    across, down, top = _SIDE + _GAP, _SIDE + _LINE + _GAP, _GAP + _LINE * bool(title)
+    """A caption may have several lines."""
+    lines = max(caption.count("\n") + 1 for _, caption in tiles)
+    across, down, top = _SIDE + _GAP, _SIDE + lines * _LINE + _GAP, _GAP + _LINE * bool(title)
     columns, font = min(len(tiles), _COLUMNS), ImageFont.load_default(13)
     sheet = Image.new("RGB", (_GAP + columns * across, top + -(-len(tiles) // columns) * down), "white")
-    draw = ImageDraw.Draw(sheet)
+    draw, size = ImageDraw.Draw(sheet), (_SIDE, _SIDE)
     draw.text((_GAP, _GAP - 4), title, "black", font)
     for place, (picture, caption) in enumerate(tiles):
         left, upper = _GAP + place % columns * across, top + place // columns * down
-        tile = Image.new("RGB", (_SIDE, _SIDE), "lightgrey") if picture is None else picture.resize((_SIDE, _SIDE))
+        tile = (
+            Image.new("RGB", size, "lightgrey") if picture is None else ImageOps.pad(picture, size, color="whitesmoke")
+        )
         sheet.paste(tile, (left, upper))
-        while draw.textlength(caption, font) > _SIDE:  # a path's start and end say the most
-            caption = f"{caption[:4]}...{caption[8:]}"
-        draw.text((left, upper + _SIDE + 4), caption, "black", font)
+        for number, line in enumerate(caption.split("\n")):
+            while draw.textlength(line, font) > _SIDE:  # a path's start and end say the most
+                line = f"{line[:4]}...{line[8:]}"
+            draw.text((left, upper + _SIDE + 3 + number * _LINE), line, "black", font)
     with replacing(path) as partial:
         sheet.save(partial, format=_FORMATS[path.suffix.lower()])

@@ -27,7 +27,7 @@ class Kernels(nn.Module):
     def top_pairs(
         self, attributes: Tensor, objects: Tensor, bias: Tensor, listed: Tensor, k: int
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """`listed` is as `listed_candidates` gives it."""
+        """`bias` and `listed` are a PairRule's."""
         if listed.numel() > 0:
             return rank_among(attributes, objects, bias, listed, k)
         return rank(attributes, objects, bias, k)
@@ -176,14 +176,6 @@ class ScriptedKernels(NetworkKernels):
         if self.packed[0].device != self.gate.device:
             self.pack()
         return new_list(self.packed)
-
-
-def listed_candidates(bias: Tensor, largest_k: int) -> Tensor:
-    """The flat indices of a table's candidates, or none if the whole table is to be ranked."""
-    listed = (bias.flatten() != -torch.inf).nonzero()[:, 0]
-    # On the CPU, a listed pair costs as much as three of the table, and each of its rows as much as 64 more.
-    is_faster = len(listed) < bias.numel() and 3 * len(listed) <= bias.numel() + 64 * len(bias)
-    return listed if is_faster and len(listed) >= largest_k else listed.new_empty(0)
 
 
 def kernels_on(backend: Backend, folded: Folded) -> Kernels:

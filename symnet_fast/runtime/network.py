@@ -1,6 +1,6 @@
 """The one statement of folded scoring. The scorer runs it eagerly, and the exports script or trace it."""
 
-from typing import NamedTuple
+import copy
 
 import torch
 from torch import Tensor, nn
@@ -11,17 +11,10 @@ from symnet_fast.ops.torch_operators import CPU_BLOCK_ELEMENTS, GPU_BLOCK_ELEMEN
 from symnet_fast.runtime.dense import PackedDense
 from symnet_fast.runtime.kernels import BackendKernels, Kernels
 from symnet_fast.runtime.members import store
+from symnet_fast.runtime.pairs import PairRule, PairTags, marginals, marginals_in_blocks, tags_of
 
 _CPU_CHUNK_ROWS = 1024
 _GPU_WORKING_BYTES = 56 << 20
-
-
-class TopPairs(NamedTuple):
-    """Each [B, k], best first. The indices refer to `attributes` and `objects`; a row with a NaN has -1."""
-
-    scores: Tensor
-    attributes: Tensor
-    objects: Tensor
 
 
 class _Classifier(nn.Module):
@@ -53,10 +46,12 @@ class Network(nn.Module):
     mean: Tensor
     gamma_plus: Tensor
     gamma_minus: Tensor
+    group_sizes: list[int]
 
     def __init__(self, folded: Folded, kernels: Kernels) -> None:
         super().__init__()
         self.kernels, self.scoring = kernels, folded.architecture.attribute_scoring
+        self.group_sizes, self.novelty = folded.group_sizes, copy.deepcopy(folded.novelty)
         self.embedder = kernels.dense(folded.embedder, relu=False)
         self.object_head = _Classifier(folded.object_head, kernels)
         self.attribute_head = None if folded.attribute_head is None else _Classifier(folded.attribute_head, kernels)
@@ -88,26 +83,57 @@ class Network(nn.Module):
     def object_log_probabilities(self, features: Tensor) -> Tensor:
         return self.with_object_text(self.object_head.logits(features - self.mean), features).log_softmax(dim=1)
 
+    def normalised(self, attribute_logits: Tensor) -> Tensor:
+        return attribute_log_probabilities(attribute_logits, self.scoring, self.group_sizes)
+
     def scores(self, features: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """d+ and d-, and the log-probabilities of the attributes and of the objects."""
-        plus, minus, attributes, objects = self._logits_with_text(features)
-        return plus, minus, attribute_log_probabilities(attributes, self.scoring), objects.log_softmax(dim=1)
+        plus, minus, attributes, objects = self.logits_with_text(features)
+        return plus, minus, self.normalised(attributes), objects.log_softmax(dim=1)
 
-    def top_pairs(
-        self, features: Tensor, bias: Tensor, listed: Tensor, k: int, known_objects: Tensor | None = None
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        _, _, attributes, objects = self._logits_with_text(features)
-        return self.rank(attributes, objects, bias, listed, k, known_objects)
+    def novelty_of(self, features: Tensor, object_logits: Tensor) -> Tensor | None:
+        if self.novelty is not None:
+            return self.novelty.forward(features, object_logits)
+        return None
 
     def rank(
-        self, attributes: Tensor, objects: Tensor, bias: Tensor, listed: Tensor, k: int, known_objects: Tensor | None
+        self, attributes: Tensor, objects: Tensor, rule: PairRule, k: int, known_objects: Tensor | None = None
     ) -> tuple[Tensor, Tensor, Tensor]:
         """The top pairs, from logits."""
-        if self.scoring == "sigmoid":  # a softmax only shifts a row, which the one over the pairs would undo
-            attributes = attribute_log_probabilities(attributes, self.scoring)
-        if known_objects is not None:
-            objects = certain_of(objects, known_objects)
-        return self.kernels.top_pairs(attributes, objects, bias, listed, k)
+        attributes, objects = self.pair_terms(attributes, objects, rule, known_objects)
+        return self.kernels.top_pairs(attributes, objects, rule.bias, rule.listed, k)
+
+    def tags(
+        self,
+        attributes: Tensor,
+        objects: Tensor,
+        novelty: Tensor | None,
+        rule: PairRule,
+        k: int,
+        known_objects: Tensor | None = None,
+        in_blocks: bool = True,
+    ) -> PairTags:
+        """From logits. A trace cannot follow the loop over blocks."""
+        attributes, objects = self.pair_terms(attributes, objects, rule, known_objects)
+        top = self.kernels.top_pairs(attributes, objects, rule.bias, rule.listed, k)
+        sums = marginals_in_blocks(attributes, objects, rule) if in_blocks else marginals(attributes, objects, rule)
+        return tags_of(top, sums, novelty, rule)
+
+    def pair_sums(self, attributes: Tensor, objects: Tensor, rule: PairRule) -> tuple[Tensor, Tensor]:
+        """The probabilities of the attributes and of the objects that agree with the pairs', from logits."""
+        attributes, objects = self.pair_terms(attributes, objects, rule, None)
+        return marginals_in_blocks(attributes, objects, rule)
+
+    def pair_terms(
+        self, attributes: Tensor, objects: Tensor, rule: PairRule, known_objects: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        """What each attribute and each object adds to its pairs' logits."""
+        # One softmax over all the attributes only shifts a row, which the one over the pairs would undo.
+        if self.scoring == "sigmoid" or len(self.group_sizes) > 0:
+            attributes = self.normalised(attributes)
+        if rule.sharpness != 1.0:
+            attributes, objects = attributes * rule.sharpness, objects * rule.sharpness
+        return attributes, objects if known_objects is None else certain_of(objects, known_objects)
 
     def logits(self, features: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """d+ and d-, and the attributes' and the objects' logits without the text prior."""
@@ -115,7 +141,7 @@ class Network(nn.Module):
         plus, minus, attributes = self._distances_and_logits(centred)
         return plus, minus, attributes, self.object_head.logits(centred)
 
-    def _logits_with_text(self, features: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    def logits_with_text(self, features: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         plus, minus, attributes, objects = self.logits(features)
         return plus, minus, self.with_attribute_text(attributes, features), self.with_object_text(objects, features)
 

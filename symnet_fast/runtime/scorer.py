@@ -1,7 +1,6 @@
 """Scores features with a folded, packed SymNet on the fastest backend that suits the device."""
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,18 +9,19 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from symnet_fast.errors import SymNetError, require_choice
+from symnet_fast.model.acceptance import RETRAIN
 from symnet_fast.model.folding import Folded, fold
-from symnet_fast.model.scores import PairTable, attribute_log_probabilities
 from symnet_fast.model.symnet import Rows, SymNet
 from symnet_fast.ops.backends import Backend, Work, resolve
 from symnet_fast.ops.checks import check_indices, require
 from symnet_fast.ops.qualification.trial import Shape
 from symnet_fast.options.choices import WORLDS
 from symnet_fast.runtime.chunked import ChunkedScorer
-from symnet_fast.runtime.kernels import Kernels, kernels_on, listed_candidates
+from symnet_fast.runtime.kernels import Kernels, kernels_on
 from symnet_fast.runtime.movers import parts_of_pickled_scorer
-from symnet_fast.runtime.network import TopPairs, chunk_rows, eager_network
-from symnet_fast.runtime.shortlist import require_attribute_head, require_room, top_pairs_by_shortlist
+from symnet_fast.runtime.network import Network, chunk_rows, eager_network
+from symnet_fast.runtime.pairs import PairRule, PairTags, TopPairs, rule_for
+from symnet_fast.runtime.shortlist import logits_by_shortlist, require_attribute_head, require_room
 
 Indices = Tensor | NDArray[np.integer]
 
@@ -57,9 +57,22 @@ class Scorer(ChunkedScorer):
         attributes, objects = self._score(features, lambda chunk: self._network.scores(chunk)[2:])
         return attributes, objects
 
-    def attribute_probabilities(self, features: Rows) -> Tensor:
-        """[B, A], from `features [B, F]`. A multi-attribute model's are independent of one another."""
-        return attribute_log_probabilities(self.attribute_logits(features), self._network.scoring).exp_()
+    def attribute_probabilities(self, features: Rows, world: str = "closed") -> Tensor:
+        """[B, A], from `features [B, F]`.
+
+        For a model of pairs, they are the sums of its pair probabilities in the `world`, and so agree with its tags.
+        A multi-attribute model's are independent of one another, and those of each group add up to 1.
+        """
+        if self._multi_attribute:
+            return self._network.normalised(self.attribute_logits(features)).exp_()
+        return self.pair_sums(features, self.rule(world))[0]
+
+    def novelty(self, features: Rows) -> Tensor:
+        """[B]: how unlike the training images each of `features [B, F]` is. An input is unknown if this is positive."""
+        network, novelty = self._network, self._network.novelty
+        if novelty is None:
+            raise SymNetError(f"telling unknown inputs needs prototypes that training stores; {RETRAIN}")
+        return self._one_result(features, lambda x: novelty(x, network.object_log_probabilities(x))[:, None])[:, 0]
 
     def attribute_logits(self, features: Rows) -> Tensor:
         """What the softmax or sigmoid takes, [B, A]: the scaled RMD, plus the attribute head's share."""
@@ -78,6 +91,7 @@ class Scorer(ChunkedScorer):
         candidates: Tensor | None = None,
         objects: Indices | None = None,
         shortlist: int | None = None,
+        unseen_share: float | None = None,
     ) -> TopPairs:
         """The likeliest pairs, with probabilities over the candidates.
 
@@ -89,6 +103,7 @@ class Scorer(ChunkedScorer):
             objects: An index for each row whose object is known, which limits its candidates, and -1 for the others.
             shortlist: Compute distances only for the attributes of this many pairs, which the heads pick. It is faster
                 with hundreds of attributes, and approximate.
+            unseen_share: The share of the rows that you expect to show unseen pairs. It sets the bias.
         """
         known = None if objects is None else self._indices(objects)
         if known is not None:
@@ -98,24 +113,64 @@ class Scorer(ChunkedScorer):
                 known = known.masked_fill(known < -1, len(self.objects))  # no object at all, so the row is NaN
             elif ((known < -1) | (known >= len(self.objects))).any():
                 raise SymNetError(f"objects must hold indices from 0 to {len(self.objects) - 1}, or -1")
-        return self.ranking(world, candidates, shortlist)(features, k, known)
+        return self.ranked(features, self.rule(world, candidates, unseen_share), k, known, shortlist)
 
-    def ranking(
-        self, world: str, candidates: Tensor | None, shortlist: int | None = None
-    ) -> Callable[[Rows, int, Tensor | None], TopPairs]:
-        """`top_pairs` with its candidates prepared, so that a call never waits for the device."""
+    # The next few serve the tasks. With its rule prepared, a call never waits for the device.
+
+    @property
+    def network(self) -> Network:
+        return self._network
+
+    def rule(
+        self,
+        world: str,
+        candidates: Tensor | None = None,
+        unseen_share: float | None = None,
+        target_precision: float | None = None,
+    ) -> PairRule:
         require_choice("world", world, WORLDS)
-        bias, listed, count = self._worlds[world] if candidates is None else self._prepared(world, candidates)
-        rank = self._network.top_pairs if shortlist is None else self._by_shortlist(shortlist, count)
+        if candidates is None and unseen_share is None and target_precision is None:
+            return self._worlds[world]
+        seen = self._pairs.seen
+        candidates = self._pairs.candidates(world) if candidates is None else torch.as_tensor(candidates).cpu()
+        if candidates.shape != seen.shape or candidates.dtype != torch.bool:
+            raise SymNetError(
+                f"candidates must be a boolean mask of shape {list(seen.shape)}, "
+                f"got {candidates.dtype} of shape {list(candidates.shape)}"
+            )
+        return rule_for(self._pairs.point(world, candidates, unseen_share), seen, target_precision, self._network.mean)
 
-        def top_pairs(features: Rows, k: int, known_objects: Tensor | None) -> TopPairs:
-            if not 1 <= k <= count:
-                raise SymNetError(f"k must be from 1 to {count}, the number of candidate pairs, got {k}")
-            require_room(shortlist, k)
-            beside = () if known_objects is None else (known_objects,)
-            return TopPairs(*self._score(features, lambda chunk, *known: rank(chunk, bias, listed, k, *known), *beside))
+    def ranked(self, features: Rows, rule: PairRule, k: int, known: Tensor | None, shortlist: int | None) -> TopPairs:
+        def compute(chunk: Tensor, own: Tensor | None = None) -> Sequence[Tensor]:
+            return self._network.rank(*self._logits(chunk, rule, own, shortlist), rule, k, own)
 
-        return top_pairs
+        self._require_ranking(rule, k, shortlist)
+        return TopPairs(*self._score(features, compute, *() if known is None else (known,)))
+
+    def tagged(self, features: Rows, rule: PairRule, k: int, known: Tensor | None, shortlist: int | None) -> PairTags:
+        def compute(chunk: Tensor, own: Tensor | None = None) -> Sequence[Tensor]:
+            attributes, objects = self._logits(chunk, rule, own, shortlist)
+            return self._network.tags(attributes, objects, self._network.novelty_of(chunk, objects), rule, k, own)
+
+        self._require_ranking(rule, k, shortlist)
+        return PairTags(*self._score(features, compute, *() if known is None else (known,)))
+
+    def pair_sums(self, features: Rows, rule: PairRule, shortlist: int | None = None) -> Sequence[Tensor]:
+        return self._score(features, lambda x: self._network.pair_sums(*self._logits(x, rule, None, shortlist), rule))
+
+    def log_probabilities_and_novelty(self, features: Rows) -> tuple[Tensor, Tensor, Tensor | None]:
+        def compute(chunk: Tensor) -> Sequence[Tensor]:
+            attributes, objects = self._network.scores(chunk)[2:]
+            novelty = self._network.novelty_of(chunk, objects)
+            return attributes, objects, *(() if novelty is None else (novelty[:, None],))
+
+        attributes, objects, *novelty = self._score(features, compute)
+        return attributes, objects, novelty[0][:, 0] if novelty else None
+
+    def require_shortlist(self) -> None:
+        require_attribute_head(self._architecture)
+        if self.backend != "cpu":
+            raise SymNetError(f"`shortlist` runs only on the 'cpu' backend, not on {self.backend!r}")
 
     def embed(self, features: Rows) -> Tensor:
         """The embeddings f, [B, D], of `features [B, F]`."""
@@ -154,32 +209,28 @@ class Scorer(ChunkedScorer):
 
     def _assemble(self, folded: Folded, backend: Backend, kernels: Kernels) -> None:
         self.attributes, self.objects, self._architecture = folded.attributes, folded.objects, folded.architecture
-        device, dtype = backend.device, backend.dtype
-        self._pairs = PairTable(*(t.to(device, dtype if t.is_floating_point() else None) for t in folded.pairs))
-        self._worlds: dict[str, tuple[Tensor, Tensor, int]] = {
-            world: self._prepared(world, self._pairs.candidates(world)) for world in WORLDS
+        self._pairs, self._multi_attribute = folded.pairs, folded.multi_attribute
+        like = torch.empty(0, dtype=backend.dtype, device=backend.device)
+        self._worlds: dict[str, PairRule] = {
+            world: rule_for(self._pairs.point(world), self._pairs.seen, None, like) for world in WORLDS
         }
         self._network = eager_network(folded, kernels)
         rows = chunk_rows(folded, with_backend=not folded.architecture.unfused_variant)
         self._run_on(backend, self._network, len(folded.feature_mean), rows)
 
-    def _prepared(self, world: str, candidates: Tensor) -> tuple[Tensor, Tensor, int]:
-        """The pairs' bias, the list of candidates and their number."""
-        seen = self._pairs.seen
-        candidates = torch.as_tensor(candidates, device=seen.device)
-        if candidates.shape != seen.shape or candidates.dtype != torch.bool:
-            raise SymNetError(
-                f"candidates must be a boolean mask of shape {list(seen.shape)}, "
-                f"got {candidates.dtype} of shape {list(candidates.shape)}"
-            )
-        bias, count = self._pairs.bias(world, candidates), int(candidates.sum())
-        return bias, listed_candidates(bias, count), count
+    def _require_ranking(self, rule: PairRule, k: int, shortlist: int | None) -> None:
+        if shortlist is not None:
+            self.require_shortlist()
+        if not 1 <= k <= rule.candidates:
+            raise SymNetError(f"k must be from 1 to {rule.candidates}, the number of candidate pairs, got {k}")
+        require_room(shortlist, k)
 
-    def _by_shortlist(self, size: int, candidates: int) -> Callable[..., tuple[Tensor, Tensor, Tensor]]:
-        require_attribute_head(self._architecture)
-        if self.backend != "cpu":
-            raise SymNetError(f"`shortlist` runs only on the 'cpu' backend, not on {self.backend!r}")
-        return partial(top_pairs_by_shortlist, self._network, min(size, candidates))
+    def _logits(
+        self, chunk: Tensor, rule: PairRule, known: Tensor | None, shortlist: int | None
+    ) -> tuple[Tensor, Tensor]:
+        if shortlist is None:
+            return self._network.logits_with_text(chunk)[2:]
+        return logits_by_shortlist(self._network, shortlist, chunk, rule, known)
 
     def _check(self, rows: Rows, width: int, name: str) -> None:
         super()._check(rows, width, name)

@@ -1,4 +1,4 @@
-"""Ranks the pairs with the distances of only a few attributes for each image, which the heads pick."""
+"""Logits from the distances of only a few attributes for each image, which the heads pick."""
 
 import torch
 from torch import Tensor
@@ -8,6 +8,7 @@ from symnet_fast.model.config import Architecture
 from symnet_fast.model.scores import scaled_rmd
 from symnet_fast.runtime.kernels import BackendKernels
 from symnet_fast.runtime.network import Network
+from symnet_fast.runtime.pairs import PairRule
 
 
 def require_attribute_head(architecture: Architecture) -> None:
@@ -20,15 +21,15 @@ def require_room(shortlist: int | None, k: int) -> None:
         raise SymNetError(f"`shortlist` must be at least {k}, the number of pairs to give, got {shortlist}")
 
 
-def top_pairs_by_shortlist(
-    network: Network, size: int, features: Tensor, bias: Tensor, listed: Tensor, k: int, known: Tensor | None = None
-) -> tuple[Tensor, Tensor, Tensor]:
-    """As `Network.top_pairs`. The shortlist is the attributes of the `size` best pairs by the heads alone."""
+def logits_by_shortlist(
+    network: Network, size: int, features: Tensor, rule: PairRule, known: Tensor | None
+) -> tuple[Tensor, Tensor]:
+    """The attributes' and the objects'. The shortlist is the attributes of the `size` best pairs by the heads alone."""
     assert network.attribute_head is not None and isinstance(network.kernels, BackendKernels)
     centred = features - network.mean
     of_head = network.with_attribute_text(network.attribute_head.logits(centred), features)
     objects = network.with_object_text(network.object_head.logits(centred), features)
-    picked = network.rank(of_head, objects, bias, listed, size, known)[1]
+    picked = network.rank(of_head, objects, rule, min(size, rule.candidates), known)[1]
     picked = picked.where(picked >= 0, picked[:, :1].clamp(min=0))  # a row may have fewer candidates, or a NaN
 
     f = network.embedder.outputs(centred)
@@ -36,4 +37,4 @@ def top_pairs_by_shortlist(
     rmd = scaled_rmd(plus, minus, network.gamma_plus[picked], network.gamma_minus[picked])
     # The others take the least of these. Leaving them out would inflate the probabilities of the rest.
     every_rmd = rmd.amin(dim=1, keepdim=True).expand_as(of_head).scatter(1, picked, rmd)
-    return network.rank(every_rmd.add_(of_head), objects, bias, listed, k, known)
+    return every_rmd.add_(of_head), objects

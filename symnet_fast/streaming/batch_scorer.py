@@ -7,11 +7,12 @@ import pyarrow as pa
 
 from symnet_fast.errors import SymNetError, warn
 from symnet_fast.formats.frames import as_arrow
-from symnet_fast.formats.writers import Layout
+from symnet_fast.formats.layout import Layout, joined
 from symnet_fast.options.commands import ScoreBatches
 from symnet_fast.options.keywords import method_takes
 from symnet_fast.streaming.pipeline import Pipeline
-from symnet_fast.streaming.sources import InputNeeds, piece_of
+from symnet_fast.streaming.records import records_for
+from symnet_fast.streaming.sources import InputNeeds, other_names, piece_of
 from symnet_fast.tagging.tagger import Tagger
 
 
@@ -22,17 +23,26 @@ class BatchScorer:
         tagger = Tagger.for_job(options, options)
         self._pipeline = Pipeline.of(tagger, options)
         self._needs = InputNeeds(tagger.task.model.feature_dim, options.object_column)
-        self._layout, self._label = Layout(tagger.task.names, has_ids=True), Path(options.image_root, "<batch>")
+        self._layout = Layout(records_for(tagger.task, options).columns, has_ids=True)
+        self._label, self._wide = Path(options.image_root, "<batch>"), options.wide
+        tagger.task.mention_limits(options.wide)
         self.backend, self.precision = tagger.backend, tagger.precision
 
     def __call__(self, batch: Any) -> pa.Table:
         """`batch` is an Arrow table, a pandas frame or a dict of arrays."""
-        if not len(table := as_arrow(batch)):
-            return self._layout.schema(pa.string()).empty_table()
+        table = as_arrow(batch)
+        records = self._layout.named(
+            pa.table(self._records(table)) if len(table) else self._layout.indexed.empty_table()
+        )
+        if self._wide and table.num_columns:
+            return joined(records, table.select(other_names(table.schema, self._label)))
+        return records
+
+    def _records(self, table: pa.Table) -> pa.RecordBatch:
         piece = piece_of(table, self._needs, self._label, first_in_file=0, first=0)
         if piece.ids is None:
             raise SymNetError("a batch of features needs an id column, because its rows have no fixed numbers")
         scored = self._pipeline.tag(piece)
         for fault in scored.faults:
             warn(f"skipped a row: {fault}")
-        return self._layout.named(pa.table(scored.records))
+        return scored.records

@@ -14,7 +14,7 @@ import pyarrow as pa
 import torch
 
 from symnet_fast.errors import SymNetError, import_extra
-from symnet_fast.formats.writers import Layout
+from symnet_fast.formats.layout import Layout
 from symnet_fast.options.choices import LOCAL_RAY
 from symnet_fast.options.groups import Records
 from symnet_fast.streaming.journal import ScoredPiece

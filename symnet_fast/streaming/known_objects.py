@@ -9,6 +9,7 @@ from symnet_fast.errors import SymNetError
 from symnet_fast.features.boxes import BOX_COLUMNS
 from symnet_fast.features.matrices import is_npy
 from symnet_fast.features.notes import Notes, NotesFile, rows_for
+from symnet_fast.formats.other_columns import OtherColumns
 from symnet_fast.formats.table import Columns, read_table, table_pieces
 from symnet_fast.streaming.sources import Piece, Source
 
@@ -33,6 +34,9 @@ class WithObjects(Source):
         names = islice(self._by_id or self._names(), start, None)
         for piece in self._source.pieces(start, step):
             yield replace(piece, objects=list(islice(names, len(piece))))
+
+    def other_columns(self) -> OtherColumns | None:
+        return self._source.other_columns()
 
     def _names(self) -> Iterator[str]:
         tables = table_pieces(self._table, Columns([self._column], may_be_empty=[self._column]), _STEP)

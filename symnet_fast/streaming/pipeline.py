@@ -2,9 +2,9 @@
 
 import hashlib
 import os
-from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable
 from contextlib import closing, suppress
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -16,45 +16,32 @@ from symnet_fast.backbones.reader import FeatureReader
 from symnet_fast.errors import require_skipping
 from symnet_fast.features.listing import Listing
 from symnet_fast.features.matrices import why_unscored
-from symnet_fast.formats.writers import Layout
+from symnet_fast.formats.layout import Layout
 from symnet_fast.options.groups import Records
-from symnet_fast.runtime.chunked import ChunkedScorer
 from symnet_fast.streaming.journal import ScoredPiece
 from symnet_fast.streaming.overlap import Transfers, ahead
+from symnet_fast.streaming.records import RecordMaker, records_for
 from symnet_fast.streaming.sources import Piece
 from symnet_fast.tagging.tagger import Tagger
-
-
-class Ranker(Protocol):
-    """The part of a Task that the pipeline uses. A search's query has it too."""
-
-    names: Mapping[str, Sequence[str]]
-    possible_objects: Mapping[str, int]
-
-    @property
-    def scorer(self) -> ChunkedScorer: ...
-
-    def rank(self, features: Tensor, top_k: int, objects: Tensor | None) -> Sequence[Tensor]: ...
 
 
 class _Ranked(NamedTuple):
     piece: Piece
     rows: NDArray[np.int64]  # of the piece: those that have features
     features: NDArray[np.floating]
+    names: list[str]  # of the results
     results: Callable[[], list[NDArray[Any]]]
     faults: dict[int, str]
     stamp: int
 
 
 class Pipeline:
-    def __init__(self, ranker: Ranker, reader: FeatureReader, top_k: int, min_score: float) -> None:
-        self._ranker, self._reader, self._top_k, self._min_score = ranker, reader, top_k, min_score
-        self._device = ranker.scorer.device
-        self._transfers = Transfers(self._device)
+    def __init__(self, maker: RecordMaker, device: torch.device, reader: FeatureReader) -> None:
+        self._maker, self._device, self._reader, self._transfers = maker, device, reader, Transfers(device)
 
     @classmethod
     def of(cls, tagger: Tagger, options: Records) -> "Pipeline":
-        return cls(tagger.task, tagger.reader, tagger.task.checked_top_k(options.top_k), options.min_score)
+        return cls(records_for(tagger.task, options), tagger.task.scorer.device, tagger.reader)
 
     def rows_at_once(self, of_images: bool) -> int:
         """Enough to hide each piece's overhead, and few enough that little is lost to a kill."""
@@ -90,12 +77,12 @@ class Pipeline:
         if piece.objects is not None:
             objects = torch.from_numpy(self._object_indices(piece, piece.objects, faults)[rows])
             objects = objects.to(self._device, non_blocking=True)
-        scores, *indices = self._ranker.rank(on_device, self._top_k, objects)
-        results = self._transfers.download([scores.float(), *(index.int() for index in indices)])
-        return _Ranked(piece, rows, features, results, faults, stamp)
+        computed = self._maker.compute(on_device, objects)
+        results = self._transfers.download(list(map(_as_stored, computed.values())))
+        return _Ranked(piece, rows, features, list(computed), results, faults, stamp)
 
     def _object_indices(self, piece: Piece, names: list[str], faults: dict[int, str]) -> NDArray[np.int64]:
-        index = {"": -1, **self._ranker.possible_objects}
+        index = {"": -1, **self._maker.possible_objects}
         found = np.array([index.get(name.casefold(), -2) for name in names], np.int64)
         for row in np.flatnonzero(found == -2).tolist():
             reason = f"the object {names[row]!r} is not among the model's candidates; correct it, or leave it empty"
@@ -103,22 +90,26 @@ class Pipeline:
         return found.clip(-1)
 
     def _finish(self, ranked: _Ranked) -> ScoredPiece:
-        piece, rows, features, results, faults, stamp = ranked
-        scores, *indices = results()
-        for failed in np.flatnonzero(np.isnan(scores[:, 0])):
+        piece, rows, features, names, wait, faults, stamp = ranked
+        results = dict(zip(names, wait(), strict=True))
+        scores = results["score"]
+        for failed in np.flatnonzero(np.isnan(scores if scores.ndim == 1 else scores[:, 0])):
             faults.setdefault(int(rows[failed]), f"{piece.where(rows[failed])}: {why_unscored(features[failed])}")
         if faults:
             require_skipping(
                 self._reader.options.on_error, faults[min(faults)], "images" if piece.of_images else "rows"
             )
-        kept = (indices[0] >= 0) & (scores >= self._min_score)
-        kept[np.isin(rows, list(faults))] = False
-        place, rank = kept.nonzero()
-        ids = piece.first + rows[place] if piece.ids is None else piece.ids.take(rows[place])
-        columns = [ids, (rank + 1).astype(np.int32), *(index[kept] for index in indices), scores[kept]]
-        records = pa.record_batch(columns, schema=Layout(self._ranker.names, piece.ids is not None).indexed)
+        places = np.full(len(piece), -1)
+        places[rows], places[list(faults)] = np.arange(len(rows)), -1
+        owners, columns = self._maker.records(results, places)
+        ids = piece.first + owners if piece.ids is None else piece.ids.take(owners)
+        records = pa.record_batch([ids, *columns], schema=Layout(self._maker.columns, piece.ids is not None).indexed)
         reasons = [faults[row] for row in sorted(faults)]
         return ScoredPiece(piece.first + len(piece), len(piece) - len(faults), reasons, records, stamp)
+
+
+def _as_stored(values: Tensor) -> Tensor:
+    return values if values.dtype == torch.bool else values.float() if values.is_floating_point() else values.int()
 
 
 def stamp_of(piece: Piece, rows: int | None = None) -> int:

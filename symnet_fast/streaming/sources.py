@@ -23,6 +23,7 @@ from symnet_fast.features.notes import NotesFile
 from symnet_fast.files import is_path, require_file
 from symnet_fast.formats.arrays import naming_damage
 from symnet_fast.formats.frames import as_arrow
+from symnet_fast.formats.other_columns import OtherColumns
 from symnet_fast.formats.table import TABLE_SUFFIXES, Columns, Table, read_table, table_of, table_pieces
 from symnet_fast.options.groups import FeaturesOrPath, TableOrPath
 
@@ -75,6 +76,10 @@ class Source(ABC):
     def pieces(self, start: int, step: int) -> Iterator[Piece]:
         """From row `start` on, at most `step` rows at a time."""
 
+    def other_columns(self) -> OtherColumns | None:
+        """All but the features, if the input is a table."""
+        return None
+
 
 def open_source(source: FeaturesOrPath, needs: InputNeeds) -> Source:
     if not is_path(source):
@@ -103,6 +108,12 @@ def piece_of(batch: pa.Table, needs: InputNeeds, path: Path, first_in_file: int,
         table = table_of(batch, path, first_in_file, Columns([name], may_be_empty=[name]))
         piece = replace(piece, objects=table.columns[name])
     return piece
+
+
+def other_names(schema: pa.Schema, path: Path) -> list[str]:
+    """Of all the columns but the features."""
+    of_features = features.feature_columns(schema, path)[0] if _has_features(schema) else None
+    return [name for name in schema.names if name != of_features]
 
 
 @dataclass(frozen=True)
@@ -155,6 +166,9 @@ class Shards(Source):
         for group in self.row_groups(start):
             yield from group.pieces(self.needs, start, step)
 
+    def other_columns(self) -> OtherColumns:
+        return OtherColumns.of_shards(self.files, other_names)
+
 
 class _Arrays(Source):
     def __init__(self, path: Path, needs: InputNeeds) -> None:
@@ -183,7 +197,7 @@ class _HeldFeatures(Source):
     def __init__(self, source: FeaturesOrPath, needs: InputNeeds) -> None:
         self._features = features.open_features(source, needs.width)
         self.rows, self.files, self.has_ids = len(self._features.matrix), [], self._features.notes is not None
-        self._objects = None
+        self._source, self._objects = source, None
         for name in needs.object_columns:
             self._objects = read_table(source, [name], may_be_empty=[name]).columns[name]
 
@@ -193,6 +207,14 @@ class _HeldFeatures(Source):
             rows = slice(first, first + step)
             ids = notes and pa.array(notes.ids[rows], pa.string())
             yield Piece(first, matrix[rows], _placer(path, first), ids, self._objects and self._objects[rows])
+
+    def other_columns(self) -> OtherColumns | None:
+        if isinstance(self._source, np.ndarray | Tensor):
+            return None
+        table = as_arrow(self._source)
+        if not _has_features(table.schema):  # every column but the ids holds one feature
+            table = table.select([field.name for field in table.schema if not pa.types.is_floating(field.type)])
+        return OtherColumns(lambda: [table.select(other_names(table.schema, self._features.path))])
 
 
 class _ImageTable(Source):
@@ -209,6 +231,9 @@ class _ImageTable(Source):
             if (skipped := max(start - first, 0)) < len(table):
                 yield _image_piece(table.only(range(skipped, len(table))), self._needs, first + skipped)
             first += len(table)
+
+    def other_columns(self) -> OtherColumns:
+        return OtherColumns.of_table(self._table, self._needs.image_columns.required)
 
 
 class _ImageFiles(Source):

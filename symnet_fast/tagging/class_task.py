@@ -6,8 +6,8 @@ from torch import Tensor
 
 from symnet_fast.errors import SymNetError
 from symnet_fast.model.symnet import Rows
-from symnet_fast.tagging.exports import ClassExports
-from symnet_fast.tagging.task import Candidates, Ranked, Task, refuse_pair_options
+from symnet_fast.tagging.exports import ClassExports, ExportChoices
+from symnet_fast.tagging.task import Candidates, Ranked, Task, refuse_options
 from symnet_fast.zsl.model import ZeroShotModel
 from symnet_fast.zsl.scorer import ClassScorer
 
@@ -24,11 +24,11 @@ class ClassTask(Task[ZeroShotModel, ClassScorer]):
     def predictions(self, features: Rows, top_k: int) -> dict[str, Ranked]:
         return {"classes": self.by_name(features, min(top_k, self.count))}
 
-    def exports(self, top_k: int | None, world: str) -> ClassExports:
+    def exports(self, choices: ExportChoices) -> ClassExports:
         return ClassExports(self.model)
 
     def _choose(self, candidates: Candidates) -> None:
-        refuse_pair_options(candidates)
+        refuse_options(candidates, "classes")
         if candidates.classes is not None:
             self.model = self.model.with_classes(candidates.classes)
         self.names, self.count, self.possible_objects = {"class": self.model.classes}, len(self.model.classes), {}

@@ -16,7 +16,6 @@ from symnet_fast.metrics.attributes import aucs_of, average_precisions_of
 from symnet_fast.metrics.pairs import rank_pairs
 from symnet_fast.metrics.ranking import Ranking
 from symnet_fast.metrics.summary import DEPTH, summarize
-from symnet_fast.model.scores import attribute_log_probabilities
 from symnet_fast.model.symnet import SymNet
 from symnet_fast.options.groups import Labelled
 from symnet_fast.runtime.scorer import Scorer
@@ -51,7 +50,7 @@ class ScoredSplit:
 
     @property
     def attributes(self) -> Tensor:
-        return attribute_log_probabilities(self.logits, self.model.architecture.attribute_scoring)
+        return self.model.normalised(self.logits)
 
     @property
     def seen(self) -> NDArray[np.bool_]:
@@ -121,7 +120,7 @@ def score_split(model: SymNet, scorer: Scorer, dataset: Dataset, split: str, ori
     rows = dataset.only(split)
     if not len(rows):
         raise SymNetError(f"{origin.data_name} has no row whose split is {split}; choose another with `split`")
-    rows, scored = rows.in_vocabulary(model.attributes, model.objects), []
+    rows, scored = rows.in_vocabulary(model.attributes, model.objects, model.groups), []
     for start in range(0, len(rows), _ROWS_BETWEEN_REPORTS):
         origin.progress(start, len(rows))
         features = rows.features[start : start + _ROWS_BETWEEN_REPORTS]

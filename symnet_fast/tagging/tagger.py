@@ -5,7 +5,8 @@ import os
 import threading
 import weakref
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
+from itertools import groupby
 from typing import Any, Self
 
 import numpy as np
@@ -32,6 +33,16 @@ class Tag:
     object: str | None  # a zero-shot model's class; None from a model that was trained with no objects
     score: float  # a probability
     ranked: tuple["Tag", ...] = field(default=(), repr=False)  # the `top_k` likeliest, starting with this one
+    _: KW_ONLY
+    # Each of these is None where the model cannot tell.
+    attribute_score: float | None = None  # the attribute's own probability
+    object_score: float | None = None
+    unseen: bool | None = None  # whether no training image shows the pair
+    unknown: bool | None = None  # whether the input is unlike the training images
+    accepted: bool | None = None  # these three need a `target_precision`
+    attribute_accepted: bool | None = None
+    object_accepted: bool | None = None
+    groups: Mapping[str, "Tag"] = field(default_factory=dict, repr=False, hash=False)  # this tag is the first one's
 
 
 class Tagger:
@@ -103,8 +114,7 @@ class Tagger:
 
     def _assemble(self, options: groups.Tagging, reading: groups.ImageReading | None) -> None:
         reading = reading or groups.ImageReading(**vars(options.part(groups.WithBackbone)), cache=False)
-        candidates = Candidates(options.world, options.pairs, options.classes, options.shortlist)
-        self.task = task_for(options.model, options, candidates)
+        self.task = task_for(options.model, options, Candidates.of(options))
         self.reader = FeatureReader(reading, self.task.model)
         _alive.add(self)
 
@@ -126,8 +136,13 @@ def _is_floating(values: object) -> bool:
 
 
 def _tag_of(entries: list[dict[str, Any]]) -> Tag:
-    ranked = tuple(Tag(e.get("attribute"), e.get("object") or e.get("class"), e["score"]) for e in entries)
-    return Tag(ranked[0].attribute, ranked[0].object, ranked[0].score, ranked)
+    if "group" in entries[0]:
+        groups = {name: _tag_of(list(own)) for name, own in groupby(entries, lambda entry: entry.pop("group"))}
+        return replace(next(iter(groups.values())), groups=groups)
+    for entry in entries:
+        entry.setdefault("attribute", None)
+        entry["object"] = entry.pop("class", None) or entry["object"] or None
+    return Tag(**entries[0], ranked=tuple(Tag(**entry) for entry in entries))
 
 
 _alive: weakref.WeakSet[Tagger] = weakref.WeakSet()

@@ -12,26 +12,34 @@ from symnet_fast.errors import SymNetError
 from symnet_fast.features.matrices import feature_row, why_unscored
 from symnet_fast.files import StrPath
 from symnet_fast.formats.arrays import as_numpy
+from symnet_fast.formats.layout import Column
 from symnet_fast.model.symnet import Rows, SymNet
 from symnet_fast.options.groups import Compute
 from symnet_fast.runtime.chunked import ChunkedScorer
-from symnet_fast.tagging.exports import Exports
+from symnet_fast.tagging.exports import ExportChoices, Exports
 from symnet_fast.zsl.model import ZeroShotModel
 
 Model = TypeVar("Model", bound=SymNet | ZeroShotModel)
 ScorerOfModel = TypeVar("ScorerOfModel", bound=ChunkedScorer)
 
-# For each row, its best candidates: each one's names by column, and its `score`.
+# For each row, its best candidates: each one's names by column, its `score`, and any other details.
 Ranked = list[list[dict[str, Any]]]
 
 
 class Candidates(NamedTuple):
-    """The options that choose what is ranked. Each kind of model takes some, and refuses the others."""
+    """The options that choose what is ranked and accepted. Each kind of model takes some, and refuses the others."""
 
     world: str = "closed"
     pairs: StrPath | None = None
     classes: StrPath | None = None
     shortlist: int | None = None
+    unseen_share: float | None = None
+    target_precision: float | None = None
+
+    @classmethod
+    def of(cls, options: object) -> "Candidates":
+        """From whichever of them a command has."""
+        return cls(**{name: value for name in cls._fields if (value := getattr(options, name, None)) is not None})
 
 
 class Task(ABC, Generic[Model, ScorerOfModel]):
@@ -48,6 +56,7 @@ class Task(ABC, Generic[Model, ScorerOfModel]):
     def __init__(self, model: Model, compute: Compute, candidates: Candidates) -> None:
         self.model: Model = model
         self.compute, self.world = compute.part(Compute), candidates.world
+        self.unseen_share, self.target_precision = candidates.unseen_share, candidates.target_precision
         self._choose(candidates)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -69,19 +78,31 @@ class Task(ABC, Generic[Model, ScorerOfModel]):
     def rank(self, features: Rows, top_k: int, objects: Tensor | None) -> Sequence[Tensor]:
         """Scores, then each column's indices, all [B, k]. An empty place has -1, and a row that fails has NaN."""
 
+    def details(self, features: Rows, top_k: int, objects: Tensor | None) -> dict[str, Tensor]:
+        """What `rank` gives and whatever else the model can tell, under the names of a Tag's fields."""
+        return dict(zip(("score", *self.names), self.rank(features, top_k, objects), strict=True))
+
+    def wide_columns(self) -> dict[str, Column]:
+        return {**self.names, "score": float}
+
+    def wide(self, features: Rows, objects: Tensor | None) -> dict[str, Tensor]:
+        """A value for each row, in those of the wide columns that the model can fill, and always a `score`."""
+        return {name: values[:, 0] for name, values in self.details(features, 1, objects).items()}
+
+    def mention_limits(self, wide: bool) -> None:
+        """Tells the user of what a job's output cannot show."""
+
     def by_name(self, features: Rows, top_k: int | None) -> Ranked:
-        """Here a row that fails is an error."""
-        scores, *indices = (part.tolist() for part in self.rank(features, self.checked_top_k(top_k), None))
+        """The details. Here a row that fails is an error."""
+        details = self.details(features, self.checked_top_k(top_k), None)
+        keys = list(dict.fromkeys([*self.names, *details]))
         ranked = []
-        for row, own in enumerate(scores):
-            if math.isnan(own[0]):
+        for row, columns in enumerate(zip(*(details[key].tolist() for key in keys), strict=True)):
+            entries = [dict(zip(keys, values, strict=True)) for values in zip(*columns, strict=True)]
+            if math.isnan(entries[0]["score"]):
                 raise SymNetError(f"{feature_row('the input', row)}: {why_unscored(as_numpy(features[row]))}")
-            columns = [
-                [names[i] for i in index[row]] for names, index in zip(self.names.values(), indices, strict=True)
-            ]
-            ranked.append(
-                [dict(zip((*self.names, "score"), entry, strict=True)) for entry in zip(*columns, own, strict=True)]
-            )
+            filled = (entry for entry in entries if entry[keys[0]] >= 0)
+            ranked.append([entry | {key: names[entry[key]] for key, names in self.names.items()} for entry in filled])
         return ranked
 
     @abstractmethod
@@ -89,7 +110,7 @@ class Task(ABC, Generic[Model, ScorerOfModel]):
         """The lists that `predict` shows, each of at most `top_k` entries."""
 
     @abstractmethod
-    def exports(self, top_k: int | None, world: str) -> Exports: ...
+    def exports(self, choices: ExportChoices) -> Exports: ...
 
     @abstractmethod
     def _choose(self, candidates: Candidates) -> None:
@@ -99,7 +120,8 @@ class Task(ABC, Generic[Model, ScorerOfModel]):
     def _new_scorer(self) -> ScorerOfModel: ...
 
 
-def refuse_pair_options(candidates: Candidates) -> None:
-    for option in ("pairs", "world", "shortlist"):
-        if getattr(candidates, option) != getattr(Candidates(), option):
-            raise SymNetError(f"this model does not score pairs, so `{option}` does not apply")
+def refuse_options(candidates: Candidates, *allowed: str) -> None:
+    for option, value in candidates._asdict().items():
+        if option not in allowed and value != Candidates._field_defaults[option]:
+            lacks = "has no thresholds to accept tags by" if option == "target_precision" else "does not score pairs"
+            raise SymNetError(f"this model {lacks}, so `{option}` does not apply")

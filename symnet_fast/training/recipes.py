@@ -101,7 +101,7 @@ def _converted(name: str, value: Any, kind: type) -> Any:
         raise SymNetError(f"{name} must be {wanted}, got {value!r}") from error
 
 
-# Both were chosen on validation data.
+# All were chosen on validation data.
 _SINGLE_ATTRIBUTE = Recipe(
     architecture=Architecture(embedding_dim=64, hidden_dim=128, attention_dim=128, whitening=0.3, head_share=0.6),
     weights=LossWeights(symmetry=0.3, closure=0.3, invertibility=0.3, commutativity=0.3, object=0.3),
@@ -123,6 +123,8 @@ _MULTI_ATTRIBUTE = replace(
     feature_dropout=0.1,
     head_dropout=0.3,
 )
+_GROUPS = replace(_MULTI_ATTRIBUTE, architecture=_SINGLE_ATTRIBUTE.architecture, feature_dropout=0.15, head_dropout=0.7)
+_DEFAULTS = {"pairs": _SINGLE_ATTRIBUTE, "attributes": _MULTI_ATTRIBUTE, "groups": _GROUPS}
 
 # Learning rate, batch size, epochs, the lambdas in order, and the triplet margin.
 _TABLE_VIII: dict[str, tuple[float, int, int, tuple[float, ...], float]] = {
@@ -137,10 +139,14 @@ _TABLE_VIII["cgqa"] = _TABLE_VIII["mit-states-generalized"]
 _ABSENT_WEIGHTS = {"apy": 0.05, "sun": 0.4}
 
 
+def scoring_of(kind: Kind) -> str:
+    return _DEFAULTS[kind].architecture.attribute_scoring
+
+
 def find_recipe(preset: str | None, kind: Kind = "pairs") -> Recipe:
-    multi_attribute = kind == "attributes"
+    multi_attribute = kind != "pairs"
     if preset is None:
-        return _MULTI_ATTRIBUTE if multi_attribute else _SINGLE_ATTRIBUTE
+        return _DEFAULTS[kind]
     architecture = find_preset(preset).architecture
     learning_rate, batch_size, epochs, lambdas, margin = _TABLE_VIII[preset]
     symmetry, axiom, attribute, object_, triplet, of_symmetry, of_correlation = lambdas
@@ -157,7 +163,7 @@ def find_recipe(preset: str | None, kind: Kind = "pairs") -> Recipe:
         correlation_triplet=triplet * of_correlation if multi_attribute else 0.0,
     )
     return Recipe(
-        architecture=replace(architecture, attribute_scoring="sigmoid") if multi_attribute else architecture,
+        architecture=replace(architecture, attribute_scoring=scoring_of(kind)) if multi_attribute else architecture,
         weights=weights,
         margin=margin,
         distance_loss="separate",

@@ -3,10 +3,8 @@
 import hashlib
 import json
 import math
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from itertools import compress
-from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
@@ -17,13 +15,16 @@ from symnet_fast.datasets.dataset import Dataset
 from symnet_fast.errors import SymNetError, quoted, warn
 from symnet_fast.metrics.attributes import varies
 from symnet_fast.model.symnet import SymNet
-from symnet_fast.options.choices import SPLITS
+from symnet_fast.options.choices import SPLITS, Kind
 from symnet_fast.training.batches import Batches
 from symnet_fast.training.cooccurrence import PRIOR_WEIGHTS, pair_prior
 from symnet_fast.training.grid import Grid, choose_grid
+from symnet_fast.training.groups import GroupedAttributes, GroupValidation
 from symnet_fast.training.multi_attribute import MultiAttribute
 from symnet_fast.training.objective import Objective
-from symnet_fast.training.recipes import Recipe
+from symnet_fast.training.prototypes import fit_limit, fit_novelty
+from symnet_fast.training.recipes import Recipe, scoring_of
+from symnet_fast.training.seeds import seeded
 from symnet_fast.training.single_attribute import SingleAttribute
 from symnet_fast.training.state import TrainingState
 from symnet_fast.training.step import GraphedStep, Step
@@ -45,14 +46,14 @@ class Trainer:
         step: str = "auto",
     ) -> None:
         train, val = data.only("train"), data.only("val")
-        _check_recipe(recipe, data.is_multi_attribute)
+        _check_recipe(recipe, data.kind)
         _check_coverage(train)
-        self._recipe, self._seed, self._device = recipe, seed, device
+        self._recipe, self._seed, self._device, self._train, self._val = recipe, seed, device, train, val
         self._grid = choose_grid(step, recipe.architecture, device)
         self._batches = batches = Batches(train, recipe.batch_size, device)
-        self._objective = objective_for(recipe, batches, self._grid)
+        self._objective = objective_for(recipe, batches, self._grid, data.groups)
         self._validation = _validation_for(val, recipe, batches.pair_counts, device)
-        with self._seeded(0):
+        with seeded(seed, 0, device):
             model = SymNet(
                 data.attributes,
                 data.objects,
@@ -60,6 +61,7 @@ class Trainer:
                 recipe.architecture,
                 None if words is None else torch.from_numpy(words),
                 multi_attribute=data.is_multi_attribute,
+                groups=data.groups,
             )
         model.seen_pairs.copy_(batches.pair_counts > 0)
         if not data.is_multi_attribute:
@@ -93,7 +95,10 @@ class Trainer:
             "backend": self._grid.backend,
             **self._validation.calibrate(state.best, text_vectors),
         }
-        return state.best.cpu()
+        model, scorer = state.best.cpu(), self._validation.scorer(state.best)
+        model.novelty = fit_novelty(scorer, self._train)
+        fit_limit(model.novelty, scorer, self._val)
+        return model
 
     def refit(
         self, chosen: SymNet, checkpoint: Path, on_step: Callable[[int, int], None], on_epoch: Callable[[History], None]
@@ -101,11 +106,10 @@ class Trainer:
         """Trains every epoch of the recipe with no validation, and takes the calibration of a model that had some."""
         self._run_epochs(checkpoint, on_step, on_epoch, validated=False)
         model = self._state.averaged.cpu()
-        model.gamma.copy_(chosen.gamma)
-        model.unseen_bias.copy_(chosen.unseen_bias)
-        model.text_vectors, model.text_weights = chosen.text_vectors, chosen.text_weights
-        if self._recipe.pair_correction:
-            model.pair_prior.copy_(pair_prior(self._batches.pair_counts, chosen.training_record["prior_weight"]))
+        self._validation.carry_over(model, chosen)
+        assert chosen.novelty is not None
+        model.novelty = fit_novelty(self._validation.scorer(model), self._train)
+        model.novelty.limit.copy_(chosen.novelty.limit)
         model.training_record = chosen.training_record | {"refit_history": self._state.history}
         return model
 
@@ -123,10 +127,10 @@ class Trainer:
                 raise SymNetError(f"{checkpoint} is already at epoch {done}; resume with `epochs={done}` or more")
         while len(state.history) < self._recipe.epochs and not (validated and self._out_of_patience()):
             epoch = len(state.history) + 1
-            with self._seeded(epoch):
+            with seeded(self._seed, epoch, self._device):
                 row = {"epoch": epoch, **self._train_epoch(epoch, on_step)}
             if validated:
-                row[self._metric] = self._validation.quality(state.averaged)
+                row |= {f"val_{name}": value for name, value in self._validation.figures(state.averaged).items()}
             if broken := [name for name, value in row.items() if not math.isfinite(value)]:
                 raise SymNetError(
                     f"{quoted(broken)} became non-finite in epoch {epoch}; "
@@ -152,37 +156,27 @@ class Trainer:
         return self._step.take_means(steps)
 
     def _best_epoch(self) -> int:
-        """Of the last stage, once that has begun."""
+        """Of the last stage, once that has begun. An epoch from an older checkpoint has no log loss."""
         history = self._state.history
-        return int(
-            max(history[self._recipe.first_stage_epochs :] or history[-1:], key=itemgetter(self._metric))["epoch"]
-        )
+        rows = history[self._recipe.first_stage_epochs :] or history[-1:]
+        return int(max(rows, key=lambda row: (row[self._metric], -row.get("val_log_loss", math.inf)))["epoch"])
 
     def _out_of_patience(self) -> bool:
         done, patience = len(self._state.history), self._recipe.patience
         return 0 < patience < done and done - self._best_epoch() >= patience
 
-    @contextmanager
-    def _seeded(self, epoch: int) -> Iterator[None]:
-        """Each epoch has its own seed, so a checkpoint needs no generator state. The caller's is put back."""
-        on_cpu = self._device.type == "cpu"
-        seed = int(np.random.SeedSequence([self._seed, epoch]).generate_state(1)[0])
-        with torch.random.fork_rng([] if on_cpu else [self._device], device_type=self._device.type):
-            torch.default_generator.manual_seed(seed)
-            if not on_cpu:
-                state = torch.Generator(self._device).manual_seed(seed).get_state()
-                torch.get_device_module(self._device).set_rng_state(state, self._device)
-            with torch.enable_grad():
-                yield
 
-
-def objective_for(recipe: Recipe, batches: Batches, grid: Grid) -> Objective:
+def objective_for(recipe: Recipe, batches: Batches, grid: Grid, groups: Mapping[str, int] | None = None) -> Objective:
+    if groups:
+        return GroupedAttributes(recipe, batches.attribute, batches.object_counts, groups, grid)
     if batches.attribute.ndim == 2:
         return MultiAttribute(recipe, batches.attribute, batches.object_counts, grid)
     return SingleAttribute(recipe, batches.pair_counts, grid)
 
 
 def _validation_for(val: Dataset, recipe: Recipe, pair_counts: torch.Tensor, device: torch.device) -> Validation:
+    if val.groups:
+        return GroupValidation(val, device)
     if val.is_multi_attribute:
         return AttributeValidation(val, device)
     validation = PairValidation(val, pair_counts, recipe.pair_correction, device)
@@ -194,9 +188,10 @@ def _validation_for(val: Dataset, recipe: Recipe, pair_counts: torch.Tensor, dev
     return validation
 
 
-def _check_recipe(recipe: Recipe, multi_attribute: bool) -> None:
-    if multi_attribute and (recipe.pair_correction or recipe.architecture.attribute_scoring != "sigmoid"):
-        raise SymNetError("multi-attribute data needs attribute_scoring=sigmoid and pair_correction=false")
+def _check_recipe(recipe: Recipe, kind: Kind) -> None:
+    multi_attribute, scoring = kind != "pairs", scoring_of(kind)
+    if multi_attribute and (recipe.pair_correction or recipe.architecture.attribute_scoring != scoring):
+        raise SymNetError(f"multi-attribute data needs attribute_scoring={scoring} and pair_correction=false")
     if multi_attribute and recipe.text_prior:
         raise SymNetError("the text prior scores pairs, so multi-attribute data needs text_prior=false")
     weights = recipe.weights

@@ -18,12 +18,13 @@ from symnet_fast.metrics.attributes import aucs_of, varies
 from symnet_fast.metrics.curve import sweep
 from symnet_fast.metrics.pairs import rank_pairs
 from symnet_fast.metrics.ranking import Ranking
-from symnet_fast.model.scores import attribute_log_probabilities, text_logits
+from symnet_fast.model.scores import text_logits
 from symnet_fast.model.symnet import SymNet
 from symnet_fast.options.choices import WORLDS
 from symnet_fast.runtime.scorer import Scorer
 from symnet_fast.training.cooccurrence import PRIOR_WEIGHTS, pair_prior
 from symnet_fast.training.grid import training_backend
+from symnet_fast.training.operating_points import calibrate_pairs, carry_over_pairs
 
 # 1/16 to 16 in half octaves, nearest to 1 first so that a tie keeps the trained scale.
 GAMMAS = [2 ** (step / 2) for step in sorted(range(-8, 9), key=abs)]
@@ -42,10 +43,12 @@ class Validation(ABC):
     def __init__(self, data: Dataset, device: torch.device) -> None:
         self._data, self._device = data, device
 
-    def quality(self, model: SymNet) -> float:
-        """NaN if the scores overflow."""
+    def figures(self, model: SymNet) -> dict[str, float]:
+        """The metric, and the log loss that breaks its ties. Both are NaN if the scores overflow."""
         logits, objects = self._scores(model)
-        return self._quality(model, logits, objects) if (logits.sum() + objects.sum()).isfinite() else math.nan
+        if not (logits.sum() + objects.sum()).isfinite():
+            return {self.metric: math.nan, "log_loss": math.nan}
+        return {self.metric: self._quality(model, logits, objects), "log_loss": self._log_loss(model, logits, objects)}
 
     @abstractmethod
     def calibrate(self, model: SymNet, text_vectors: Tensor | None = None) -> dict[str, object]:
@@ -54,11 +57,26 @@ class Validation(ABC):
         A model of pairs also takes the `text_vectors`, with the weights that suit them.
         """
 
+    @torch.no_grad()
+    def carry_over(self, model: SymNet, chosen: SymNet) -> None:
+        """Gives the calibration of `chosen` to a model that has trained on its validation rows too."""
+        model.gamma.copy_(chosen.gamma)
+
+    def scorer(self, model: SymNet) -> Scorer:
+        return Scorer(model, self._device, "fp32", training_backend(model.architecture, self._device))
+
     @abstractmethod
     def _quality(self, model: SymNet, logits: Tensor, objects: Tensor) -> float: ...
 
+    def _log_loss(self, model: SymNet, logits: Tensor, objects: Tensor) -> float:
+        """Of the true attributes and the true object."""
+        of_attributes = model.normalised(logits).cpu().numpy()[self._data.present].sum()
+        return -float(of_attributes + objects.cpu().numpy()[np.arange(len(objects)), self._data.object].sum()) / len(
+            logits
+        )
+
     def _scores(self, model: SymNet) -> tuple[Tensor, Tensor]:
-        scorer = Scorer(model, self._device, "fp32", training_backend(model.architecture, self._device))
+        scorer = self.scorer(model)
         return scorer.attribute_logits(self._data.features), scorer.object_log_probabilities(self._data.features)
 
 
@@ -103,15 +121,24 @@ class PairValidation(Validation):
         for index, world in enumerate(WORLDS if self.has_both_groups else ()):
             ranking = self._rank(model, *scores, model.candidates(world).cpu().numpy())
             model.unseen_bias[index] = sweep(ranking).best_bias
+        calibrate_pairs(model, self.scorer(model), self._data, self._counts)
         record = {"validation": {self.metric: self._quality(model, *scores)}}
         return record | ({"prior_weight": best.prior_weight} if self._corrected else {})
+
+    @torch.no_grad()
+    def carry_over(self, model: SymNet, chosen: SymNet) -> None:
+        super().carry_over(model, chosen)
+        model.text_vectors, model.text_weights = chosen.text_vectors, chosen.text_weights
+        if self._corrected:
+            model.pair_prior.copy_(pair_prior(self._counts, chosen.training_record["prior_weight"]))
+        carry_over_pairs(model, chosen, self._counts)
 
     def _quality(self, model: SymNet, logits: Tensor, objects: Tensor) -> float:
         ranking = self._rank(model, logits, objects, self._candidates)
         return sweep(ranking).auc if self.has_both_groups else float(ranking.right_without_bias(top_k=1).mean())
 
     def _rank(self, model: SymNet, logits: Tensor, objects: Tensor, candidates: NDArray[np.bool_]) -> Ranking:
-        attributes = attribute_log_probabilities(logits, model.architecture.attribute_scoring)
+        attributes = model.normalised(logits)
         return rank_pairs(attributes, objects, self._data.pair, self._seen, candidates, prior=model.pair_prior)
 
 
@@ -128,9 +155,11 @@ class AttributeValidation(Validation):
     @torch.no_grad()
     def calibrate(self, model: SymNet, text_vectors: Tensor | None = None) -> dict[str, object]:
         logits, objects = self._scores(model)
-        present = torch.from_numpy(self._data.present).to(logits)
-        model.gamma.fill_(min(GAMMAS, key=lambda g: float(F.binary_cross_entropy_with_logits(g * logits, present))))
+        model.gamma.fill_(min(GAMMAS, key=lambda gamma: self._log_loss(model, gamma * logits, objects)))
         return {"validation": {self.metric: self._quality(model, logits, objects)}}
 
     def _quality(self, model: SymNet, logits: Tensor, objects: Tensor) -> float:
         return float(np.nanmean(aucs_of(self._data.present, logits.cpu().numpy())))
+
+    def _log_loss(self, model: SymNet, logits: Tensor, objects: Tensor) -> float:
+        return float(F.binary_cross_entropy_with_logits(logits, torch.from_numpy(self._data.present).to(logits)))

@@ -2,22 +2,27 @@
 
 import hashlib
 from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from itertools import compress
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from symnet_fast.datasets.dataset import Dataset
 from symnet_fast.datasets.labels import dataset_of, matched, read_splits
 from symnet_fast.datasets.layouts import read_labels
 from symnet_fast.errors import SymNetError
 from symnet_fast.features import images
-from symnet_fast.features.boxes import BOX_COLUMNS
+from symnet_fast.features.boxes import BOX_COLUMNS, Box
 from symnet_fast.features.listing import in_table
 from symnet_fast.features.matrices import open_features
 from symnet_fast.options.choices import SPLITS
-from symnet_fast.options.groups import Labelled
+from symnet_fast.options.groups import Labelled, NamedColumns
 from symnet_fast.options.keywords import takes
 from symnet_fast.workflows.inputs import features_given
+
+FEWEST_IMAGES = 5  # to train on, below which a label is hardly learnt
 
 
 @takes(Labelled)
@@ -25,17 +30,17 @@ def check_data(options: Labelled) -> dict[str, Any]:
     """Returns what `symnet data check --json` prints. Images are compared by their bytes, or else by their features."""
     opened = None if (features := features_given(options)) is None else open_features(features)
     keys = ("id", "image", *BOX_COLUMNS) if opened is None or opened.notes else ()
-    labels = read_labels(options.data, keys, options.classes)
+    labels = read_labels(options.data, keys, options.classes, options.part(NamedColumns))
     if opened is None and len(labels.cached_features) == 1:
         opened = open_features(labels.cached_features[0])
-    table, unreadable = labels.table, []
+    table, unreadable, boxes = labels.table, [], None
     rows_by_content: dict[bytes, list[int]] = defaultdict(list)
     if opened is not None:
         table, matrix = matched(table, opened)
         for row, values in enumerate(matrix):
             rows_by_content[hashlib.sha256(values.tobytes()).digest()].append(row)
     elif "image" in table.columns:
-        listing = in_table(table)
+        boxes = (listing := in_table(table)).boxes
         for row in range(len(listing)):
             options.progress(row, len(listing))
             try:
@@ -53,13 +58,38 @@ def check_data(options: Labelled) -> dict[str, Any]:
         "shared_between_splits": [
             [f"{table.unit} {table.lines[r]} ({dataset.split[r]})" for r in rows] for rows in shared
         ],
+        "same_image_different_labels": [
+            [f"{table.unit} {table.lines[r]} ({_label_of(dataset, r)})" for r in rows]
+            for rows in _by_region(rows_by_content.values(), boxes)
+            if len({_label_of(dataset, r) for r in rows}) > 1
+        ],
         "unreadable_images": unreadable,
+    }
+
+
+def _by_region(copies: Iterable[list[int]], boxes: list[Box | None] | None) -> Iterator[list[int]]:
+    """Those of the copies' rows that also have the same box."""
+    for rows in (rows for rows in copies if len(rows) > 1):
+        by_box = defaultdict(list)
+        for row in rows:
+            by_box[boxes[row] if boxes else None].append(row)
+        yield from by_box.values()
+
+
+def _label_of(dataset: Dataset, row: int) -> str:
+    attributes = compress(dataset.attributes, dataset.rows(np.array([row])).present[0])
+    return f"{', '.join(attributes)} {dataset.objects[dataset.object[row]]}".strip()
+
+
+def _rare(names: list[str], images: NDArray[np.int64]) -> dict[str, int]:
+    return {
+        name: count for name, count in zip(names, images.tolist(), strict=True) if name and 0 < count < FEWEST_IMAGES
     }
 
 
 def _summary(dataset: Dataset) -> dict[str, Any]:
     has_images = {split: dataset.only(split).pair_counts() > 0 for split in SPLITS}
-    seen, anywhere = has_images["train"], dataset.pair_counts() > 0
+    train, seen, anywhere = dataset.only("train"), has_images["train"], dataset.pair_counts() > 0
     pictured = {(dataset.attributes[a].casefold(), dataset.objects[o].casefold()) for a, o in np.argwhere(anywhere)}
     listed = set[tuple[str, str]]().union(*dataset.listed.values())
     return {
@@ -78,5 +108,7 @@ def _summary(dataset: Dataset) -> dict[str, Any]:
             f"{a} {o}" for a, o in listed if (a.casefold(), o.casefold()) not in pictured
         ),
         "untrained_attributes": [dataset.attributes[a] for a in np.flatnonzero(~seen.any(axis=1))],
-        "untrained_objects": [dataset.objects[o] for o in np.setdiff1d(dataset.object, dataset.only("train").object)],
+        "untrained_objects": [dataset.objects[o] for o in np.setdiff1d(dataset.object, train.object)],
+        "rare_attributes": _rare(dataset.attributes, train.pair_counts().sum(axis=1)),
+        "rare_objects": _rare(dataset.objects, np.bincount(train.object, minlength=len(dataset.objects))),
     }

@@ -1,4 +1,4 @@
-"""From a model and a labelled split to the paper's metrics."""
+"""From a model and a labelled split to how often its tags are right, and the paper's metrics."""
 
 from typing import Any
 
@@ -11,17 +11,19 @@ from symnet_fast.options.commands import Evaluate
 from symnet_fast.options.keywords import takes
 from symnet_fast.tagging.figures import Counting
 from symnet_fast.tagging.models import symnet_task_for
+from symnet_fast.tagging.notices import count_trained_rows
 from symnet_fast.tagging.task import Candidates
-from symnet_fast.workflows.inputs import labelled
+from symnet_fast.workflows.inputs import labelled, with_columns_of
 
 
 @takes(Evaluate)
 def evaluate(options: Evaluate) -> dict[str, Any]:
     """Returns what `symnet evaluate --json` prints; docs/evaluation.md lists the keys."""
-    task, split = symnet_task_for(options.model, options, Candidates(options.world)), options.split
-    ran = {"split": split, "backend": task.scorer.backend, "precision": task.scorer.precision}
+    task, split = symnet_task_for(options.model, options, Candidates.of(options)._replace(classes=None)), options.split
+    ran: dict[str, Any] = {"split": split, "backend": task.scorer.backend, "precision": task.scorer.precision}
     synonyms = None if options.synonyms is None else read_synonyms(options.synonyms, task.model.attributes)
-    dataset, _ = labelled(options, FeatureReader(options, task.model), only_split=split)
+    task.mention_limits(wide=False)
+    dataset, _ = labelled(with_columns_of(task.model, options), FeatureReader(options, task.model), only_split=split)
     scored = task.score_split(dataset, split, options)
     if dataset.kind == "pairs":
         in_train_rows = np.isin(dataset.pair[dataset.split == split], dataset.pair[dataset.split == "train"])
@@ -29,6 +31,9 @@ def evaluate(options: Evaluate) -> dict[str, Any]:
             warn(
                 f"{regrouped} images count as unseen although {options.data_name} has train rows of their pairs, "
                 "because the model was not trained on those pairs; "
-                "train with `refit` or with val rows of your own to keep the table's groups"
+                "train it again to keep the table's groups"
             )
-    return ran | task.figures(scored, Counting(options.protocol, options.average, synonyms))
+    counting = Counting(options.protocol, options.average, synonyms)
+    figures, deployed = task.figures(scored, counting), task.deployed(scored, counting)
+    ran["trained_images"] = count_trained_rows(task.model, scored.rows)
+    return ran | ({} if deployed is None else {"deployed": deployed.figures()}) | figures

@@ -13,6 +13,7 @@ from symnet_fast.ops.backends import find_device
 from symnet_fast.options.commands import Export
 from symnet_fast.options.groups import Compute, ImageReading
 from symnet_fast.options.keywords import takes
+from symnet_fast.tagging.exports import ExportChoices
 from symnet_fast.tagging.models import task_for
 from symnet_fast.tagging.task import Candidates
 
@@ -28,8 +29,12 @@ def export(options: Export) -> Exported:
     """Writes `out` only if the file, loaded back, agrees with the scorer."""
     out = require_output(options.out, options.inputs)
     format = _format_of(options, out)
-    task = task_for(options.model, Compute(), Candidates(classes=options.classes))
-    contents = task.exports(options.top_k, options.world or "closed")
+    # A TorchScript file has both worlds, so it can take any share that the open one can.
+    has_both_worlds = options.unseen_share is not None and not FORMATS[format].has_one_function
+    world = "open" if has_both_worlds else options.world or "closed"
+    candidates = Candidates.of(options)._replace(world=world if options.unseen_share is not None else "closed")
+    task = task_for(options.model, Compute(), candidates)
+    contents = task.exports(ExportChoices(options.top_k, world, options.wide))
     if format == "torchscript" and contents.symnet and (variant := contents.symnet.architecture.unfused_variant):
         warn(f"no fused kernel has {variant}, so the file is written as torchscript-portable")
         format = "torchscript-portable"
@@ -47,6 +52,10 @@ def _format_of(options: Export, out: Path) -> str:
     format = FORMATS[name]
     if not format.has_one_function and (options.top_k is not None or options.world is not None):
         raise SymNetError("`top_k` and `world` are for aoti and onnx; a TorchScript export takes them at each call")
+    if not format.has_one_function and options.wide:
+        raise SymNetError("`wide` is for aoti and onnx; a TorchScript export always has the method tags")
+    if format.has_one_function and options.target_precision is not None and not options.wide:
+        raise SymNetError(f"`target_precision` adds outputs to an {name} export, so it needs `wide`")
     if not format.is_compiled and options.device is not None:
         raise SymNetError(f"`device` is for aoti; one {name} file runs on any device")
     if format.is_compiled and out.suffix != format.suffix:

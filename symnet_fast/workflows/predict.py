@@ -14,5 +14,6 @@ def predict(options: Predict) -> list[dict[str, Any]]:
     """One entry for each image, as `symnet predict --json` prints them. A `Tagger` stays loaded between calls."""
     listing = as_given([require_file(image) if is_path(image) else image for image in as_list(options.images)])
     tagger = Tagger.for_job(options)
+    tagger.task.mention_limits(wide=False)
     lists = tagger.task.predictions(tagger.reader.of_every_image(listing), options.top_k) if listing else {}
     return [{"image": id_} | {key: own[row] for key, own in lists.items()} for row, id_ in enumerate(listing.ids)]

@@ -1,19 +1,15 @@
 """From a model and a labelled split to one HTML page."""
 
-from contextlib import suppress
 from itertools import compress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
 from symnet_fast.backbones.reader import FeatureReader
 from symnet_fast.datasets.dataset import Dataset
-from symnet_fast.datasets.layouts import read_labels
-from symnet_fast.errors import SymNetError, import_extra, quoted, without_library_noise
-from symnet_fast.features.listing import Listing, in_table
+from symnet_fast.errors import import_extra, quoted, without_library_noise
 from symnet_fast.files import is_path, replacing, require_output
 from symnet_fast.metrics.attributes import correlation_of
 from symnet_fast.metrics.curve import accuracy, sweep
@@ -23,14 +19,16 @@ from symnet_fast.options.groups import Compute
 from symnet_fast.options.keywords import takes
 from symnet_fast.reporting import charts
 from symnet_fast.reporting.axioms import Probe, probe
-from symnet_fast.reporting.page import Cell, Page
-from symnet_fast.reporting.sheets import thumbnail
-from symnet_fast.runtime.scorer import Scorer
+from symnet_fast.reporting.page import Page
 from symnet_fast.tagging.figures import HEADLINES, ScoredSplit
 from symnet_fast.tagging.models import symnet_task_for
-from symnet_fast.workflows.inputs import labelled
+from symnet_fast.tagging.notices import count_trained_rows
+from symnet_fast.tagging.symnet_task import SymNetTask
+from symnet_fast.tagging.task import Candidates
+from symnet_fast.workflows.inputs import RowNames, labelled, row_names, with_columns_of
+from symnet_fast.workflows.report_tags import add_tag_sections
 
-_PROBED, _DRAWN, _SAMPLES = 2000, 30, 16  # images
+_PROBED, _DRAWN, _SAMPLES = 2000, 30, 12  # images
 
 
 @takes(Report)
@@ -38,34 +36,38 @@ def report(options: Report) -> None:
     """Writes a page that needs no other file and no network."""
     out, split = require_output(options.out, options.inputs), options.split
     import_extra("matplotlib", "plot")
-    task = symnet_task_for(options.model, Compute(device=options.device))
-    model, scorer = task.model, task.scorer
+    task = symnet_task_for(options.model, Compute(device=options.device), Candidates.of(options)._replace(classes=None))
+    model, scorer, options = task.model, task.scorer, with_columns_of(task.model, options)
+    task.mention_limits(wide=False)
     dataset, _ = labelled(options, FeatureReader(options, model), only_split=split)
     scored = task.score_split(dataset, split, options)
-    figures = task.figures(scored)
+    figures, deployed, names = task.figures(scored), task.deployed(scored), row_names(options, scored.rows)
 
     page = Page("SymNet report" + (f": {Path(options.model).name}" if is_path(options.model) else ""))
     page.paragraph(
         f"{len(scored.rows):,} {split} images of {options.data_name.name}, scored on the {scorer.backend} backend."
     )
-    page.table(["Figure", "Value"], [(title, figures[key]) for key, title in HEADLINES.items() if key in figures])
+    if trained := count_trained_rows(model, scored.rows):
+        page.paragraph(f"The model has trained on {trained:,} of these images, so the figures flatter it.")
     with without_library_noise():  # such as of letters that the charts' font lacks
+        if deployed is not None:
+            add_tag_sections(page, deployed, names)
+        page.section("The paper's figures", "They measure the ranking, whatever the bias or threshold.")
+        page.table(["Figure", "Value"], [(title, figures[key]) for key, title in HEADLINES.items() if key in figures])
+        if model.kind == "pairs":
+            _curve(page, scored)
+        elif deployed is None:
+            _attribute_sections(page, scored, figures)
         if history := model.training_record.get("history"):
             page.section("Training", "Each loss term, and the validation figure that chose the epoch.")
             page.figure(charts.training_curves(history, model.training_record["best_epoch"]), "training curves")
-        _SECTIONS[model.kind](page, scored, figures)
         probed = probe(scorer, scored.rows, _PROBED)
         if probed is not None:
             _axioms(page, probed, model.architecture.distance)
         _correlations(page, scored, dataset, probed)
-        _samples(page, scored, scorer, np.flatnonzero(dataset.split == split), _pictures(options, len(dataset)))
+        _samples(page, task, scored.rows, names)
     with replacing(out) as partial:
         partial.write_text(page.html(), encoding="utf-8", errors="backslashreplace")
-
-
-def _pair_sections(page: Page, scored: ScoredSplit, figures: dict[str, Any]) -> None:
-    _curve(page, scored)
-    _confusions(page, scored)
 
 
 def _attribute_sections(page: Page, scored: ScoredSplit, figures: dict[str, Any]) -> None:
@@ -75,9 +77,6 @@ def _attribute_sections(page: Page, scored: ScoredSplit, figures: dict[str, Any]
     if figures["left_out"]:
         page.paragraph(f"Left out, because they never vary in this split: {quoted(figures['left_out'])}.")
     _mistaken_for(page, scored)
-
-
-_SECTIONS = {"pairs": _pair_sections, "attributes": _attribute_sections}
 
 
 def _curve(page: Page, scored: ScoredSplit) -> None:
@@ -93,23 +92,6 @@ def _curve(page: Page, scored: ScoredSplit) -> None:
     )
     curve = sweep(ranking)
     page.figure(charts.seen_unseen_curve(curve.seen, curve.unseen, (seen, unseen)), "seen against unseen accuracy")
-
-
-def _confusions(page: Page, scored: ScoredSplit) -> None:
-    names, counts = scored.rows.attributes, np.zeros((len(scored.rows.attributes),) * 2, np.int64)
-    np.add.at(counts, (scored.rows.attribute, scored.logits.argmax(dim=1).numpy()), 1)
-    images, mistakes = counts.sum(axis=1), counts - np.diag(counts.diagonal())
-    shares = counts / images.clip(1)[:, None]
-    page.section("Attributes", "The hardest first. In the matrix, each row sums to 1.")
-    page.table(
-        ["Attribute", "Accuracy", "Images", "Most often taken for"],
-        [
-            (names[a], float(shares[a, a]), int(images[a]), names[mistakes[a].argmax()] if mistakes[a].any() else "")
-            for a in np.argsort(shares.diagonal())
-            if images[a]
-        ],
-    )
-    page.figure(charts.matrix(shares, names, "true", "predicted", signed=False), "confusion matrix")
 
 
 def _mistaken_for(page: Page, scored: ScoredSplit) -> None:
@@ -164,33 +146,18 @@ def _correlations(page: Page, scored: ScoredSplit, dataset: Dataset, probed: Pro
         page.figure(charts.distance_against_correlation(related, moved), "distance against correlation")
 
 
-def _pictures(options: Report, rows: int) -> Listing | None:
-    """If the data names its images, and no row was skipped, which would shift them."""
-    with suppress(SymNetError):
-        table = read_labels(options.data, ("image",), options.classes).table
-        if "image" in table.columns and len(table) == rows:
-            return in_table(table)
-    return None
-
-
-def _samples(
-    page: Page, scored: ScoredSplit, scorer: Scorer, places: NDArray[np.int64], pictures: Listing | None
-) -> None:
-    data, rows = scored.rows, []
-    for row in np.sort(np.random.default_rng(0).permutation(len(data))[:_SAMPLES]):
-        truth = (
-            f"{', '.join(compress(data.attributes, data.rows(row[None]).present[0]))} {data.objects[data.object[row]]}"
-        )
-        if data.is_multi_attribute:
-            likeliest = scored.attributes[row].exp().topk(min(8, len(data.attributes)))
-            guesses = [f"{data.attributes[a]} {score:.2f}" for score, a in zip(*likeliest, strict=True)]
-        else:
-            truth += "" if scored.seen.ravel()[data.pair[row]] else " (unseen)"
-            top = scorer.top_pairs(data.features[row : row + 1], min(3, int(scored.model.known_pairs.sum())))
-            guesses = [
-                f"{data.attributes[a]} {data.objects[o]} {s:.2f}" for s, a, o in zip(*(t[0] for t in top), strict=True)
-            ]
-        picture: list[Cell] = [] if pictures is None else [thumbnail(pictures.path(places[row]))]
-        rows.append([int(places[row]), *picture, truth, ", ".join(guesses)])
-    page.section("Sample predictions", "A random sample. Rows count from 0.")
-    page.table(["Row", *["Image"] * (pictures is not None), "Labels", "Likeliest"], rows)
+def _samples(page: Page, task: SymNetTask, data: Dataset, names: RowNames) -> None:
+    rows, kind = np.sort(np.random.default_rng(0).permutation(len(data))[:_SAMPLES]), task.model.kind
+    sample, cards = data.rows(rows), []
+    ranked = task.by_name(sample.features, min({"pairs": 3, "attributes": 8, "groups": 1}[kind], task.count))
+    for row, present, object_, entries in zip(rows, sample.present, sample.object, ranked, strict=True):
+        label = f"{', '.join(compress(data.attributes, present))} {data.objects[object_]}"
+        tags = [
+            f"{entry['score']:.2f} {entry['attribute']}"
+            + f" {entry['object']}" * (kind == "pairs")
+            + " (unseen)" * entry.get("unseen", False)
+            for entry in entries
+        ]
+        cards.append((names.thumbnail(row), [names.ids[row], f"Label: {label}", *tags]))
+    page.section("Sample predictions", "A random sample, with the likeliest tags.")
+    page.cards(cards)

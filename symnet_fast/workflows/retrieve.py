@@ -1,7 +1,6 @@
 """From a query and a collection of features or images to its best matches, as a stream."""
 
 import heapq
-import math
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass
@@ -21,8 +20,9 @@ from symnet_fast.options.commands import Retrieve
 from symnet_fast.options.keywords import takes
 from symnet_fast.progress import Progress
 from symnet_fast.reporting.sheets import MOST_TILES, draw_sheet, require_sheet_format, thumbnail
-from symnet_fast.runtime.queries import Query, QueryRanker
+from symnet_fast.runtime.queries import Query
 from symnet_fast.streaming.pipeline import Pipeline
+from symnet_fast.streaming.records import MatchRecords
 from symnet_fast.streaming.sources import InputNeeds, Source, open_source
 from symnet_fast.tagging.models import open_symnet
 
@@ -53,7 +53,8 @@ def retrieve(options: Retrieve) -> Retrieved:
 
     model = open_symnet(options.model)
     reader = FeatureReader(options, model)
-    query = Query(model, [*wanted, *removed, *added], options.device, options.precision, options.backend)
+    compute = options.device, options.precision, options.backend
+    query = Query(model, [*wanted, *removed, *added], *compute, options.world, options.unseen_share)
     source = open_source(collection, InputNeeds(model.feature_dim))
     if source.backbone is not None:
         reader.checked_record(source.backbone, collection)
@@ -67,7 +68,7 @@ def retrieve(options: Retrieve) -> Retrieved:
         found = as_given([example]) if example else _find(source, str(like))
         features = reader.of_every_image(found) if isinstance(found, Listing) else found
         score, own_id = query.like(features, len(removed), options.distance_only), None if example else str(like)
-    pipeline = Pipeline(QueryRanker(query, score), reader, top_k=1, min_score=-math.inf)
+    pipeline = Pipeline(MatchRecords(score), query.device, reader)
     others = (match for match in _scored(pipeline, source, top_k + 1, options.progress) if str(match[1]) != own_id)
     best = heapq.nlargest(top_k, others, key=lambda match: match[0])
     if not best:

@@ -13,7 +13,8 @@ import pyarrow as pa
 from symnet_fast.errors import SymNetError, warn
 from symnet_fast.features.listing import Listing
 from symnet_fast.files import folder_of, is_path, name_of, require_file, require_output
-from symnet_fast.formats.writers import Layout, require_record_format, write_records
+from symnet_fast.formats.layout import Layout
+from symnet_fast.formats.writers import require_record_format, write_records
 from symnet_fast.options.commands import Score
 from symnet_fast.options.keywords import takes
 from symnet_fast.progress import Progress
@@ -21,6 +22,7 @@ from symnet_fast.streaming.cluster import Cluster
 from symnet_fast.streaming.journal import Journal, ScoredPiece, open_journal
 from symnet_fast.streaming.known_objects import WithObjects
 from symnet_fast.streaming.pipeline import Pipeline, stamp_of
+from symnet_fast.streaming.records import records_for
 from symnet_fast.streaming.sources import InputNeeds, Source, open_source
 from symnet_fast.tagging.tagger import Tagger
 from symnet_fast.workflows.int8_hint import mention_int8
@@ -38,20 +40,22 @@ class Scored:
 
 @takes(Score)
 def score(options: Score) -> Scored:
-    """Writes a record for each input and rank to `out`, in the format that its suffix names."""
+    """Writes a record for each input and rank, or with `wide` for each input, in the format that `out` ends in."""
     out = require_output(options.out, options.inputs)
     require_record_format(out)
     if options.ray is None and options.ray_cores is not None:
         raise SymNetError("`ray_cores` needs `ray`")
     tagger = Tagger.for_job(options, options)
-    tagger.task.checked_top_k(options.top_k)
+    columns = records_for(tagger.task, options).columns
     if options.objects is not None or options.object_column:
         tagger.task.require_known_objects()
     pipeline = Pipeline.of(tagger, options) if options.ray is None else None  # with Ray, the GPUs may be elsewhere
     source = _open(options, tagger)
     if source.files and (folder := folder_of(options.features)) and out.resolve().is_relative_to(folder.resolve()):
         raise SymNetError(f"{out} would be read as one of the shards in {folder}; write it outside that folder")
-    layout, tally = Layout(tagger.task.names, source.has_ids), _Tally(source, options.progress)
+    layout, tally = Layout(columns, source.has_ids), _Tally(source, options.progress)
+    others = source.other_columns() if options.wide else None
+    tagger.task.mention_limits(options.wide)
 
     with ExitStack() as stack:
         if options.ray is not None:
@@ -74,7 +78,7 @@ def score(options: Score) -> Scored:
             if source.rows and not tally.scored:
                 raise SymNetError(f"none of the {source.rows:,} rows of {name_of(options.features)} could be scored")
 
-        write_records(out, records(), layout)
+        write_records(out, records(), layout, others)
     ran = cluster if pipeline is None else tagger
     return Scored(
         tally.scored, ran.backend, ran.precision, source.rows - tally.scored, ran.engine, ran.engine_precision
@@ -116,6 +120,9 @@ def _describe(options: Score, tagger: Tagger, source: Source) -> dict[str, Any]:
         "options": _digest([options.top_k, options.world, float(options.min_score), options.object_column]),
         "candidate pairs": _digest(None if pairs is None else pairs.nonzero().tolist()),
         "shortlist": options.shortlist,
+        "layout": "wide" if options.wide else None,  # a journal of 0.1.0 has none of these
+        "unseen share": options.unseen_share,
+        "target precision": options.target_precision,
     }
 
 

@@ -3,6 +3,7 @@
 import csv
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,6 +14,7 @@ from symnet_fast.backbones.reader import FeatureReader
 from symnet_fast.backbones.text_encoder import encode_names
 from symnet_fast.backbones.text_tower import name_vectors
 from symnet_fast.datasets.dataset import Dataset
+from symnet_fast.datasets.digests import digests_of
 from symnet_fast.datasets.splits import hold_out_validation
 from symnet_fast.datasets.word_vectors import read_word_vectors
 from symnet_fast.errors import SymNetError, require_choice, warn
@@ -23,13 +25,16 @@ from symnet_fast.model.symnet import SymNet
 from symnet_fast.ops.backends import find_device
 from symnet_fast.options.choices import Kind
 from symnet_fast.options.commands import Train
-from symnet_fast.options.groups import RecipeChoice
+from symnet_fast.options.groups import NamedColumns, RecipeChoice
 from symnet_fast.options.keywords import takes
+from symnet_fast.tagging.notices import mention_no_unseen_pairs
 from symnet_fast.training.ablations import ABLATIONS, ablated
 from symnet_fast.training.recipes import Recipe, find_recipe
 from symnet_fast.training.state import saved_settings
 from symnet_fast.training.trainer import History, Trainer
 from symnet_fast.workflows.inputs import labelled
+
+_CLASSES_STAY_OUT = ". They are whole classes, which `zsl train` calibrates on; `refit` would train on them too"
 
 
 def checkpoint_path(out: StrPath) -> Path:
@@ -63,7 +68,14 @@ def train(options: Train) -> SymNet:
         )
 
     dataset, record = labelled(options, FeatureReader(options, resize=options.resize))
-    dataset = with_validation(dataset, options.data_name, seed)
+    was_split = "val" in dataset.split
+    dataset = with_validation(dataset, options.data_name, seed, announce=False)
+    refits = options.refit or not (was_split or _holds_out_classes(dataset))
+    if not was_split:
+        warn(
+            _held_out(dataset, options.data_name)
+            + (", and then the model is trained again with them" if refits else _CLASSES_STAY_OUT)
+        )
     recipe, words = _recipe(options, dataset.kind, checkpoint), attribute_vectors(dataset, options)
 
     def after_epoch(history: History) -> None:
@@ -73,16 +85,23 @@ def train(options: Train) -> SymNet:
     trainer = Trainer(dataset, recipe, words, seed, device, options.step)
     model = trainer.fit(checkpoint, progress, after_epoch, text_vectors(dataset, recipe, record, device))
     _write_log(log, model.training_record["history"])  # a kill may have come between a checkpoint and its log
-    if options.refit:
-        everything = replace(dataset, split=np.where(dataset.split == "val", "train", dataset.split))
+    if refits:
+        dataset = replace(dataset, split=np.where(dataset.split == "val", "train", dataset.split))
         shortened = recipe.changed({"epochs": model.training_record["best_epoch"]})
-        again = Trainer(everything, shortened, words, seed, device, options.step)
+        again = Trainer(dataset, shortened, words, seed, device, options.step)
         model = again.refit(model, refit_checkpoint, progress, lambda history: options.on_epoch(history[-1]))
-    model.backbone = record
+    model.backbone, model.columns = record, _columns_in(options)
+    model.trained_rows = torch.from_numpy(np.unique(digests_of(dataset.only("train"))))
     model.save(out)
     refit_checkpoint.unlink(missing_ok=True)
     checkpoint.unlink()
+    mention_no_unseen_pairs(model, warn)
     return model
+
+
+def _columns_in(options: NamedColumns) -> dict[str, Any]:
+    named = {"attribute_column": options.attribute_columns, "object_column": options.object_column}
+    return {option: value for option, value in named.items() if value}
 
 
 def attribute_vectors(dataset: Dataset, options: RecipeChoice) -> NDArray[np.float32] | None:
@@ -103,15 +122,25 @@ def text_vectors(
         return None
 
 
-def with_validation(dataset: Dataset, data: StrPath, seed: int) -> Dataset:
+def with_validation(dataset: Dataset, data: StrPath, seed: int, announce: bool = True) -> Dataset:
     if "train" not in dataset.split:
         raise SymNetError(f"{data} has no row whose split is train")
     if "val" not in dataset.split:
         dataset = hold_out_validation(dataset, seed)
         if "val" not in dataset.split:
             raise SymNetError(f"{data} has no val rows, and too few train rows to spare any; add images")
-        warn(f"{data} has no val rows, so {(dataset.split == 'val').sum()} train rows are held out for validation")
+        if announce:
+            warn(_held_out(dataset, data))
     return dataset
+
+
+def _held_out(dataset: Dataset, data: StrPath) -> str:
+    return f"{data} has no val rows, so {(dataset.split == 'val').sum()} train rows are held out for validation"
+
+
+def _holds_out_classes(dataset: Dataset) -> bool:
+    trained, held = (dataset.object[dataset.split == split] for split in ("train", "val"))
+    return dataset.kind == "attributes" and not np.isin(held, trained).any()
 
 
 def _recipe(options: Train, kind: Kind, checkpoint: Path) -> Recipe:
@@ -124,6 +153,6 @@ def _recipe(options: Train, kind: Kind, checkpoint: Path) -> Recipe:
 
 def _write_log(path: Path, history: History) -> None:
     with replacing(path) as partial, partial.open("w", newline="") as file:
-        writer = csv.DictWriter(file, list(history[0]), lineterminator="\n")
+        writer = csv.DictWriter(file, list(history[-1]), lineterminator="\n")
         writer.writeheader()
         writer.writerows(history)

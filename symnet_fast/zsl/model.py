@@ -22,7 +22,7 @@ from symnet_fast.zsl import rules
 from symnet_fast.zsl.attributes import Description
 from symnet_fast.zsl.methods import METHODS, Settings
 
-ZERO_SHOT_FILE = TensorFormat(ZERO_SHOT_KIND, version=2)
+ZERO_SHOT_FILE = TensorFormat(ZERO_SHOT_KIND, version=3)
 
 _STATISTICS = ("means", "thresholds", "prior")
 

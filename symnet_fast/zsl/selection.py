@@ -114,8 +114,11 @@ class Selection:
 
 
 def _with_symnet(symnet: SymNet, description: Description) -> Fit:
-    if not symnet.multi_attribute:
-        raise SymNetError("the SymNet has one attribute an image; train one on the same classes and their attributes")
+    if symnet.kind != "attributes":
+        raise SymNetError(
+            f"the SymNet has one attribute {'a group' if symnet.groups else 'an image'}; "
+            "train one on the same classes and their attributes"
+        )
     return lambda method, complementary, settings: ZeroShotModel(
         method, complementary, settings, description, {}, symnet
     )

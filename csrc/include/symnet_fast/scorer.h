@@ -91,10 +91,13 @@ class Scorer {
     return pairs;
   }
 
-  // One probability for each row of `input` and each of attributes(), row by row.
+  // One probability for each row of `input` and each of attributes(), row by row. For a model of pairs, they are the
+  // sums of its closed world's pair probabilities.
   std::vector<float> attribute_probabilities(std::span<const float> input) const {
     require_kind(/*of_classes=*/false);
-    const at::Tensor probabilities = call("forward", input, {})[0].exp();  // which every export has
+    const at::Tensor probabilities = module_.find_method("attribute_probabilities")  // the earliest exports lack it
+                                         ? call("attribute_probabilities", input, {})[0]
+                                         : call("forward", input, {})[0].exp();
     return {probabilities.const_data_ptr<float>(), probabilities.const_data_ptr<float>() + probabilities.numel()};
   }
 
@@ -203,9 +206,12 @@ class Scorer {
     // The optimiser would stall later calls to profile and recompile them, and it finds nothing to gain here.
     const torch::jit::GraphOptimizerEnabledGuard unoptimized(false);
     rest.insert(rest.begin(), rows_of(input));
-    const auto results = module_.get_method(method)(std::move(rest)).toTuple();
+    const c10::IValue results = module_.get_method(method)(std::move(rest));
+    if (results.isTensor()) return {results.toTensor().cpu().contiguous()};
     std::vector<at::Tensor> tensors;
-    for (const c10::IValue& result : results->elements()) tensors.push_back(result.toTensor().cpu().contiguous());
+    for (const c10::IValue& result : results.toTupleRef().elements()) {
+      tensors.push_back(result.toTensor().cpu().contiguous());
+    }
     return tensors;
   }
 

@@ -88,7 +88,12 @@ class Comparison {
     // A pair that is not in the list is at best as likely as its last one.
     const at::Tensor by_name = listed.unsqueeze(1).where(matches, listed.amin(1, true).unsqueeze(1)).amax(2);
     const double error = got.sub(by_rank).abs().maximum(got.sub(by_name).abs()).max().item<double>();
-    return error < 2 * drift + 1e-3;
+    return error < 2 * sharpness() * drift + 1e-3;
+  }
+
+  // What multiplies the pairs' logits. Files of 0.1.0 have none.
+  double sharpness() const {
+    return on_cpu_.hasattr("open_world") ? on_cpu_.attr("open_world").toModule().attr("sharpness").toDouble() : 1;
   }
 
   // A zero-shot export shows no distances, and a rule may magnify rounding in a few rows. So the median row must match

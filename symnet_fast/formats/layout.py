@@ -1,0 +1,67 @@
+"""The columns of a job's output. Records travel with indices in place of names, until they are written."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.compute
+
+
+@dataclass(frozen=True)
+class NameSet:
+    """Any number of names in one cell."""
+
+    names: Sequence[str]
+    separator: str
+
+
+Column = Sequence[str] | NameSet | type[int] | type[float] | type[bool]
+
+_TYPES = {int: pa.int32(), float: pa.float32(), bool: pa.bool_()}
+
+
+@dataclass(frozen=True)
+class Layout:
+    columns: Mapping[str, Column]  # those after the id
+    has_ids: bool  # or else a row's id is its number
+
+    @property
+    def indexed(self) -> pa.Schema:
+        types = {name: _indexed_type(column) for name, column in self.columns.items()}
+        return pa.schema({"id": pa.string() if self.has_ids else pa.int64(), **types})
+
+    def named(self, records: pa.Table, as_dictionaries: bool = False) -> pa.Table:
+        for place, column in enumerate(self.columns.values(), start=1):
+            if isinstance(column, type):
+                continue
+            indices = records.column(place).combine_chunks()
+            if isinstance(column, NameSet):
+                words = pa.array(column.names, pa.string()).take(indices.values)
+                lists = pa.ListArray.from_arrays(indices.offsets, words, mask=indices.is_null())
+                values = pyarrow.compute.binary_join(lists, column.separator)
+            else:
+                words = pa.array(column, pa.string())
+                values = pa.DictionaryArray.from_arrays(indices, words) if as_dictionaries else words.take(indices)
+            records = records.set_column(place, records.column_names[place], values)
+        return records
+
+
+def joined(records: pa.Table, others: pa.Table) -> pa.Table:
+    """The input's own id stands for ours, with the user's spelling and type. A name that is taken is changed."""
+    own_id = next((name for name in others.column_names if name.strip().casefold() == "id"), None)
+    if own_id is not None:
+        records = records.set_column(0, "id", others[own_id])
+    for name in others.drop_columns([own_id] if own_id else []).column_names:
+        free = name
+        while free.casefold() in map(str.casefold, records.column_names) or (
+            free != name and free in others.column_names
+        ):
+            free = f"input_{free}"
+        records = records.append_column(free, others[name])
+    return records
+
+
+def _indexed_type(column: Column) -> pa.DataType:
+    if isinstance(column, type):
+        return _TYPES[column]
+    return pa.list_(pa.int32()) if isinstance(column, NameSet) else pa.int32()

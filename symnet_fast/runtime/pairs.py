@@ -1,0 +1,108 @@
+"""An operating point in the form that scoring takes, and the sums of its pair probabilities.
+
+TorchScript compiles all but `rule_for`, and torch.export traces all but that and the loop over blocks.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from symnet_fast.model.acceptance import thresholds_at
+from symnet_fast.model.pairs import OperatingPoint
+
+
+class PairRule(NamedTuple):
+    bias: Tensor  # [A, O], times the sharpness already
+    listed: Tensor  # the candidates' flat indices, or none if the whole table is to be ranked
+    seen: Tensor  # [A, O]
+    thresholds: Tensor  # for the pair, its attribute and its object; none without a target precision
+    sharpness: float
+    candidates: int
+
+
+class TopPairs(NamedTuple):
+    """Each [B, k], best first. The indices refer to `attributes` and `objects`; a row with a NaN has -1."""
+
+    scores: Tensor
+    attributes: Tensor
+    objects: Tensor
+
+
+class PairTags(NamedTuple):
+    """TopPairs, and what `symnet score --wide` says of each. What a model cannot tell has the shape [B, 0]."""
+
+    scores: Tensor
+    attributes: Tensor
+    objects: Tensor
+    attribute_scores: Tensor
+    object_scores: Tensor
+    unseen: Tensor
+    unknown: Tensor
+    accepted: Tensor
+    attribute_accepted: Tensor
+    object_accepted: Tensor
+
+
+def rule_for(point: OperatingPoint, seen: Tensor, target_precision: float | None, like: Tensor) -> PairRule:
+    """On the device of `like`, and in its type."""
+    bias = (point.sharpness * point.bias).to(like)
+    thresholds = bias.new_empty(0) if target_precision is None else thresholds_at(point.thresholds, target_precision)
+    listed = (bias.flatten() != -torch.inf).nonzero()[:, 0]
+    # On the CPU, a listed pair costs as much as three of the table, and each of its rows as much as 64 more.
+    is_faster = point.candidates == len(listed) < bias.numel() and 3 * len(listed) <= bias.numel() + 64 * len(bias)
+    kept = listed if is_faster else listed.new_empty(0)
+    return PairRule(bias, kept, seen.to(like.device), thresholds.to(like), point.sharpness, point.candidates)
+
+
+def marginals(attributes: Tensor, objects: Tensor, rule: PairRule) -> tuple[Tensor, Tensor]:
+    """The pair probabilities summed over the objects, [B, A], and over the attributes, [B, O]. It takes one block."""
+    if rule.listed.numel() > 0:
+        attribute, object_ = rule.listed // objects.size(1), rule.listed % objects.size(1)
+        scores = attributes.index_select(1, attribute) + objects.index_select(1, object_)
+        shares = scores.add_(rule.bias.flatten().index_select(0, rule.listed)).softmax(dim=1)
+        return (
+            torch.zeros_like(attributes).scatter_add(1, attribute.expand_as(shares), shares),
+            torch.zeros_like(objects).scatter_add(1, object_.expand_as(shares), shares),
+        )
+    table = (objects.unsqueeze(1) + rule.bias).add_(attributes.unsqueeze(2))
+    table = table.sub_(table.amax(dim=[1, 2], keepdim=True)).exp_()
+    of_attributes = table.sum(dim=2)
+    total = of_attributes.sum(dim=1, keepdim=True)
+    return of_attributes / total, table.sum(dim=1) / total
+
+
+def marginals_in_blocks(attributes: Tensor, objects: Tensor, rule: PairRule) -> tuple[Tensor, Tensor]:
+    """Its memory is bounded."""
+    pairs = rule.listed.numel() if rule.listed.numel() > 0 else rule.bias.numel()
+    step = max(1, (1 << 20 if attributes.is_cpu else 1 << 22) // pairs)
+    of_attributes, of_objects = attributes.split(step), objects.split(step)
+    parts = [marginals(of_attributes[block], of_objects[block], rule) for block in range(len(of_attributes))]
+    return torch.cat([part[0] for part in parts]), torch.cat([part[1] for part in parts])
+
+
+def tags_of(
+    top: tuple[Tensor, Tensor, Tensor], sums: tuple[Tensor, Tensor], novelty: Tensor | None, rule: PairRule
+) -> PairTags:
+    """`sums` are the marginals."""
+    scores, attribute, object_ = top[0], top[1].clamp(min=0), top[2].clamp(min=0)
+    # Rounding must not put a sum below one of its terms, or above 1.
+    of_attribute = sums[0].gather(1, attribute).clamp(max=1.0).maximum(scores)
+    of_object = sums[1].gather(1, object_).clamp(max=1.0).maximum(scores)
+    unseen = ~rule.seen[attribute, object_] & (top[1] >= 0)
+    unknown = unseen[:, :0] if novelty is None else (novelty > 0).unsqueeze(1).expand_as(scores)
+    accepted = [unseen[:, :0], unseen[:, :0], unseen[:, :0]]
+    if rule.thresholds.numel() > 0:
+        accepted = [
+            is_accepted(own, rule.thresholds[part], novelty)
+            for part, own in enumerate([scores, of_attribute, of_object])
+        ]
+    return PairTags(
+        scores, top[1], top[2], of_attribute, of_object, unseen, unknown, accepted[0], accepted[1], accepted[2]
+    )
+
+
+def is_accepted(scores: Tensor, thresholds: Tensor, novelty: Tensor | None) -> Tensor:
+    """The held-out rows vouch for nothing that is unknown, however high its `scores [B, k]`."""
+    reached = scores >= thresholds
+    return reached if novelty is None else reached & (novelty <= 0).unsqueeze(1)

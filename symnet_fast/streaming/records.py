@@ -1,0 +1,97 @@
+"""What a job computes for each row, and the records that it makes of that."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+from torch import Tensor
+
+from symnet_fast.errors import SymNetError
+from symnet_fast.formats.layout import Column, NameSet
+from symnet_fast.options.groups import Records
+from symnet_fast.tagging.task import Task
+
+Results = Mapping[str, NDArray[Any]]
+
+
+class RecordMaker(ABC):
+    columns: Mapping[str, Column]
+    possible_objects: Mapping[str, int] = {}
+
+    @abstractmethod
+    def compute(self, features: Tensor, objects: Tensor | None) -> dict[str, Tensor]:
+        """On the device, by column. A row that fails has NaN as its first `score`."""
+
+    @abstractmethod
+    def records(self, results: Results, places: NDArray[np.int64]) -> tuple[NDArray[np.int64], list[Any]]:
+        """Each record's row of the input, and the columns. `places` has each row's in the results, or -1 if skipped."""
+
+
+class RankedRecords(RecordMaker):
+    """One for each input and rank."""
+
+    def __init__(self, task: Task[Any, Any], top_k: int, min_score: float) -> None:
+        self._task, self._top_k, self._min_score = task, top_k, min_score
+        self.columns, self.possible_objects = {"rank": int, **task.names, "score": float}, task.possible_objects
+
+    def compute(self, features: Tensor, objects: Tensor | None) -> dict[str, Tensor]:
+        return dict(zip(("score", *self._task.names), self._task.rank(features, self._top_k, objects), strict=True))
+
+    def records(self, results: Results, places: NDArray[np.int64]) -> tuple[NDArray[np.int64], list[Any]]:
+        scores, indices = results["score"], [results[name] for name in self._task.names]
+        row_of = np.full(len(scores), -1)
+        row_of[places[places >= 0]] = np.flatnonzero(places >= 0)
+        kept = (indices[0] >= 0) & (scores >= self._min_score) & (row_of >= 0)[:, None]
+        place, column = kept.nonzero()
+        rank = (column % self._top_k + 1).astype(np.int32)  # each group has its own ranks
+        return row_of[place], [rank, *(index[kept] for index in indices), scores[kept]]
+
+
+class WideRecords(RecordMaker):
+    """One for each input. That of a skipped one is empty."""
+
+    def __init__(self, task: Task[Any, Any]) -> None:
+        self._task, self.columns, self.possible_objects = task, task.wide_columns(), task.possible_objects
+
+    def compute(self, features: Tensor, objects: Tensor | None) -> dict[str, Tensor]:
+        results = self._task.wide(features, objects)
+        return {name: values for name, values in results.items() if name in self.columns or name == "score"}
+
+    def records(self, results: Results, places: NDArray[np.int64]) -> tuple[NDArray[np.int64], list[Any]]:
+        taken, columns = pa.array(places, mask=places < 0), []
+        for name, column in self.columns.items():
+            if name not in results:  # a flag that this model cannot tell
+                columns.append(pa.nulls(len(places), pa.bool_()))
+            else:
+                columns.append((_lists_of if isinstance(column, NameSet) else pa.array)(results[name]).take(taken))
+        return np.arange(len(places)), columns
+
+
+class MatchRecords(RecordMaker):
+    """A search's score for each input."""
+
+    def __init__(self, score: Callable[[Tensor], Tensor]) -> None:
+        self._score, self.columns = score, {"score": float}
+
+    def compute(self, features: Tensor, objects: Tensor | None) -> dict[str, Tensor]:
+        return {"score": self._score(features)}
+
+    def records(self, results: Results, places: NDArray[np.int64]) -> tuple[NDArray[np.int64], list[Any]]:
+        return np.flatnonzero(places >= 0), [results["score"][places[places >= 0]]]
+
+
+def records_for(task: Task[Any, Any], options: Records) -> RecordMaker:
+    if options.wide:
+        return WideRecords(task)
+    if task.target_precision is not None:
+        raise SymNetError("`target_precision` adds the column accepted to each input's row, so it needs `wide`")
+    return RankedRecords(task, task.checked_top_k(options.top_k), options.min_score)
+
+
+def _lists_of(indices: NDArray[np.int32]) -> pa.Array:
+    """Of each row's that are not -1."""
+    offsets = np.append(0, (indices >= 0).sum(axis=1).cumsum())
+    return pa.ListArray.from_arrays(offsets.astype(np.int32), indices[indices >= 0])

@@ -1,0 +1,93 @@
+"""The tags that `score` would write for labelled rows, and how often they are right."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
+from symnet_fast.metrics.confidence import Floats, PrecisionCurve, Reliability, precision_curve, reliability
+from symnet_fast.model.acceptance import thresholds_at
+
+COVERAGES = (1.0, 0.75, 0.5, 0.25, 0.1)
+USUAL_TARGETS = (0.8, 0.9, 0.95)
+
+
+@dataclass(frozen=True)
+class Part:
+    """A whole tag, or its attribute or object. Each array has a value for every row."""
+
+    scores: Floats
+    right: NDArray[np.bool_]
+    labelled: NDArray[np.bool_]  # the other rows do not count
+    thresholds: Tensor | None  # one for each of PRECISIONS
+
+    @property
+    def accuracy(self) -> float:
+        return float(self.right[self.labelled].mean())
+
+    @property
+    def curve(self) -> PrecisionCurve:
+        return precision_curve(self.scores[self.labelled], self.right[self.labelled])
+
+    @property
+    def reliability(self) -> Reliability:
+        return reliability(self.scores[self.labelled], self.right[self.labelled])
+
+
+@dataclass(frozen=True)
+class Choice(Part):
+    """A part that is one of a list of names."""
+
+    names: Sequence[str]
+    given: NDArray[np.int64]
+    truth: NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class Deployed:
+    whole: Part
+    choices: dict[str, Choice]  # the attribute or each group, and the object if the model has any
+    unknown: NDArray[np.bool_] | None
+    target_precision: float | None
+    of_kind: dict[str, Any] = field(default_factory=dict)  # the figures that only this kind of model has
+
+    @property
+    def parts(self) -> dict[str, Part]:
+        """Those that some row has a label for."""
+        whole = {"pair" if list(self.choices) == ["attribute", "object"] else "whole tag": self.whole}
+        return {name: part for name, part in (whole | self.choices).items() if part.labelled.any()}
+
+    def figures(self) -> dict[str, Any]:
+        """docs/evaluation.md lists the keys."""
+        figures: dict[str, Any] = {}
+        if self.whole.labelled.any():
+            figures = {"accuracy": self.whole.accuracy, "calibration_error": self.whole.reliability.error}
+        if "object" in self.parts:
+            figures["object"] = self.choices["object"].accuracy
+        if self.unknown is not None:
+            figures["unknown"] = float(self.unknown.mean())
+        figures["by_coverage"] = {name: _by_coverage(part) for name, part in self.parts.items()}
+        if self.whole.thresholds is not None:
+            targets = sorted({*USUAL_TARGETS, *filter(None, [self.target_precision])})
+            figures["by_target"] = {
+                name: [self._accepted(part, target) for target in targets] for name, part in self.parts.items()
+            }
+        return self.of_kind | figures
+
+    def _accepted(self, part: Part, target: float) -> dict[str, float | None]:
+        accepted = part.scores >= float(thresholds_at(part.thresholds, target))
+        accepted = (accepted if self.unknown is None else accepted & ~self.unknown)[part.labelled]
+        precision = float(part.right[part.labelled][accepted].mean()) if accepted.any() else None
+        return {"target": target, "precision": precision, "coverage": float(accepted.mean())}
+
+
+def _by_coverage(part: Part) -> list[dict[str, float]]:
+    curve = part.curve
+    places = np.searchsorted(curve.coverage, np.array(COVERAGES) - 1e-9)
+    return [
+        {"coverage": wanted, "precision": float(curve.precision[place]), "score": float(curve.thresholds[place])}
+        for wanted, place in zip(COVERAGES, places, strict=True)
+    ]

@@ -1,0 +1,137 @@
+"""The task of a SymNet that gives each image one attribute from each of its groups."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from symnet_fast.datasets.dataset import Dataset
+from symnet_fast.errors import SymNetError, quoted
+from symnet_fast.formats.layout import Column
+from symnet_fast.model.acceptance import thresholds_at
+from symnet_fast.model.symnet import Rows
+from symnet_fast.names import group_slices, values_of
+from symnet_fast.options.groups import Labelled
+from symnet_fast.runtime.pairs import is_accepted
+from symnet_fast.tagging.attribute_task import AttributeTask
+from symnet_fast.tagging.deployed import Choice, Deployed, Part
+from symnet_fast.tagging.figures import Counting, ScoredSplit
+from symnet_fast.tagging.symnet_task import SymNetTask
+from symnet_fast.tagging.task import Candidates, Ranked, refuse_options
+
+
+class GroupTask(AttributeTask):
+    """A row's results hold each group's `top_k` best attributes in turn."""
+
+    ranks, labels_needed = "values in the largest group", "an `attribute_column` for each of the model's groups"
+
+    def details(self, features: Rows, top_k: int, objects: Tensor | None) -> dict[str, Tensor]:
+        return self._details(*self.scorer.log_probabilities_and_novelty(features), top_k, objects)
+
+    def wide_columns(self) -> dict[str, Column]:
+        columns: dict[str, Column] = {}
+        for group in self.model.groups:
+            columns |= {group: self.names["attribute"], f"{group}_score": float}
+        columns |= self._object_columns() | {"unknown": bool}
+        if self.target_precision is not None:
+            parts = [part for part in (*self.model.groups, "object") if part in columns]
+            columns |= dict.fromkeys(["accepted", *(f"{part}_accepted" for part in parts)], bool)
+        return columns
+
+    def wide(self, features: Rows, objects: Tensor | None) -> dict[str, Tensor]:
+        details = self.details(features, 1, objects)
+        row = {name: values[:, 0] for name, values in details.items()} | {"score": details["score"].prod(dim=1)}
+        for place, group in enumerate(self.model.groups):
+            of_attribute = {name: values for name, values in details.items() if name.startswith("attribute")}
+            row |= {group + name.removeprefix("attribute"): own[:, place] for name, own in of_attribute.items()}
+        return row
+
+    def predictions(self, features: Rows, top_k: int) -> dict[str, Ranked]:
+        return {"groups": self.by_name(features, min(top_k, self.count))}
+
+    def score_split(self, dataset: Dataset, split: str, origin: Labelled) -> ScoredSplit:
+        if dataset.groups and (
+            others := {*map(str.casefold, dataset.groups)} - {*map(str.casefold, self.model.groups)}
+        ):
+            raise SymNetError(f"the model has no group {quoted(sorted(others))}; it has {quoted([*self.model.groups])}")
+        return super().score_split(dataset, split, origin)
+
+    def figures(self, scored: ScoredSplit, counting: Counting = Counting()) -> dict[str, Any]:
+        of_attributes, deployed = super().figures(scored, counting), self.deployed(scored)
+        groups = {
+            name: {
+                "accuracy": part.accuracy,
+                "calibration_error": part.reliability.error,
+                "images": int(part.labelled.sum()),
+            }
+            for name, part in deployed.choices.items()
+            if name in self.model.groups and part.labelled.any()
+        }
+        return of_attributes | {"groups": groups, "attribute_accuracy": deployed.of_kind["attribute"]}
+
+    def deployed(self, scored: ScoredSplit, counting: Counting = Counting()) -> Deployed:
+        rows, novelty, limits = scored.rows, self._novelty_in(scored), self.model.group_thresholds
+        details = self._details(scored.attributes, scored.objects, None if novelty is None else novelty.cpu(), 1, None)
+        top = {name: values.numpy() for name, values in details.items()}
+        thresholds = [None] * (len(self.model.groups) + 2) if limits is None else list(limits)
+
+        def choice(names: list[str], scores: Any, given: Any, truth: Any, place: int) -> Choice:
+            return Choice(scores.astype(float), given == truth, truth >= 0, thresholds[place], names, given, truth)
+
+        choices, values = {}, rows.values
+        for place, (name, own) in enumerate(group_slices(self.model.groups).items()):
+            given, truth = top["attribute"][:, place] - own.start, values[:, place] - own.start
+            choices[name] = choice(list(self.names["attribute"][own]), top["score"][:, place], given, truth, 1 + place)
+        of_groups = float(np.mean([part.accuracy for part in choices.values() if part.labelled.any()]))
+        if len(self.model.objects) > 1:
+            of_object = choice(rows.objects, top["object_score"][:, 0], top["object"][:, 0], rows.object, -1)
+            choices["object"] = replace(
+                of_object, labelled=np.array([bool(name) for name in rows.objects])[rows.object]
+            )
+        scores, rights, labelled = zip(
+            *((own.scores, own.right, own.labelled) for own in choices.values()), strict=True
+        )
+        whole = Part(np.prod(scores, axis=0), np.all(rights, axis=0), np.all(labelled, axis=0), thresholds[0])
+        unknown = None if novelty is None else top["unknown"][:, 0]
+        return Deployed(whole, choices, unknown, self.target_precision, {"attribute": of_groups})
+
+    def _details(
+        self, by_attribute: Tensor, by_object: Tensor, novelty: Tensor | None, top_k: int, objects: Tensor | None
+    ) -> dict[str, Tensor]:
+        details = self._ranked(by_attribute, by_object, top_k, objects)
+        scores, of_object = details["score"], details["object_score"]
+        if novelty is not None:
+            details["unknown"] = (novelty > 0)[:, None].expand_as(scores)
+        if self.target_precision is not None:
+            thresholds = thresholds_at(self.model.group_thresholds, self.target_precision).to(scores)
+            whole = scores[:, ::top_k].prod(dim=1, keepdim=True) * of_object
+            is_best = torch.arange(scores.shape[1], device=scores.device) % top_k == 0
+            details["accepted"] = is_accepted(whole, thresholds[0], novelty) & is_best
+            details["attribute_accepted"] = is_accepted(scores, thresholds[1:-1].repeat_interleave(top_k), novelty)
+            details["object_accepted"] = is_accepted(of_object, thresholds[-1], novelty)
+        return details
+
+    def _ranked(self, by_attribute: Tensor, by_object: Tensor, top_k: int, objects: Tensor | None) -> dict[str, Tensor]:
+        columns = []
+        for place, own in enumerate(group_slices(self.model.groups).values()):
+            logs, index = by_attribute[:, own].topk(min(top_k, own.stop - own.start), dim=1)
+            lacking = (0, top_k - index.shape[1])
+            indices = (
+                F.pad(values, lacking, value=-1) for values in (torch.full_like(index, place), own.start + index)
+            )
+            columns.append((F.pad(logs.exp(), lacking), *indices))
+        scores, groups, attributes = (torch.cat(parts, dim=1) for parts in zip(*columns, strict=True))
+        return {"score": scores, "group": groups, "attribute": attributes} | self._beside(scores, by_object, objects)
+
+    def _choose(self, candidates: Candidates) -> None:
+        refuse_options(candidates, "classes", "target_precision")
+        SymNetTask._choose(self, candidates)
+        groups = self.model.groups
+        self.names = {"group": list(groups), **self.names, "attribute": values_of(self.model.attributes, groups)}
+        self.count, self.usual_top_k = max(groups.values()), 1
+        if self.target_precision is not None:
+            thresholds = thresholds_at(self.model.group_thresholds, self.target_precision)
+            self._mention_unreached(thresholds, ["whole tag", *groups, "object"])

@@ -1,0 +1,122 @@
+"""The task of a SymNet that gives each image one attribute-object pair."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from symnet_fast.datasets.labels import read_pairs
+from symnet_fast.errors import SymNetError, log
+from symnet_fast.files import name_of
+from symnet_fast.formats.layout import Column
+from symnet_fast.model.acceptance import thresholds_at
+from symnet_fast.model.symnet import Rows
+from symnet_fast.runtime.pairs import PairRule
+from symnet_fast.runtime.scorer import Scorer
+from symnet_fast.runtime.shortlist import require_attribute_head, require_room
+from symnet_fast.tagging.deployed import Choice, Deployed, Part
+from symnet_fast.tagging.figures import Counting, ScoredSplit
+from symnet_fast.tagging.notices import mention_no_unseen_pairs
+from symnet_fast.tagging.symnet_task import SymNetTask
+from symnet_fast.tagging.task import Candidates, Ranked
+
+_SCORES = ("score", "attribute_score", "object_score")
+_ACCEPTED = ("accepted", "attribute_accepted", "object_accepted")
+_TAG_FIELDS = ("score", "attribute", "object", *_SCORES[1:], "unseen", "unknown", *_ACCEPTED)  # as in PairTags
+
+
+class PairTask(SymNetTask):
+    ranks, labels_needed = "candidate pairs", "an 'attribute' column"
+
+    def checked_top_k(self, top_k: int | None) -> int:
+        require_room(self.shortlist, top_k := super().checked_top_k(top_k))
+        return top_k
+
+    def rank(self, features: Rows, top_k: int, objects: Tensor | None) -> Sequence[Tensor]:
+        return self.scorer.ranked(features, self._rule, top_k, objects, self.shortlist)
+
+    def details(self, features: Rows, top_k: int, objects: Tensor | None) -> dict[str, Tensor]:
+        tags = self.scorer.tagged(features, self._rule, top_k, objects, self.shortlist)
+        return {name: values for name, values in zip(_TAG_FIELDS, tags, strict=True) if values.shape[1]}
+
+    def wide_columns(self) -> dict[str, Column]:
+        flags = ("unseen", "unknown", *(() if self.target_precision is None else _ACCEPTED))
+        return {**self.names, **dict.fromkeys(_SCORES, float), **dict.fromkeys(flags, bool)}
+
+    def predictions(self, features: Rows, top_k: int) -> dict[str, Ranked]:
+        pairs = self.by_name(features, min(top_k, self.count))
+        attributes, objects = self.scorer.pair_sums(features, self._rule, self.shortlist)
+        return {
+            "pairs": pairs,
+            "attributes": self._likeliest("attribute", attributes, top_k),
+            "objects": self._likeliest("object", objects, top_k),
+        }
+
+    def figures(self, scored: ScoredSplit, counting: Counting = Counting()) -> dict[str, Any]:
+        return scored.pair_figures(self.world, counting)
+
+    def deployed(self, scored: ScoredSplit, counting: Counting = Counting()) -> Deployed:
+        rows, device, network = scored.rows, self.scorer.device, self.scorer.network
+        tags = network.tags(
+            scored.logits.to(device), scored.objects.to(device), self._novelty_in(scored), self._rule, 1
+        )
+        top = {name: own[:, 0].cpu().numpy() for name, own in zip(_TAG_FIELDS, tags, strict=True) if own.shape[1]}
+        attribute, object_, synonyms = top["attribute"], top["object"], counting.synonyms
+        of_attribute = attribute == rows.attribute if synonyms is None else synonyms[rows.attribute, attribute]
+        of_object, every = object_ == rows.object, np.ones(len(rows), bool)
+        right, is_seen = of_attribute & of_object, scored.seen.ravel()[rows.pair]
+        scores, limits = [top[name].astype(float) for name in _SCORES], self._thresholds
+        thresholds = [None] * 3 if limits is None else list(limits)
+        choices = {
+            "attribute": Choice(
+                scores[1], of_attribute, every, thresholds[1], rows.attributes, attribute, rows.attribute
+            ),
+            "object": Choice(scores[2], of_object, every, thresholds[2], rows.objects, object_, rows.object),
+        }
+        figures = {
+            name: float(right[own].mean()) for name, own in (("seen", is_seen), ("unseen", ~is_seen)) if own.any()
+        }
+        figures |= {
+            "attribute": choices["attribute"].accuracy,
+            "tagged_unseen": float(top["unseen"].mean()),
+            "candidate_pairs": self.count,
+            "no_candidate_images": int(self._rule.bias.cpu().isneginf().numpy().ravel()[rows.pair].sum()),
+        }
+        whole = Part(scores[0], right, every, thresholds[0])
+        return Deployed(whole, choices, top.get("unknown"), self.target_precision, figures)
+
+    def mention_limits(self, wide: bool) -> None:
+        super().mention_limits(wide)
+        if self.world == "closed" and self.chosen_pairs is None and self.unseen_share is None:
+            mention_no_unseen_pairs(self.model, lambda message: log.info(f"note: {message}"))
+
+    @cached_property
+    def _rule(self) -> PairRule:
+        return self.scorer.rule(self.world, self.chosen_pairs, self.unseen_share, self.target_precision)
+
+    def _new_scorer(self) -> Scorer:
+        scorer = super()._new_scorer()
+        if self.shortlist is not None:
+            scorer.require_shortlist()
+        return scorer
+
+    def _choose(self, candidates: Candidates) -> None:
+        super()._choose(candidates)
+        self.shortlist = candidates.shortlist
+        if self.shortlist is not None:
+            require_attribute_head(self.model.architecture)
+            require_room(self.shortlist, 1)
+        if candidates.pairs is not None:
+            names = read_pairs(candidates.pairs)
+            try:
+                self.chosen_pairs = self.model.pair_mask(names)
+            except SymNetError as error:
+                raise SymNetError(f"{name_of(candidates.pairs)}: {error}") from error
+        point = self.model.pair_table.point(self.world, self.chosen_pairs, self.unseen_share)
+        mask, self._thresholds = ~point.bias.isneginf(), point.thresholds
+        if self.target_precision is not None:
+            self._mention_unreached(thresholds_at(point.thresholds, self.target_precision), ["pair", *self.names])
+        self.count, has_a_pair = point.candidates, mask.any(dim=0).tolist()
+        self.possible_objects = {name: index for name, index in self.possible_objects.items() if has_a_pair[index]}

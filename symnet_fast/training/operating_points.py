@@ -1,0 +1,113 @@
+"""Calibrates a model of pairs on held-out rows, at its own bias and at several shares of unseen inputs."""
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from symnet_fast.datasets.dataset import Dataset
+from symnet_fast.metrics.confidence import Floats
+from symnet_fast.model.pairs import UNSEEN_SHARES, OperatingPoint, PairCalibration
+from symnet_fast.model.symnet import SymNet
+from symnet_fast.options.choices import WORLDS
+from symnet_fast.runtime.pairs import PairRule, rule_for
+from symnet_fast.runtime.scorer import Scorer
+from symnet_fast.training.confidence import as_floats, fit_sharpness, fit_thresholds
+
+# What a refitted model expects until it is told otherwise. Its val rows' share says nothing, since they are now seen.
+REFIT_UNSEEN_SHARE = 1 / 3
+
+_MOST_SCORES, _FEWEST_ROWS = 300_000_000, 64  # a world of very many pairs is calibrated on a sample of the rows
+
+
+def calibrate_pairs(model: SymNet, scorer: Scorer, val: Dataset, pair_counts: Tensor) -> None:
+    """`scorer` is the model's, with its ranking settled."""
+    model.calibration = calibration = _new_calibration(pair_counts)
+    for index, world in enumerate(WORLDS):
+        candidates = model.candidates(world)
+        most = max(_MOST_SCORES // int(candidates.sum()), _FEWEST_ROWS)
+        rows = _HeldOut(model, scorer, val.rows(np.sort(np.random.default_rng(0).permutation(len(val))[:most])))
+        own_bias = float(model.unseen_bias[index])
+        sharpness, thresholds = rows.fit(model.pair_table.bias(candidates, own_bias), None)
+        calibration.sharpness[index], calibration.thresholds[index] = sharpness, thresholds
+        if rows.unseen.any() and not rows.unseen.all():
+            excess = rows.even_bias(candidates, own_bias, sharpness) + model.pair_table.prior_log_odds(candidates)
+            calibration.bias_fit[index] = torch.tensor([excess, sharpness])
+        for place, share in enumerate(UNSEEN_SHARES, start=1):
+            if (share == 0 or rows.unseen.any()) and (share == 1 or not rows.unseen.all()):
+                fitted = rows.fit(model.pair_table.point(world, unseen_share=share).bias, share)
+                calibration.sharpness[index, place], calibration.thresholds[index, place] = fitted
+
+
+def carry_over_pairs(model: SymNet, chosen: SymNet, pair_counts: Tensor) -> None:
+    """To a model that has also trained on the held-out rows, and so has more seen pairs and other priors."""
+    assert chosen.calibration is not None
+    model.calibration = calibration = _new_calibration(pair_counts).cpu()
+    calibration.load_state_dict(chosen.calibration.state_dict() | {"log_frequencies": calibration.log_frequencies})
+    model.unseen_bias.copy_(chosen.unseen_bias)
+    for index, world in enumerate(WORLDS):
+        if (
+            calibration.knows_unseen_pairs(index)
+            and ((candidates := model.candidates(world)) & ~model.seen_pairs).any()
+        ):
+            model.unseen_bias[index] = model.pair_table.bias_for_share(index, candidates, REFIT_UNSEEN_SHARE)
+            calibration.sharpness[index, 0], calibration.thresholds[index, 0] = calibration.at(
+                index, REFIT_UNSEEN_SHARE
+            )
+
+
+def _new_calibration(pair_counts: Tensor) -> PairCalibration:
+    calibration = PairCalibration(*pair_counts.shape).to(pair_counts.device)
+    calibration.log_frequencies.copy_(torch.cat([pair_counts.sum(dim=1), pair_counts.sum(dim=0)]).clamp(min=1).log())
+    return calibration
+
+
+class _HeldOut:
+    def __init__(self, model: SymNet, scorer: Scorer, val: Dataset) -> None:
+        self._val, self._table, self._network = val, model.pair_table, scorer.network
+        self._attributes, self._objects = (
+            scorer.attribute_logits(val.features),
+            scorer.object_log_probabilities(val.features),
+        )
+        self.unseen: NDArray[np.bool_] = ~model.seen_pairs.cpu().numpy().ravel()[val.pair]
+
+    def fit(self, bias: Tensor, unseen_share: float | None) -> tuple[float, Tensor]:
+        """The sharpness and the thresholds, with the rows weighted so that this share of them is unseen."""
+        weights = self._weights(unseen_share)
+        kept, plain = np.flatnonzero(weights), self._rule(bias)
+        logits = self._attributes[kept], self._objects[kept]
+
+        def at(sharpness: float) -> PairRule:
+            return plain._replace(bias=sharpness * plain.bias, sharpness=sharpness)
+
+        _, attribute, object_ = (top[:, 0].cpu().numpy() for top in self._network.rank(*logits, plain, 1))
+        of_attribute, of_object = attribute == self._val.attribute[kept], object_ == self._val.object[kept]
+        right, weights = of_attribute & of_object, weights[kept]
+        sharpness = fit_sharpness(lambda tried: self._network.rank(*logits, at(tried), 1)[0][:, 0], right, weights)
+        tags = self._network.tags(*logits, None, at(sharpness), 1)
+        parts = (tags.scores, right), (tags.attribute_scores, of_attribute), (tags.object_scores, of_object)
+        return sharpness, torch.stack([fit_thresholds(scores[:, 0], own, weights) for scores, own in parts])
+
+    def even_bias(self, candidates: Tensor, near: float, sharpness: float) -> float:
+        """Times the sharpness: the bias with the least log loss if half of the inputs are unseen."""
+        from scipy.optimize import brentq
+        from scipy.special import expit
+
+        rule = self._rule(self._table.bias(candidates, near), sharpness)
+        terms = self._network.pair_terms(self._attributes, self._objects, rule, None)
+        attributes, objects = (term.cpu().double().softmax(dim=1) for term in terms)
+        pairs, seen = rule.bias.cpu().double().flatten().softmax(dim=0).view_as(rule.bias), rule.seen.cpu()
+        of_unseen, of_seen = (((attributes @ (pairs * own)) * objects).sum(dim=1) + 1e-300 for own in (~seen, seen))
+        log_odds, weights = as_floats(of_unseen.log() - of_seen.log()).clip(-20, 20), self._weights(0.5)
+        return sharpness * near + float(brentq(lambda shift: weights @ expit(log_odds + shift) - 0.5, -30, 30))
+
+    def _rule(self, bias: Tensor, sharpness: float = 1.0) -> PairRule:
+        return rule_for(
+            OperatingPoint(bias, int(bias.isfinite().sum()), sharpness), self._table.seen, None, self._objects
+        )
+
+    def _weights(self, unseen_share: float | None) -> Floats:
+        if unseen_share is None:
+            return np.ones(len(self.unseen))
+        rows = np.bincount(self.unseen, minlength=2).clip(1)
+        return np.where(self.unseen, unseen_share / rows[1], (1 - unseen_share) / rows[0])
