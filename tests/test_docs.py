@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-PAGES = ["ablations", "few-shot", "multi-attribute", "report", "retrieval", "scoring", "zero-shot"]
+PAGES = ["ablations", "few-shot", "multi-attribute", "report", "retrieval", "scoring", "tags", "zero-shot"]
 
 
 @pytest.fixture(scope="module")

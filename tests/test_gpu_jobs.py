@@ -51,6 +51,21 @@ def test_score_with_known_objects_and_given_pairs(symnet, toy, toy_model, tmp_pa
     assert_same_records(read_records("cuda.csv"), read_records("cpu.csv"))
 
 
+def test_wide_rows_of_pairs_and_of_groups(symnet, toy, toy_model, tmp_path):
+    (tmp_path / "groups.csv").write_text(toy.labels.read_text().replace("attribute,object", "colour,kind"))
+    columns = ["--attribute-column", "colour", "--attribute-column", "kind"]
+    symnet("train", "groups.csv", "--features", toy.features, *columns, "--epochs", 3, "--out", "m", "--device", "cuda")
+    for model in (toy_model, "m"):
+        on_both(symnet, "score", model, toy.features, "--out", "{}.jsonl", "--wide", "--target-precision", 0.9)
+        rows = zip(read_records("cuda.jsonl"), read_records("cpu.jsonl"), strict=True)
+        assert np.mean([got == pytest.approx(wanted, abs=1e-2) for got, wanted in rows]) > 0.98
+
+
+def test_review(toy, toy_model, tmp_path):
+    rows = symnet_fast.review(toy_model, toy.labels, features=toy.features, out=tmp_path / "r.csv", device="cuda")
+    assert np.mean([row["label"] == row["suggested"] for row in rows]) > 0.9
+
+
 def test_evaluate(symnet, toy, toy_model):
     got, wanted = map(
         json.loads, on_both(symnet, "evaluate", toy_model, toy.labels, "--features", toy.features, "--json")
@@ -58,6 +73,7 @@ def test_evaluate(symnet, toy, toy_model):
     assert (got["backend"], wanted["backend"]) == ("cuda", "cpu")
     for figure in ("auc", "best_hm", "best_seen", "best_unseen"):
         assert got[figure] == pytest.approx(wanted[figure], abs=0.02)
+    assert got["deployed"]["accuracy"] == pytest.approx(wanted["deployed"]["accuracy"], abs=0.02)
 
 
 @pytest.mark.parametrize("query", [{"attribute": "red", "object": "cap"}, {"like": 3, "add": "red"}])

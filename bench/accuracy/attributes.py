@@ -14,7 +14,7 @@ from symnet_fast.options.groups import LabelledImages
 from symnet_fast.workflows.inputs import labelled
 from symnet_fast.workflows.train import with_validation
 
-_INVERSE_PENALTIES = (1e-4, 1e-3, 1e-2, 1e-1, 1.0)
+INVERSE_PENALTIES = (1e-4, 1e-3, 1e-2, 1e-1, 1.0)
 
 
 def logits(train: Dataset, scored: Dataset, inverse_penalty: float) -> NDArray[np.float64]:
@@ -36,7 +36,7 @@ def main() -> None:
     given = LabelledImages(options.data, features=options.features)
     data = with_validation(labelled(given, FeatureReader(given))[0], options.data, 0)
     train, val, test = map(data.only, ("train", "val", "test"))
-    best = max(_INVERSE_PENALTIES, key=lambda c: float(np.nanmean(aucs_of(val.present, logits(train, val, c)))))
+    best = max(INVERSE_PENALTIES, key=lambda c: float(np.nanmean(aucs_of(val.present, logits(train, val, c)))))
     for name, rows in (("train", train), ("train and val", data.rows(data.split != "test"))):
         scores = logits(rows, test, best)
         mauc, mean_precision = (np.nanmean(metric(test.present, scores)) for metric in (aucs_of, average_precisions_of))

@@ -1,0 +1,1 @@
+"""How far tags can be trusted: calibration, thresholds, unknown inputs, label review and groups."""

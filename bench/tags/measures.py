@@ -1,0 +1,142 @@
+"""Each measure takes a case and a seed, and gives fractions of 1 by name."""
+
+import tempfile
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import roc_auc_score
+
+import symnet_fast
+from bench.accuracy.attributes import INVERSE_PENALTIES
+from bench.measure import race
+from symnet_fast import Scorer, SymNet
+from symnet_fast.backbones.reader import FeatureReader
+from symnet_fast.datasets.dataset import Dataset
+from symnet_fast.features.notes import Notes, NotesFile, write_extracted
+from symnet_fast.model.layers import Standardize
+from symnet_fast.options.groups import LabelledImages
+from symnet_fast.workflows.inputs import labelled
+
+Figures = dict[str, float]
+
+_NEW_OBJECTS, _CHANGED_SHARE = 6, 0.05
+
+
+@dataclass
+class Case:
+    labels: Path
+    features: Path
+    others: Path | None
+    columns: dict[str, Any]
+    split: str
+    settings: dict[str, Any]
+    _models: dict[int, SymNet] = field(default_factory=dict)
+
+    @cached_property
+    def data(self) -> Dataset:
+        given = LabelledImages(self.labels, features=self.features, **self.columns)
+        return labelled(given, FeatureReader(given))[0]
+
+    @cached_property
+    def regressions(self) -> Figures:
+        data, standardize = self.data, Standardize(self.data.features.shape[1], 0.0)
+        train, val, measured = (data.split == split for split in ("train", "val", self.split))
+        standardize.fit((features := torch.from_numpy(np.array(data.features, np.float32)))[train], data.stage_widths)
+        x = standardize(features).numpy()
+
+        def accuracy(y: np.ndarray) -> float:
+            fits = (LogisticRegression(C=c, max_iter=3000).fit(x[train], y[train]) for c in INVERSE_PENALTIES)
+            return max(fits, key=lambda fit: fit.score(x[val], y[val])).score(x[measured], y[measured])
+
+        return dict(zip(data.groups, map(accuracy, data.values.T), strict=True))
+
+    def model(self, seed: int) -> SymNet:
+        if seed not in self._models:
+            with tempfile.TemporaryDirectory() as folder:
+                options = {"features": self.features, "seed": seed, "settings": self.settings, **self.columns}
+                self._models[seed] = symnet_fast.train(self.labels, out=Path(folder, "model"), **options)
+        return self._models[seed]
+
+    def evaluate(self, model: SymNet, **options: Any) -> dict[str, Any]:
+        return symnet_fast.evaluate(model, self.labels, features=self.features, split=self.split, **options)  # type: ignore[arg-type]
+
+    def written(self, data: Dataset, folder: str) -> dict[str, Any]:
+        """Changed rows as a command's options. The features keep their backbone's record."""
+        ids, notes, path = list(map(str, range(len(data)))), NotesFile.beside(self.features), Path(folder, "f.npy")
+        blocks = [np.asarray(data.features, np.float32)]
+        write_extracted(path, data.features.shape[1], blocks, lambda: Notes(ids, [], notes.backbone if notes else None))
+        names = {"attribute": np.take(data.attributes, data.attribute), "object": np.take(data.objects, data.object)}
+        return {"data": {"id": ids, **names, "split": data.split}, "features": path}
+
+    def trained_on(self, data: Dataset, seed: int, refit: bool = False) -> SymNet:
+        with tempfile.TemporaryDirectory() as folder:
+            options = self.written(data, folder)
+            return symnet_fast.train(
+                out=Path(folder, "model"), seed=seed, settings=self.settings, refit=refit, **options
+            )
+
+
+def scores(case: Case, seed: int) -> Figures:
+    """Deployed accuracy and calibration, and what a target precision of 0.9 accepts."""
+    deployed = case.evaluate(case.model(seed))["deployed"]
+    figures = {"Accuracy": deployed["accuracy"], "Calibration error": deployed["calibration_error"]}
+    (pair,) = (point for point in deployed["by_target"]["pair"] if point["target"] == 0.9)
+    return figures | {"Precision": pair["precision"] or 0, "Pairs accepted": pair["coverage"]}
+
+
+def refit(case: Case, seed: int) -> Figures:
+    """The open world of a model that has trained on all its pairs, as it comes and when told the unseen share."""
+    assert case.split == "test", "a refitted model has trained on the val rows"
+    model = case.trained_on(case.data.rows(case.data.split != "test"), seed, refit=True)
+    share = float(1 - model.seen_pairs.numpy().ravel()[case.data.only("test").pair].mean())
+    own, told = (case.evaluate(model, world="open", unseen_share=given)["deployed"] for given in (None, share))
+    figures = {"Unseen share": share, "Accuracy": own["accuracy"], "Calibration error": own["calibration_error"]}
+    return figures | {"Accuracy, told": told["accuracy"], "Calibration error, told": told["calibration_error"]}
+
+
+def unknown(case: Case, seed: int) -> Figures:
+    """The shares that are flagged, and the flag's share of the time that tagging features takes."""
+    assert case.others is not None, "give --others"
+    scorer, rows = Scorer(case.model(seed)), torch.from_numpy(case.data.only(case.split).features).float()[:1024]
+    rule, network, logits = scorer.rule("closed"), scorer.network, scorer.object_log_probabilities(rows)
+    calls = {"tags": lambda: scorer.tagged(rows, rule, 1, None, None), "flag": lambda: network.novelty_of(rows, logits)}
+    whole, own = map(np.median, race(calls, rounds=5).values())
+    return {
+        "Ordinary": case.evaluate(case.model(seed))["deployed"]["unknown"],
+        "Foreign": float((scorer.novelty(np.load(case.others)) > 0).float().mean()),
+        "Time": float(own / whole),
+    }
+
+
+def new_objects(case: Case, seed: int) -> Figures:
+    """How well novelty tells six random objects, which the model never saw, from the others."""
+    data = case.data
+    is_new = np.isin(data.object, np.random.default_rng(seed).choice(len(data.objects), _NEW_OBJECTS, replace=False))
+    model, measured = case.trained_on(data.rows(~is_new), seed), data.split == case.split
+    return {"AUROC": roc_auc_score(is_new[measured], Scorer(model).novelty(data.features[measured]))}
+
+
+def review(case: Case, seed: int) -> Figures:
+    """How well the review finds 5% of the attributes that are changed at random, and suggests the original."""
+    data, random = case.data.rows(np.isin(case.data.split, ["train", "val", case.split])), np.random.default_rng(seed)
+    changed, count = random.random(len(data)) < _CHANGED_SHARE, len(data.attributes)
+    wrong = np.where(changed, (data.attribute + random.integers(1, count, len(data))) % count, data.attribute)
+    with tempfile.TemporaryDirectory() as folder:
+        options = case.written(replace(data, attribute=wrong), folder)
+        rows = symnet_fast.review(case.model(0), out=Path(folder, "review.csv"), seed=seed, **options)
+    rows.sort(key=lambda row: int(row["id"]))
+    restored = np.array([row["suggested"] for row in rows]) == np.take(data.attributes, data.attribute)
+    return {"AUROC": roc_auc_score(changed, [-row["rank"] for row in rows]), "Restored": restored[changed].mean()}
+
+
+def groups(case: Case, seed: int) -> Figures:
+    """Each group's accuracy, and that of a logistic regression whose penalty is chosen on the val rows."""
+    figures, result = Figures(), case.evaluate(case.model(seed))["groups"]
+    for group, of_regression in case.regressions.items():
+        figures |= {group: result[group]["accuracy"], f"{group}, regression": of_regression}
+    return figures
