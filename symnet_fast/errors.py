@@ -47,12 +47,6 @@ def require_choice(what: str, value: object, choices: Collection[str]) -> None:
         raise SymNetError(f"unknown {what} {value!r}; choose from {', '.join(choices)}")
 
 
-def require_skipping(on_error: str, fault: str, inputs: str) -> None:
-    """Stops at a bad input, unless the user chose to skip such ones."""
-    if on_error != "skip":
-        raise SymNetError(f"{fault}. To go on without such {inputs}, use `on_error='skip'`")
-
-
 def import_extra(module: str, extra: str) -> Any:
     try:
         return importlib.import_module(module)

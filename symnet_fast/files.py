@@ -1,9 +1,11 @@
 """Writing files so that a kill or a full disk never damages what is already saved."""
 
+import errno
 import glob
 import os
+import shutil
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeGuard
@@ -11,6 +13,8 @@ from typing import TypeGuard
 from symnet_fast.errors import SymNetError
 
 StrPath = str | os.PathLike[str]
+
+FULL_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def is_path(source: object) -> TypeGuard[StrPath]:
@@ -32,6 +36,7 @@ def require_file(path: object) -> Path:
     if not is_path(path):
         raise SymNetError(f"expected the path of a file, got {type(path).__name__}")
     path = Path(path)
+    _refuse_loop(path)
     if path.is_dir():
         raise SymNetError(f"{path} is a folder; give the path of a file")
     if not path.exists():
@@ -39,29 +44,50 @@ def require_file(path: object) -> Path:
     return path
 
 
-def require_output(path: StrPath, inputs: Iterable[object] = ()) -> Path:
-    """Refuses an output path before any work is spent on it."""
-    path = Path(path)
+def require_writable(path: StrPath) -> Path:
+    _refuse_loop(path := Path(path))
     if path.exists() and not path.is_file():
         raise SymNetError(f"{path} is a folder or a device; give a file name to write to")
     if not path.parent.is_dir():
         raise SymNetError(f"cannot write {path}: the folder {path.parent} does not exist")
     if not os.access(path.parent, os.W_OK):
         raise SymNetError(f"cannot write {path}: the folder {path.parent} is not writable")
-    if any(is_path(source) and Path(source).resolve() == path.resolve() for source in inputs):
-        raise SymNetError(f"{path} is also an input; write to another file")
     return path
+
+
+def _refuse_loop(path: Path) -> None:
+    try:
+        path.stat()
+    except OSError as error:
+        if error.errno == errno.ELOOP:
+            raise SymNetError(f"{path} is a loop of symbolic links; remove the link, or give another path") from None
+
+
+@contextmanager
+def naming_a_full_disk(path: Path) -> Iterator[None]:
+    """A failed write names no file, and torch's writers do not even give the cause."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in FULL_DISK:
+            raise OSError(error.errno, error.strerror, str(path)) from error
+        raise
+    except RuntimeError as error:
+        if shutil.disk_usage(path.parent).free < 1 << 16:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(path)) from error
+        raise
 
 
 @contextmanager
 def replacing(path: StrPath) -> Iterator[Path]:
     """Yields a temporary path that takes the place of `path` only if the block succeeds."""
-    path = require_output(path).resolve()  # writes through a link
+    path = require_writable(path).resolve()  # writes through a link
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
     try:
-        yield partial
-        with partial.open("rb+") as file:
-            os.fsync(file.fileno())
+        with naming_a_full_disk(path):
+            yield partial
+            with partial.open("rb+") as file:
+                os.fsync(file.fileno())
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)

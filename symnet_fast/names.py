@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from itertools import accumulate, pairwise, starmap
 
 from symnet_fast.errors import SymNetError, quoted
+from symnet_fast.formats.text import folded
 
 
 def words_of(name: str) -> list[str]:
@@ -14,10 +15,10 @@ def words_of(name: str) -> list[str]:
 
 def indices_of(kind: str, names: Sequence[str], vocabulary: Sequence[str], advice: str) -> list[int]:
     """Ignores case: tables merge labels that differ only in it, so two may have settled on different spellings."""
-    index = {name.casefold(): i for i, name in enumerate(vocabulary)}
-    if unknown := sorted({name for name in names if name.casefold() not in index}):
+    index = {folded(name): i for i, name in enumerate(vocabulary)}
+    if unknown := sorted({name for name in names if folded(name) not in index}):
         raise SymNetError(f"the model knows no {kind} {quoted(unknown)}; {advice}")
-    return [index[name.casefold()] for name in names]
+    return [index[folded(name)] for name in names]
 
 
 def in_group(group: str, value: str) -> str:

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import symnet_fast
+from symnet_fast.features import cache
 from symnet_fast.streaming import cluster
 
 
@@ -21,6 +22,12 @@ class DiesOnce(cluster._Worker):
                 os.kill(os.getpid(), signal.SIGKILL)
 
 
+class AlwaysDies(cluster._Worker):
+    def __call__(self, batch):
+        os.kill(os.getpid(), signal.SIGKILL)
+        yield
+
+
 folder = Path(sys.argv[1])
 with cluster._connected("local") as ray:
     facts = {"addresses": [node["NodeManagerAddress"] for node in ray.nodes()]}
@@ -28,7 +35,14 @@ with cluster._connected("local") as ray:
     done = symnet_fast.score(
         folder / "m", folder / "shards", out=folder / "ray.parquet", precision="int8", ray="local", ray_cores=1
     )
+    cluster._Worker, cluster._RETRIES = AlwaysDies, 1
+    try:
+        symnet_fast.score(folder / "m", folder / "bad.parquet", out=folder / "never.csv", ray="local")
+    except symnet_fast.SymNetError as error:
+        facts["death"] = str(error)
     cluster._Worker = usual
+    symnet_fast.score(folder / "m", folder / "arrays", out=folder / "arrays.csv", wide=True, ray="local")
+    facts["cache"] = ray.get(ray.remote(lambda: str(cache._folder())).remote())
     try:
         symnet_fast.score(folder / "m", folder / "bad.parquet", out=folder / "never.csv", ray="local")
     except symnet_fast.SymNetError as error:

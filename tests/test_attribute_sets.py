@@ -11,9 +11,12 @@ from support import write_table
 
 import symnet_fast
 from symnet_fast import SymNetError
+from symnet_fast.backbones.reader import FeatureReader
 from symnet_fast.datasets.classes import read_class_table
-from symnet_fast.datasets.labels import dataset_of, read_splits
+from symnet_fast.datasets.labels import dataset_of, read_class_labels, read_splits
 from symnet_fast.datasets.layouts import read_labels
+from symnet_fast.options.groups import LabelledImages
+from symnet_fast.workflows.inputs import labelled
 
 NAMES = ["has wing", "metal/steel", "round"]
 FLAGS = np.array([[(i >> bit) & 1 for bit in range(3)] for i in range(48)])
@@ -195,3 +198,41 @@ def test_a_column_of_ids_given_as_labels_is_refused_at_once(tmp_path):
     table = write_table(tmp_path / "t.csv", [(f"a{i}", "o", "train") for i in range(10_001)])
     with pytest.raises(SymNetError, match="10,001 attributes and 1 objects, and the limits are"):
         symnet_fast.check_data(table)
+
+
+def write_xlsa17(folder, vectors, transposed=False):
+    labels = np.arange(80) % 8
+    features = vectors[:, labels] + 0.05 * np.random.default_rng(1).normal(size=(len(vectors), 80))
+    places = {"trainval_loc": np.flatnonzero(labels < 6) + 1, "test_unseen_loc": np.flatnonzero(labels >= 6) + 1}
+    scipy.io.savemat(folder / "att_splits.mat", {"att": vectors, **places})
+    scipy.io.savemat(folder / "res101.mat", {"features": features.T if transposed else features, "labels": labels + 1})
+
+
+def test_xlsa17_with_signed_vectors_no_names_or_turned_features(tmp_path):
+    write_xlsa17(tmp_path, vectors := np.random.default_rng(0).normal(size=(4, 8)))
+    model = symnet_fast.zsl.train(tmp_path, method="eszsl", out=tmp_path / "m")
+    assert model.classes[-1] == "class_8" and np.array_equal(model.description.table.values, vectors.T)
+    assert symnet_fast.zsl.evaluate(tmp_path / "m", tmp_path)["unseen_accuracy"] == 1
+    write_xlsa17(tmp_path, vectors, transposed=True)
+    with pytest.raises(SymNetError, match=r"a row for each image, \[80, 4\].*transpose"):
+        dataset(tmp_path)
+
+
+def test_cubs_class_matrix_and_awa2s_text_features(tmp_path):
+    write_cub(tmp_path)
+    labels = read_labels(tmp_path)
+    classes, folder = (
+        len(set(labels.table.columns["object"])),
+        next(tmp_path.rglob("image_attribute_labels.txt")).parent,
+    )
+    values = np.arange(classes * len(labels.attributes)).reshape(classes, -1)
+    np.savetxt(folder / "class_attribute_labels_continuous.txt", values)
+    assert np.array_equal(read_class_labels(tmp_path, None).values, values) and read_labels(tmp_path).classes is None
+
+    files = {"classes": "1 cat\n2 dog", "predicates": "1 big\n2 furry", "predicate-matrix-binary": "0 1\n1 1"}
+    files |= {"testclasses": "dog", "Features/R/AwA2-labels": "2\n1", "Features/R/AwA2-features": "0.5 1\n2 3"}
+    (awa := tmp_path / "awa").joinpath("Features/R").mkdir(parents=True)
+    for name, text in files.items():
+        (awa / f"{name}.txt").write_text(text)
+    data = labelled(options := LabelledImages(awa), FeatureReader(options))[0]
+    assert (data.features.tolist(), data.split.tolist()) == ([[0.5, 1], [2, 3]], ["test", "train"])

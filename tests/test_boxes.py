@@ -64,7 +64,7 @@ def test_a_box_is_in_the_upright_image(tmp_path):
         ((9, 9, 3, 3), "line 2: the box ends before it starts"),
         ((31, 0, 40, 5), "line 2: the box lies outside .* 30 by 20"),
         ((0.1, 0.1, 0.5, 0.9), "give it in pixels"),
-        ((1, 1, "", 5), "line 2, box: expected a number"),
+        ((1, 1, "", 5), "line 2: in the box: expected a number"),
     ],
 )
 def test_bad_boxes(photos, tmp_path, box, message):

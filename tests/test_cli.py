@@ -112,7 +112,7 @@ def test_a_failed_score_leaves_the_earlier_output(symnet, toy_model, value, mess
         ("evaluate {model} {labels} --features narrow.npy", "has 3 features an image but the model takes 24"),
         ("evaluate {model} {labels} --features {features} --split dev", "unknown split 'dev'"),
         ("evaluate {model} same.csv --features wide.npy", "no row whose split is test"),
-        ("evaluate {model} same.csv --features wide.npy --split val", "knows no attribute 'pink'"),
+        ("evaluate {model} same.csv --features wide.npy --split val", "knows none of the labels of same.csv"),
         ("train {labels} --out m", "has no image column"),
         ("extract . --out f.npy", "holds no images"),
         ("extract {labels} --out f.npz", "must end in .npy"),

@@ -142,7 +142,7 @@ def test_trained_photos_are_known_although_their_features_differ(photos, tmp_pat
 def test_other_inputs_are_unknown_and_never_accepted(noisy):
     assert 0.01 < noisy.result["deployed"]["unknown"] < 0.05
     others = np.linalg.svd(DIRECTIONS)[2][len(DIRECTIONS) :].astype(np.float32) * 30  # no name has these directions
-    tags = Tagger(noisy.model, target_precision=0.01)(others)
+    tags = Tagger(noisy.model, target_precision=0.01)(np.concatenate([others / 3, 5 * noisy.test["features"][:9]]))
     assert all(tag.unknown and not (tag.accepted or tag.attribute_accepted or tag.object_accepted) for tag in tags)
 
 

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
-from symnet_fast import SymNetError
+from symnet_fast import SymNetError, SymNetWarning
 from symnet_fast.features import images
 
 RED, BLUE, WHITE = (200, 30, 30), (30, 30, 200), (255, 255, 255)
@@ -34,6 +34,17 @@ def rotated():
     return encoded(halves().transpose(Image.Transpose.ROTATE_90), "JPEG", exif=exif)
 
 
+def with_odd_exif():
+    """Its resolution is 72 / 0, which Pillow reads and cannot write back."""
+    tags = struct.pack("<HHHIHHHHII", 2, 0x0112, 3, 1, 6, 0, 0x011A, 5, 1, 38) + struct.pack("<III", 0, 72, 0)
+    return encoded(halves().transpose(Image.Transpose.ROTATE_90), "JPEG", exif=b"Exif\0\0II*\0\x08\0\0\0" + tags)
+
+
+def as_heic():
+    pytest.importorskip("pillow_heif").from_pillow(halves()).save(file := io.BytesIO(), quality=95)
+    return file.getvalue()
+
+
 def with_a_clear_palette_entry():
     image = halves(0, 1, "P")
     image.putpalette([*RED, 0, 0, 0])
@@ -53,8 +64,27 @@ def with_a_clear_palette_entry():
         (lambda: encoded(halves((*RED, 255), (0, 0, 0, 0), "RGBA")), RED, WHITE),
         (lambda: encoded(halves((40, 255), (0, 0), "LA")), (40,) * 3, WHITE),
         (with_a_clear_palette_entry, RED, WHITE),
+        (with_odd_exif, RED, BLUE),
+        (lambda: encoded(halves(), icc_profile=bytes(3 << 20)), RED, BLUE),
+        (lambda: encoded(halves(), "AVIF", quality=95), RED, BLUE),
+        (as_heic, RED, BLUE),
     ],
-    ids=["plain", "large", "exif", "webp", "cmyk", "grey", "16-bit", "alpha", "grey-alpha", "palette"],
+    ids=[
+        "plain",
+        "large",
+        "exif",
+        "webp",
+        "cmyk",
+        "grey",
+        "16-bit",
+        "alpha",
+        "grey-alpha",
+        "palette",
+        "odd-exif",
+        "profile",
+        "avif",
+        "heic",
+    ],
 )
 def test_every_kind_of_image_comes_out_upright_in_rgb(content, top, bottom):
     pixels = decode(content())
@@ -95,3 +125,22 @@ def test_a_huge_file_is_refused_unread(tmp_path):
         file.truncate(images.MOST_BYTES + (1 << 20))
     with pytest.raises(SymNetError, match="201 MiB, and the limit"):
         images.read_bytes(tmp_path / "big.jpg")
+
+
+@pytest.mark.parametrize("kind", ["PNG", "TIFF"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_pixels_and_boxes_follow_every_orientation(kind, orientation):
+    stored, exif = (
+        Image.fromarray(np.random.default_rng(0).integers(256, size=(20, 40, 3), dtype=np.uint8)),
+        Image.Exif(),
+    )
+    exif[0x0112] = orientation
+    upright = ImageOps.exif_transpose(Image.open(io.BytesIO(encoded(stored, exif=exif))))
+    assert np.array_equal(decode(content := encoded(stored, kind, exif=exif)), decode(encoded(upright)))
+    assert images.relative_box(content, Path(), (0, 0, 10, 10))[2:] == (10 / upright.width, 10 / upright.height)
+
+
+@pytest.mark.parametrize(("dtype", "most", "kind"), [(np.uint16, 4095, "PNG"), (np.int32, 255, "TIFF")])
+def test_a_deep_image_that_comes_out_nearly_black_is_reported(dtype, most, kind):
+    with pytest.warns(SymNetWarning, match="nearly black"):
+        decode(encoded(Image.fromarray(np.full((8, 8), most, dtype)), kind))

@@ -100,7 +100,10 @@ def test_a_job_resumes_only_on_the_same_rows(toy, toy_model, tmp_path, monkeypat
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda frame: frame.drop(columns="object"), "<DataFrame> needs the columns 'attribute', 'object'"),
+        (
+            lambda frame: frame.drop(columns="object"),
+            "<DataFrame> needs the columns 'object', and has 'attribute', 'split'",
+        ),
         (lambda frame: frame.assign(object=frame["object"].mask(frame.index == 2)), "row 3: the object is empty"),
         (lambda frame: frame.assign(object=[8, np.nan, *frame["object"][2:]]), "row 2: the object is empty"),
         (lambda frame: pd.concat([frame, frame["object"]], axis=1), "more than one column named 'object'"),

@@ -14,6 +14,7 @@ from support import write_table
 import symnet_fast
 from symnet_fast import SymNetError, SymNetWarning
 from symnet_fast.backbones.text_encoder import encode_names
+from symnet_fast.datasets.labels import sound_rows
 from symnet_fast.datasets.layouts import read_labels
 from symnet_fast.features.matrices import open_features
 
@@ -34,14 +35,15 @@ def test_tables_of_records(tmp_path, suffix):
             pyarrow.parquet.write_table(pa.Table.from_pylist(records), path)
         else:
             path.write_text("\ufeff" + "\r\n".join(map(json.dumps, records)) + "\r\n\r\n", encoding="utf-8")
-        return read_labels(path, ("id",)).table
+        sound_rows(table := read_labels(path, with_keys=True).table, "stop")
+        return table
 
     path = tmp_path / f"t{suffix}"
     assert read(RECORDS).columns == {"attribute": ["NA", "007"], "object": ["None", "é"], "id": ["7", "8"]}
     with pytest.raises(SymNetError, match=r"(line|row) 2: the object is empty"):
         read([RECORDS[0], RECORDS[1] | {"object": None}])
     with pytest.raises(SymNetError, match="must be text or a number, not list"):
-        read([{"attribute": ["a"], "object": "b"}])
+        read([{"attribute": "a", "object": ["b"]}])
     with pytest.raises(SymNetError, match="needs the columns"):
         read([{"attribute": "a"}])
     path.write_text("attribute,object\n")
@@ -124,6 +126,17 @@ def test_a_benchmark_folder_trains_as_its_table_does(toy, benchmark, tmp_path):
         symnet_fast.evaluate(model, benchmark / "compositional-split-natural", features=benchmark / "features.t7")
         == results[0]
     )
+
+
+def test_folders_may_have_spaces_where_the_records_have_underscores(tmp_path):
+    (tmp_path / "split").mkdir()
+    (tmp_path / "images/sliced apple").mkdir(parents=True)
+    (tmp_path / "split/train_pairs.txt").write_text("sliced apple\n")
+    torch.save(
+        [{"image": "sliced_apple/a_1.jpg", "attr": "sliced", "obj": "apple", "set": "train"}], tmp_path / "metadata.t7"
+    )
+    columns = read_labels(tmp_path).table.columns
+    assert (columns["image"], columns["id"]) == (["images/sliced apple/a_1.jpg"], ["sliced_apple/a_1.jpg"])
 
 
 def test_the_fields_own_metadata(test_data, tmp_path):

@@ -1,6 +1,7 @@
 import importlib.util
 import json
 import os
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -9,20 +10,24 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 import pytest
-from support import random_model, read_records
+from support import calibrated, random_model, read_records
 
 import symnet_fast
 
 
 @pytest.mark.skipif(not importlib.util.find_spec("ray"), reason="Ray is not installed")
 def test_ray_loses_a_worker_and_still_matches_one_process(tmp_path):
-    random_model().save(tmp_path / "m")
+    calibrated(random_model()).save(tmp_path / "m")
     features = np.random.default_rng(0).normal(size=(20_000, 12)).astype(np.float32)
     whole = pa.table({"id": [f"row {row}" for row in range(len(features))], "features": list(features)})
     (tmp_path / "shards").mkdir()
     for number, (start, stop) in enumerate([(0, 500), (500, 20_000)]):
         pyarrow.parquet.write_table(whole[start:stop], tmp_path / f"shards/{number}.parquet", row_group_size=5000)
     pyarrow.parquet.write_table(pa.table({"features": [[1.0] * 12, [np.nan] * 12]}), tmp_path / "bad.parquet")
+    (tmp_path / "arrays").mkdir()
+    for number in (9, 10):
+        np.save(tmp_path / f"arrays/{number}.npy", features[number : 2 * number])
+    symnet_fast.score(tmp_path / "m", tmp_path / "arrays", out=tmp_path / "one.csv", wide=True)
     symnet_fast.score(tmp_path / "m", tmp_path / "shards", out=tmp_path / "one.parquet", precision="int8")
 
     # Ray lowers its workers' priority, so the other tests would starve them.
@@ -34,6 +39,9 @@ def test_ray_loses_a_worker_and_still_matches_one_process(tmp_path):
         assert [record | {"score": 0} for record in got] == [record | {"score": 0} for record in wanted]
         assert np.allclose([record["score"] for record in got], [record["score"] for record in wanted], atol=1e-6)
     assert "bad.parquet, row 1 (counting from 0): a feature is NaN" in facts["error"]
+    assert "workers died 2 times at or just after" in facts["death"] and "bad.parquet, row group 0" in facts["death"]
+    assert read_records(tmp_path / "arrays.csv") == read_records(tmp_path / "one.csv")
+    assert Path(facts["cache"]).name == socket.gethostname()
 
 
 @pytest.mark.parametrize(

@@ -34,8 +34,11 @@ def read(tmp_path, content, features=None):
         CLEAN.replace("attribute,object,split", "Attribute,OBJECT,Split").replace("val", "Validation"),
         CLEAN.replace("3,", "id,attribute,object,split\n3,"),
         CLEAN.replace("Navy Blue", '"Navy Blue"').replace("\n1,", '\n"1,\n""a""",'),
+        CLEAN.encode("utf-16-le"),
+        ("id,attribute,object,split\n" + "\n" * 300_000 + CLEAN.partition("\n")[2]).encode("cp1252"),
         "Spring catalogue\n\n" + CLEAN,
     ],
+    ids=lambda content: ascii(content[:60]),
 )
 def test_tables_as_people_save_them(tmp_path, content):
     assert read(tmp_path, content) == [("Navy Blue", "007", "train"), ("NA", "café", "val"), ("None", "007", "test")]
@@ -62,7 +65,7 @@ def test_a_missing_split_column_is_reported(tmp_path):
     ("content", "message"),
     [
         ("", "needs a header"),
-        (CLEAN.replace("attribute", "colour"), "columns 'attribute', 'object'; its first line is 'id,colour"),
+        (CLEAN.replace("attribute", "colour"), "columns 'attribute', and has 'id', 'colour', .*`attribute_column`"),
         (CLEAN.replace("id", "object"), "more than one column named 'object'"),
         (CLEAN.splitlines()[0], "no rows"),
         (CLEAN.replace("NA", ""), "line 3: the attribute is empty"),
@@ -72,6 +75,8 @@ def test_a_missing_split_column_is_reported(tmp_path):
         ('attribute,object,note\na,b,ok\nc,d,"big\ne,f,ok\n', "unclosed quote in the row after line 2"),
         (CLEAN.replace("val", "holdout"), "line 3: the split is 'holdout'"),
         (CLEAN + "4,a,b,test\n", "has 4 rows but .* has 3"),
+        (CLEAN.encode() + "4,Rosé,x,val\n".encode("cp1252"), "line 5: this is not UTF-8"),
+        (CLEAN.encode("cp1252") + "4,Grün,x,val\n".encode(), "line 3: this is not UTF-8"),
         (bytes(range(256)), "not a text table"),
     ],
 )
@@ -126,13 +131,17 @@ def test_unknown_words_are_listed(tmp_path):
         read_word_vectors(tmp_path / "v.txt", ["navy-blue", "blue navy"])
 
 
-@pytest.mark.parametrize(
-    "content", [b"a 1 2\nred 1\n", b"a 1 2\nred 1 nan\n", b"1 2\nred \x00\x00\x80?\x00\x00\x80?\n"]
-)
+@pytest.mark.parametrize("content", [b"a 1 2\nred 1\n", b"a 1 2\nred 1 nan\n"])
 def test_a_bad_vector_names_its_line(tmp_path, content):
     (tmp_path / "v.txt").write_bytes(content)
     with pytest.raises(SymNetError, match="line 2: expected a word and then 2 finite numbers"):
         read_word_vectors(tmp_path / "v.txt", ["red"])
+
+
+def test_binary_vectors_are_named(tmp_path):
+    (tmp_path / "v.bin").write_bytes(b"1 2\nred \x00\x00\x80?\x00\x00\x80?\n")
+    with pytest.raises(SymNetError, match="is binary, as word2vec's"):
+        read_word_vectors(tmp_path / "v.bin", ["red"])
 
 
 def test_gloves_own_file(test_data):

@@ -1,6 +1,5 @@
 """Long scoring jobs: their inputs and options, and what a kill, a full disk or a bad row leaves behind."""
 
-import fcntl
 import os
 import shutil
 import signal
@@ -207,6 +206,7 @@ def test_resuming_refuses_a_changed_model_input_or_option():
         ({"model": random_model(seed=1)}, "model"),
         ({"top_k": 2}, "options"),
         ({"pairs": pairs}, "pairs"),
+        ({"precision": "int8"}, "precision"),
     ]:
         with pytest.raises(SymNetError, match=f"cannot resume, because the .*{what} changed"):
             score(resume=True, **options)
@@ -242,7 +242,7 @@ resource.setrlimit(resource.RLIMIT_FSIZE, (600_000, resource.RLIM_INFINITY))
 try:
     symnet_fast.score("m", "f.npy", out="t.csv")
 except OSError as error:
-    print(error.strerror, flush=True)
+    print(error.strerror, os.path.basename(error.filename), flush=True)
 resource.setrlimit(resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
 kill = lambda done, _: done > 15_000 and os.kill(os.getpid(), signal.SIGKILL)
 symnet_fast.score("m", "f.npy", out="t.csv", resume=True, progress=kill)
@@ -250,17 +250,10 @@ symnet_fast.score("m", "f.npy", out="t.csv", resume=True, progress=kill)
     np.save("f.npy", np.tile(FEATURES, (60, 1)))
     Path("t.csv").write_text("earlier")
     ended = subprocess.run([sys.executable, "-P", "-c", script], capture_output=True, text=True)
-    assert (ended.returncode, ended.stdout) == (-signal.SIGKILL, "File too large\n")
+    assert (ended.returncode, ended.stdout) == (-signal.SIGKILL, "File too large t.csv\n")
     assert Path("t.csv").read_text() == "earlier" and len(list(Path().glob(".*.partial"))) == 1
     assert [int(record["id"]) for record in score(out="t.csv", resume=True)] == np.arange(18_000).repeat(5).tolist()
     assert not list(Path().glob(".*"))
-
-
-def test_two_jobs_cannot_write_one_file():
-    with Path(".t.parquet.journal").open("w") as held:
-        fcntl.flock(held, fcntl.LOCK_EX)
-        with pytest.raises(SymNetError, match="another job is writing"):
-            score()
 
 
 def test_a_stage_works_one_item_ahead():

@@ -68,7 +68,7 @@ class Extractor:
             stack.callback(pool.shutdown, cancel_futures=True)
             if engine.has_streams:
                 alone = self._began_with_few and are_few(len(rows))
-                files = (list(boxes) for _, boxes in groupby(rows, listing.names.__getitem__))
+                files = (list(boxes) for _, boxes in groupby(rows, listing.identity))
                 runs = (chain.from_iterable(run) for run in _batched(files, size))
                 done = _in_order(pool, lambda run: self._computed([*map(read, run)], alone), runs, 8 * threads)
                 batches = _batched(chain.from_iterable(done), _BLOCK_ROWS_A_THREAD * threads)
@@ -94,7 +94,7 @@ class Extractor:
             content = listing.content(row)
         except SymNetError as error:
             return _Image(row, fault=str(error))
-        record, image, path = self.record, _Image(row, listing.names[row]), listing.path(row)
+        record, image, path = self.record, _Image(row, listing.identity(row)), listing.path(row)
         box = listing.boxes[row] if listing.boxes and record.pooling == "box" else None
         if cache is not None and isinstance(content, bytes):
             image.identity = digest = hashlib.sha256(content).digest()

@@ -14,7 +14,7 @@ from symnet_fast.backbones.engine import Engine
 from symnet_fast.backbones.engines import choose_engine
 from symnet_fast.backbones.extractor import Extractor, are_few
 from symnet_fast.backbones.pretrained import choice_of
-from symnet_fast.errors import SymNetError, log, require_skipping, warn
+from symnet_fast.errors import SymNetError, log, warn
 from symnet_fast.features.listing import Listing
 from symnet_fast.features.matrices import Features, open_features
 from symnet_fast.features.notes import notes_path
@@ -24,6 +24,7 @@ from symnet_fast.ops.backends import find_device
 from symnet_fast.options.choices import DEFAULT_BACKBONE
 from symnet_fast.options.groups import FeaturesOrPath, ImageReading, Staged
 from symnet_fast.progress import Progress
+from symnet_fast.skips import Skips
 
 _HINT = (
     f"hint: `backbone='fast'` is far faster than the default, {DEFAULT_BACKBONE}, and `backbone='accurate'` is better"
@@ -109,16 +110,15 @@ class FeatureReader:
     ) -> Iterator[tuple[list[int], NDArray[np.float32]]]:
         """Some rows and their features at a time. `on_error` decides about the other rows."""
         rows = range(len(listing)) if rows is None else rows
-        read = skipped = 0
+        read = 0
         progress(0, len(rows))
-        for block in self.extractor(listing).blocks(listing, rows):
-            for fault in block.faults.values():
-                require_skipping(self.options.on_error, fault, "images")
-                warn(f"skipped an image: {fault}")
-            read, skipped = read + len(block.rows), skipped + len(block.faults)
-            progress(read + skipped, len(rows))
-            if block.rows:
-                yield block.rows, block.features
+        with Skips(self.options.on_error, of_images=True) as skips:
+            for block in self.extractor(listing).blocks(listing, rows):
+                for fault in block.faults.values():
+                    skips.add(fault)
+                progress((read := read + len(block.rows)) + len(skips), len(rows))
+                if block.rows:
+                    yield block.rows, block.features
         if rows and not read:
             raise SymNetError(f"none of the {len(rows):,} images could be read; check their paths")
 

@@ -21,7 +21,10 @@ _JSON = Option("json", (bool,), "Print one JSON object.", False)
 _PLAINLY: dict[str, Any] = {"no_args_is_help": True, "rich_markup_mode": None}
 
 app, _groups = typer.Typer(add_completion=False, pretty_exceptions_enable=False, **_PLAINLY), {}
-for _name, _summary in {"data": "Look at a data set.", "zsl": "Recognise classes that have no training image."}.items():
+for _name, _summary in {
+    "data": "Check or split a data set.",
+    "zsl": "Recognise classes that have no training image.",
+}.items():
     _groups[_name] = typer.Typer(help=_summary, **_PLAINLY)
     app.add_typer(_groups[_name], name=_name, short_help=_summary)
 

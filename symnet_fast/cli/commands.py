@@ -11,9 +11,8 @@ from symnet_fast.cli.application import app, command
 from symnet_fast.cli.evaluation_reports import demo_report, evaluation_report
 from symnet_fast.cli.runner import Outcome
 from symnet_fast.cli.terminal import note
-from symnet_fast.files import require_output
 from symnet_fast.options import commands as of
-from symnet_fast.options.groups import Labelled
+from symnet_fast.outputs import require_output
 from symnet_fast.progress import Progress
 
 __all__ = ["app"]
@@ -152,10 +151,18 @@ def import_czsl(out: Path, **options: Any) -> Outcome:
     )
 
 
-@command("data check DATA [--json]", Labelled, "labels.csv")
+@command("data check DATA [--json]", of.CheckData, "labels.csv")
 def data_check(**options: Any) -> Outcome:
     """Summarise a data set, and find leaks, conflicts and rare labels."""
     return Outcome(reports.data_report(result := symnet_fast.check_data(**options)), result)
+
+
+@command("data split DATA", of.SplitData, "labels.csv --out split.csv")
+def data_split(**options: Any) -> Outcome:
+    """Copy a table with a split column that holds out whole pairs."""
+    from symnet_fast.workflows.split_data import split_data
+
+    return Outcome(reports.splits_report(split_data(of.SplitData(**options))), note=f"Wrote {options['out']}.")
 
 
 @command("zsl train DATA", of.ZslTrain, "labels.csv --classes classes.csv --method dap --out dap.safetensors")
@@ -183,7 +190,7 @@ def zsl_attributes(source: Path, matrix: Path | None = None, plot: Path | None =
 
     rows = tables.entropy_rows(table := tables.table_in(source))
     if plot is not None:
-        tables.plot_entropies(require_output(plot, [source]), rows)
+        tables.plot_entropies(require_output(plot, [source], is_picture=True), rows)
     if matrix is not None:
         tables.write_expanded(require_output(matrix, [source]), table)
     return Outcome(zsl_reports.entropy_report(rows), {"classes": rows})

@@ -14,6 +14,10 @@ _CURVE_ROWS = {"auc": "AUC", "best_hm": "best harmonic mean", "best_seen": "best
 
 def evaluation_report(result: dict[str, Any], kind: Kind) -> str:
     of_tags = [_deployed_report(result)] if "deployed" in result else []
+    if labels := result["lacking_labels"]:
+        counted = quoted([f"{name} ({images:,})" for name, images in labels.items()])
+        left_out = f", so {result['left_out_images']:,} images are left out" * (kind == "pairs")
+        of_tags.insert(0, f"The model lacks the labels {counted}{left_out}.\n")
     return "\n".join([*of_tags, (_pairs_report if kind == "pairs" else _attributes_report)(result)])
 
 

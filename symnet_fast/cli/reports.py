@@ -76,15 +76,19 @@ def few_shot_report(result: dict[str, Any]) -> str:
     )
 
 
+def splits_report(splits: dict[str, dict[str, int]]) -> str:
+    rows = (
+        f"{name:<8}{own['images']:>10,}{own['seen_pairs']:>14,}{own['unseen_pairs']:>14,}"
+        for name, own in splits.items()
+    )
+    return "\n".join([f"{'':<8}{'images':>10}{'seen pairs':>14}{'unseen pairs':>14}", *rows])
+
+
 def data_report(result: dict[str, Any]) -> str:
     lines = [
         f"{result['attributes']:,} attributes, {result['objects']:,} objects and {result['pairs']:,} pairs",
         "",
-        f"{'':<8}{'images':>10}{'seen pairs':>14}{'unseen pairs':>14}",
-        *(
-            f"{split:<8}{counts['images']:>10,}{counts['seen_pairs']:>14,}{counts['unseen_pairs']:>14,}"
-            for split, counts in result["splits"].items()
-        ),
+        splits_report(result["splits"]),
         "",
     ]
     findings = {

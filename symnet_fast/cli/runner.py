@@ -12,6 +12,7 @@ import typer
 from symnet_fast.cli.flags import in_flags, settings_in
 from symnet_fast.cli.terminal import note, progress_bar
 from symnet_fast.errors import SymNetError, SymNetWarning, log
+from symnet_fast.files import FULL_DISK
 
 
 class Outcome(NamedTuple):
@@ -38,7 +39,7 @@ def run(action: Action, given: dict[str, Any], progress_label: str | None) -> No
         except BrokenPipeError:
             raise  # Typer ends quietly
         except (SymNetError, OSError) as error:
-            note(in_flags(f"error: {error}"))
+            note(in_flags(f"error: {_message_of(error)}"))
             status = 2
         except (MemoryError, RuntimeError) as error:
             # torch's CPU allocator raises a plain RuntimeError.
@@ -47,6 +48,12 @@ def run(action: Action, given: dict[str, Any], progress_label: str | None) -> No
             note(f"error: out of memory; use a smaller batch_size or model, or fewer rows ({error})")
             status = 2
     raise typer.Exit(status)
+
+
+def _message_of(error: Exception) -> str:
+    if isinstance(error, OSError) and error.errno in FULL_DISK and error.filename:
+        return f"cannot write {error.filename} ({error.strerror}); free some space there, or write to another disk"
+    return str(error)
 
 
 class _AsNotes(logging.Handler):

@@ -11,9 +11,10 @@ from symnet_fast.datasets.classes import class_table
 from symnet_fast.datasets.dataset import SEPARATOR, Labels
 from symnet_fast.errors import SymNetError, quoted, warn
 from symnet_fast.features.boxes import BOX_COLUMNS
-from symnet_fast.features.listing import image_names, list_images
+from symnet_fast.features.listing import in_folder
 from symnet_fast.files import require_file
-from symnet_fast.formats.matlab import read_variables, texts_in
+from symnet_fast.formats.folders import file_names, image_names
+from symnet_fast.formats.matlab import read_variables, shape_of, texts_in
 from symnet_fast.formats.table import Table
 from symnet_fast.formats.text import number_in, text_lines, with_slashes
 
@@ -52,7 +53,7 @@ def _read_marked(folder: Path, readers: dict[str, _Reader]) -> Labels | None:
 def _apy(root: Path, folder: Path) -> Labels:
     """The annotations give bare file names, and the two sets' archives unpack into folders of any name."""
     attributes = _names(folder / "attribute_names.txt")
-    paths = {name.rpartition("/")[2]: name for name in image_names(root)}
+    paths = {name.rpartition("/")[2]: name for name in image_names(file_names(root))}
     columns: dict[str, list[str]] = {name: [] for name in ("image", "object", *BOX_COLUMNS, "attributes", "split")}
     for file, split in _APY_SPLITS.items():
         for where, words in _words(folder / file):
@@ -106,7 +107,9 @@ def _cub(root: Path, folder: Path) -> Labels:
         "attributes": [SEPARATOR.join(names) for names in present.values()],
         "split": ["train" if trained[image] == "1" else "test" for image in images],
     }
-    return Labels(_numbered(root, columns, "image"), attributes=list(attributes.values()))
+    names, by_class = list(attributes.values()), folder / "attributes/class_attribute_labels_continuous.txt"
+    described = class_table(by_class, list(classes.values()), names, _matrix(by_class)) if by_class.exists() else None
+    return Labels(_numbered(root, columns, "image"), attributes=names, described=described)
 
 
 def _awa(root: Path, folder: Path) -> Labels:
@@ -117,28 +120,37 @@ def _awa(root: Path, folder: Path) -> Labels:
     test_classes = _names(folder / "testclasses.txt")
     described.rows_of(test_classes)
     if (folder / "JPEGImages").is_dir() and not (folder / "labels.txt").exists():
-        images = list_images(folder / "JPEGImages").names
+        images = in_folder(folder / "JPEGImages").names
         paths = [(folder / "JPEGImages" / name).relative_to(root).as_posix() for name in images]
         columns = {"image": paths, "object": [name.split("/")[0] for name in images]}
         table, features = _numbered(root, columns, "image"), []
     else:
-        numbers = _names(path := folder / "labels.txt")
+        published = [] if (folder / "labels.txt").exists() else sorted(folder.glob("Features/*/*-labels.txt"))[:1]
+        numbers = _names(path := next(iter(published), folder / "labels.txt"))
         if unknown := sorted(set(numbers) - set(classes)):
             raise SymNetError(f"{path} has the labels {quoted(unknown)}, which classes.txt does not number")
         table = _numbered(path, {"object": [classes[number] for number in numbers]}, "row")
-        features = sorted(folder.glob("features.npy"))
+        features = sorted(path.parent.glob("*-features.txt" if published else "features.npy"))
     table.columns["split"] = ["test" if name in test_classes else "train" for name in table.columns["object"]]
     return Labels(table, cached_features=features, classes=described)
 
 
 def _xlsa17(_: Path, folder: Path) -> Labels:
-    needed = ("att", "allclasses_names", "trainval_loc", "test_unseen_loc")
-    found = read_variables(path := folder / "att_splits.mat", needed, ("original_att", "val_loc", "test_seen_loc"))
-    classes, values = texts_in(found["allclasses_names"]), found.get("original_att", found["att"]).T
+    needed = ("att", "trainval_loc", "test_unseen_loc")
+    optional = ("allclasses_names", "original_att", "val_loc", "test_seen_loc")
+    found = read_variables(path := folder / "att_splits.mat", needed, optional)
+    values, names = found.get("original_att", found["att"]).T, found.get("allclasses_names")
+    classes = [f"class_{i + 1}" for i in range(len(values))] if names is None else texts_in(names)
     described = class_table(path, classes, [f"attribute_{i + 1}" for i in range(values.shape[1])], values)
     labels = read_variables(features := folder / "res101.mat", ("labels",))["labels"].ravel().astype(np.int64)
     if not len(labels) or labels.min() < 1 or labels.max() > len(classes):
         raise SymNetError(f"the labels in {features} must be from 1 to {len(classes)}, the classes in {path}")
+
+    if (shape := shape_of(features, "features"))[1:] != (len(labels),) and shape[:1] == (len(labels),):
+        raise SymNetError(
+            f"the features in {features} have a row for each image, {list(shape)}, where this layout has a column for "
+            "each; transpose them"
+        )
 
     def rows(name: str) -> NDArray[np.int64]:
         places = found.get(name, np.empty(0)).ravel().astype(np.int64) - 1

@@ -8,14 +8,16 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from symnet_fast.errors import SymNetError, quoted, warn
+from symnet_fast.errors import SymNetError, log, quoted, warn
 from symnet_fast.files import StrPath
 from symnet_fast.formats.table import read_table
-from symnet_fast.formats.text import number_in
+from symnet_fast.formats.text import decimal_mark_of, number_in
 
 MISSING = -1
 
 _NUMBER_LIKE = re.compile(r"[-+\u2212]?[.,]?\d[\d.,eE+ -]*")
+_INDEX_HEADING = re.compile(r"(class[ _]?)?(no\.?|nr\.?|n°|#|number|index|idx|row|id)|unnamed: \d+", re.IGNORECASE)
+_SIGNED_SHARE = 0.1  # fewer negative values than this are taken for mistakes
 
 
 @dataclass(frozen=True)
@@ -23,7 +25,7 @@ class ClassTable:
     path: Path
     classes: list[str]
     attributes: list[str]
-    values: NDArray[np.float64]  # [C, A], none below 0; NaN where missing
+    values: NDArray[np.float64]  # [C, A]; NaN where missing
     binary: NDArray[np.bool_] | None = None  # the data set's own reading of the values, if it has one
 
     def __post_init__(self) -> None:
@@ -65,7 +67,10 @@ def as_class_table(classes: StrPath | ClassTable) -> ClassTable:
 def read_class_table(path: StrPath) -> ClassTable:
     """A `class` column, and a column of numbers for each attribute. -1 or an empty cell is a missing value."""
     table = read_table(path, required=("class",), with_others=True)
-    others = {name: cells for name, cells in table.columns.items() if name.casefold() not in ("class", "id")}
+    others = {name: cells for name, cells in table.others.items() if name.casefold() != "id"}
+    if counting := [name for name, cells in others.items() if _numbers_the_rows(name, cells)]:
+        log.info(f"note: the columns {quoted(counting)} of {path} only number its rows, so they are not attributes")
+        others = {name: cells for name, cells in others.items() if name not in counting}
     attributes = [name for name, cells in others.items() if any(map(_NUMBER_LIKE.fullmatch, cells))]
     if attributes and (ignored := [name for name in others if name not in attributes]):
         warn(f"{path}: the columns {quoted(ignored)} hold no numbers, so they are not attributes")
@@ -73,18 +78,17 @@ def read_class_table(path: StrPath) -> ClassTable:
         raise SymNetError(f"{table.where(len(table) - 1)}: this looks like a row of totals; remove or rename it")
     if not attributes:
         raise SymNetError(f"{path} needs a column of numbers for each attribute beside its class column")
+    mark = decimal_mark_of(cell for name in attributes for cell in others[name])
     values = [
-        [number_in(table.columns[name][row] or str(MISSING), f"{table.where(row)}, {name}") for name in attributes]
+        [number_in(others[name][row] or "-1", f"{table.where(row)}, {name}", mark) for name in attributes]
         for row in range(len(table))
     ]
-    return class_table(
-        table.path, [*map(_unescaped, table.columns["class"])], [*map(_unescaped, attributes)], np.array(values)
-    )
+    return class_table(table.path, table.columns["class"], [name.rstrip() for name in attributes], np.array(values))
 
 
-def _unescaped(name: str) -> str:
-    """Undoes the apostrophe with which our own CSV files keep a name from becoming a formula."""
-    return re.sub(r"^'(?=[-=+@])", "", name)
+def _numbers_the_rows(heading: str, cells: list[str]) -> bool:
+    counts_up = any(cells == list(map(str, range(first, first + len(cells)))) for first in (0, 1))
+    return bool(_INDEX_HEADING.fullmatch(heading)) or (counts_up and len(cells) >= 5)
 
 
 def class_table(
@@ -94,13 +98,15 @@ def class_table(
     values: NDArray[np.floating],
     binary: NDArray[np.bool_] | None = None,
 ) -> ClassTable:
-    """From values as files hold them, with -1 for a missing one."""
+    """From values as files hold them, with -1 for a missing one unless they are signed vectors."""
     for matrix in (values, *([] if binary is None else [binary])):
         if matrix.shape != (len(classes), len(attributes)):
             raise SymNetError(
                 f"{path} has {len(classes)} classes and {len(attributes)} attributes, "
                 f"but a matrix of shape {list(matrix.shape)}"
             )
+    if np.isfinite(values).all() and ((values < 0) & (values != MISSING)).sum() >= 1 + _SIGNED_SHARE * values.size:
+        return ClassTable(path, classes, attributes, values.astype(float), binary)
     if len(bad := np.argwhere(~((values >= 0) & np.isfinite(values)) & (values != MISSING))):
         row, column = bad[0]
         raise SymNetError(

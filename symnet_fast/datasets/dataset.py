@@ -11,9 +11,16 @@ from numpy.typing import NDArray
 from symnet_fast.datasets.classes import ClassTable
 from symnet_fast.formats.table import Table
 from symnet_fast.names import group_slices, indices_of
-from symnet_fast.options.choices import Kind
+from symnet_fast.options.choices import SPLITS, Kind
 
 SEPARATOR = "|"  # between the names in a cell of the `attributes` column
+
+SPLIT_NAMES = {name: name for name in SPLITS} | {
+    "training": "train",
+    "valid": "val",
+    "validation": "val",
+    "testing": "test",
+}
 
 Pairs = set[tuple[str, str]]
 
@@ -28,6 +35,8 @@ class Labels:
     classes: ClassTable | None = None
     attributes: list[str] | None = None  # a benchmark's, in its order, with or without images
     groups: tuple[str, ...] = ()  # columns of the table, each with one attribute an image or none
+    has_tags: bool = False  # so that an image may have a row for each
+    described: ClassTable | None = None  # the classes of a set that also labels each image
 
 
 @dataclass(frozen=True)
@@ -80,6 +89,23 @@ class Dataset:
     def pair_counts(self) -> NDArray[np.int64]:
         """Images of each pair, [A, O]."""
         return self._counts(slice(None))
+
+    def label_counts(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        """Images of each attribute, and of each object."""
+        several, attributes = self.is_multi_attribute, len(self.attributes)
+        of_attributes = self.attribute.sum(axis=0) if several else np.bincount(self.attribute, minlength=attributes)
+        return of_attributes, np.bincount(self.object, minlength=len(self.objects))
+
+    def split_counts(self) -> dict[str, dict[str, int]]:
+        pictured = {split: self._counts(self.split == split) > 0 for split in SPLITS}
+        return {
+            split: {
+                "images": int((self.split == split).sum()),
+                "seen_pairs": int((pairs & pictured["train"]).sum()),
+                "unseen_pairs": int((pairs & ~pictured["train"]).sum()),
+            }
+            for split, pairs in pictured.items()
+        }
 
     def _counts(self, rows: slice | NDArray[np.bool_]) -> NDArray[np.int64]:
         shape, attribute, object_ = (len(self.attributes), len(self.objects)), self.attribute[rows], self.object[rows]

@@ -1,34 +1,29 @@
 """Reads labels and their features into a Dataset, and a table of candidate pairs into names."""
 
 from collections import Counter
+from collections.abc import Mapping, Sized
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from symnet_fast.datasets.classes import ClassTable, as_class_table
-from symnet_fast.datasets.dataset import SEPARATOR, Dataset, Labels, Pairs
+from symnet_fast.datasets.dataset import SEPARATOR, SPLIT_NAMES, Dataset, Labels, Pairs
+from symnet_fast.datasets.label_tables import images_of, one_row_an_image
 from symnet_fast.datasets.layouts import read_labels
 from symnet_fast.datasets.pair_lists import read_lists, split_folder
-from symnet_fast.errors import SymNetError, quoted, require_skipping, warn
-from symnet_fast.features.boxes import BOX_COLUMNS
+from symnet_fast.errors import SymNetError, quoted, warn
+from symnet_fast.features.identity import SKIPPED, rows_for
 from symnet_fast.features.matrices import Features, feature_row, finite_rows, why_unscored
-from symnet_fast.features.notes import rows_for
 from symnet_fast.files import StrPath, folder_of, is_path, name_of, require_file
 from symnet_fast.formats.table import Table, read_table
-from symnet_fast.formats.text import clean
+from symnet_fast.formats.text import clean, folded
 from symnet_fast.names import in_group
 from symnet_fast.options.choices import SPLITS
 from symnet_fast.options.groups import NamedColumns, TableOrPath
+from symnet_fast.skips import Skips
 
 MOST_ATTRIBUTES, MOST_PAIRS = 10_000, 50_000_000
-
-_SPLIT_NAMES = {name: name for name in SPLITS} | {
-    "training": "train",
-    "valid": "val",
-    "validation": "val",
-    "testing": "test",
-}
 
 
 def read_dataset(
@@ -41,35 +36,76 @@ def read_dataset(
     named: NamedColumns = NamedColumns(),
 ) -> Dataset:
     """Data with no splits has every row in `default_split`."""
-    labels = read_labels(data, () if features.notes is None else ("id", "image", *BOX_COLUMNS), classes, named)
+    labels = read_labels(data, features.notes is not None, classes, named, uses_splits=default_split is not None)
     return with_features(labels, features, default_split, on_error)
 
 
 def with_features(labels: Labels, features: Features, default_split: str | None, on_error: str) -> Dataset:
-    table, matrix = matched(labels.table, features, on_error)
+    table, matrix = matched(labels, features, on_error)
     return dataset_of(labels, table, matrix, read_splits(table, default_split))
 
 
-def matched(table: Table, features: Features, on_error: str = "stop") -> tuple[Table, NDArray[np.floating]]:
-    """The rows that have features, and those features. They are matched by id if they can be, and else by position."""
-    path, matrix = features.path, features.matrix
-    rows = None if features.notes is None else rows_for(table, features.notes, path)
-    if rows is None and len(matrix) != len(table.lines):
+def matched(labels: Labels, features: Features, on_error: str) -> tuple[Table, NDArray[np.floating]]:
+    """The sound rows that have features, and those features."""
+    table, path, matrix = labels.table, features.path, features.matrix
+    rows = None if features.notes is None else rows_for(table, features.notes, path, features.are_equal)
+    rows = _positions(labels, features) if rows is None else rows
+    if skipped := np.count_nonzero(rows == SKIPPED):
+        warn(f"{skipped} rows of {table.path} are left out, because their images were skipped when {path} was made")
+    finite = finite_rows(matrix)
+    unscored = {
+        row: f"{feature_row(path, rows[row])}: {why_unscored(matrix[rows[row]])}"
+        for row in np.flatnonzero((rows >= 0) & ~finite[rows.clip(0)]).tolist()
+    }
+    kept = [row for row in sound_rows(table, on_error, unscored) if rows[row] >= 0]
+    if not kept:
+        raise SymNetError(f"no row of {table.path} has features in {path}")
+    if not np.array_equal(rows[kept], np.arange(len(matrix))):
+        matrix = matrix[rows[kept]]
+    table, firsts = one_row_an_image(labels, table.only(kept), matrix)
+    return table, matrix if len(firsts) == len(matrix) else matrix[firsts]
+
+
+def sound_rows(table: Table, on_error: str, other_faults: Mapping[int, str] | None = None) -> list[int]:
+    """`other_faults` are by row, and name their own places."""
+    faults = {
+        row: f"{table.where(row)}: {table.faults[line]}" for row, line in enumerate(table.lines) if line in table.faults
+    }
+    faults = {**(other_faults or {}), **faults}
+    with Skips(on_error) as skips:
+        for row in sorted(faults):
+            skips.add(faults[row])
+    if len(faults) == len(table):
+        raise SymNetError(f"none of the {len(table):,} rows of {table.path} can be used")
+    return [row for row in range(len(table)) if row not in faults]
+
+
+def _positions(labels: Labels, features: Features) -> NDArray[np.int64]:
+    """With a row for each tag, the features may have one for each image."""
+    table, count = labels.table, len(features.matrix)
+    if count == len(table):
+        return np.arange(count)
+    places: dict[object, int] = {}
+    rows = [places.setdefault(image, len(places)) for image in (images_of(table) or [] if labels.has_tags else [])]
+    if not rows or len(places) != count:
         raise SymNetError(
-            f"{table.path} has {len(table.lines)} rows but {path} has {len(matrix)}; "
+            f"{table.path} has {len(table)} rows but {features.path} has {count}; "
             "the features must follow the table, row for row"
         )
-    rows = np.arange(len(matrix)) if rows is None else rows
-    if skipped := np.count_nonzero(rows < 0):
-        warn(f"{skipped} rows of {table.path} are left out, because their images were skipped when {path} was made")
-    for row in np.intersect1d(np.flatnonzero(~finite_rows(matrix)), rows):
-        fault = f"{feature_row(path, row)}: {why_unscored(matrix[row])}"
-        require_skipping(on_error, fault, "rows")
-        warn(f"skipped a row: {fault}")
-        rows[rows == row] = -1
-    if np.array_equal(rows, np.arange(len(matrix))):
-        return table, matrix
-    return table.only(np.flatnonzero(rows >= 0)), matrix[rows[rows >= 0]]
+    return np.array(rows)
+
+
+def require_size(labels: Labels) -> None:
+    """What `dataset_of` would refuse, before any image is read."""
+    columns = labels.table.columns
+    if "attributes" in columns and not labels.groups:
+        names = {folded(name) for cell in set(columns["attributes"]) for name in cell.split(SEPARATOR)} - {""}
+    else:
+        own = [*map(folded, labels.groups)] or ["attribute"]
+        names = {f"{column}: {folded(cell)}" for column in own for cell in set(columns.get(column, ())) if cell}
+    _require_size(
+        labels.table, labels.classes.attributes if labels.classes else names, set(map(folded, set(columns["object"])))
+    )
 
 
 def dataset_of(labels: Labels, table: Table, matrix: NDArray[np.floating], splits: NDArray[np.str_]) -> Dataset:
@@ -94,7 +130,7 @@ def dataset_of(labels: Labels, table: Table, matrix: NDArray[np.floating], split
         _require_size(table, attributes, objects)
         if joined := [name for name in attributes if SEPARATOR in name]:
             names = quoted(joined, 3)
-            warn(f"{table.path}: each of {names} is one attribute; to split them, name the column 'attributes'")
+            warn(f"{table.path}: each of {names} is one attribute; to split them, give `separator='|'`")
     lines = np.array(table.lines, np.int64)
     return Dataset(attributes, objects, matrix, attribute, object_, splits, labels.listed, classes, (), groups, lines)
 
@@ -105,7 +141,7 @@ def _encode_groups(
     """An empty cell leaves its image with no attribute of that group."""
     attributes, groups, places = list[str](), {}, []
     for group in names:
-        cells = table.columns[group.casefold()]
+        cells = table.columns[folded(group)]
         labelled = [row for row, cell in enumerate(cells) if cell]
         if not labelled:
             raise SymNetError(f"{table.path}: the column {group!r} is empty")
@@ -122,7 +158,7 @@ def _encode_groups(
     return attributes, present, groups
 
 
-def _require_size(table: Table, attributes: list[str], objects: list[str]) -> None:
+def _require_size(table: Table, attributes: Sized, objects: Sized) -> None:
     if len(attributes) > MOST_ATTRIBUTES or len(attributes) * len(objects) > MOST_PAIRS:
         raise SymNetError(
             f"{table.path} has {len(attributes):,} attributes and {len(objects):,} objects, and the limits are "
@@ -137,7 +173,7 @@ def read_class_labels(data: TableOrPath, classes: StrPath | ClassTable | None) -
     if folder_of(data) is None:
         name = require_file(data) if is_path(data) else name_of(data)
         raise SymNetError(f"give the class x attribute table that goes with {name} as `classes`")
-    if (table := read_labels(data).classes) is None:
+    if (table := (labels := read_labels(data)).classes or labels.described) is None:
         raise SymNetError(f"{data} has no class x attribute table; give one with `classes`")
     return table
 
@@ -181,6 +217,6 @@ def read_splits(table: Table, default: str | None) -> NDArray[np.str_]:
         return np.full(len(table.lines), default)
     cells = table.columns["split"]
     for row, cell in enumerate(cells):
-        if cell.casefold() not in _SPLIT_NAMES:
+        if cell.casefold() not in SPLIT_NAMES:
             raise SymNetError(f"{table.where(row)}: the split is {cell!r}; use train, val or test")
-    return np.array([_SPLIT_NAMES[cell.casefold()] for cell in cells])
+    return np.array([SPLIT_NAMES[cell.casefold()] for cell in cells])

@@ -1,19 +1,20 @@
 """Reads a data set's labels from a table or from one of the field's folder layouts. Each gives the same Table."""
 
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from symnet_fast.datasets.attribute_sets import read_attribute_set
 from symnet_fast.datasets.classes import ClassTable, as_class_table
-from symnet_fast.datasets.dataset import Labels
+from symnet_fast.datasets.dataset import SPLIT_NAMES, Labels
+from symnet_fast.datasets.label_tables import read_label_table
 from symnet_fast.datasets.pair_lists import read_lists, split_folder
-from symnet_fast.errors import SymNetError, quoted
-from symnet_fast.features.boxes import BOX_COLUMNS
-from symnet_fast.features.listing import list_images
+from symnet_fast.errors import SymNetError, quoted, without_library_noise
+from symnet_fast.features.listing import in_folder
 from symnet_fast.files import StrPath, folder_of
+from symnet_fast.formats.folders import file_names, image_names
 from symnet_fast.formats.pickles import read_torch_file
-from symnet_fast.formats.table import MissingColumns, Table, read_table
+from symnet_fast.formats.table import Table, shards_of
+from symnet_fast.formats.text import clean
 from symnet_fast.options.groups import NamedColumns, TableOrPath
 
 _METADATA_KEYS = {"image": "image", "attribute": "attr", "object": "obj", "split": "set"}
@@ -21,67 +22,45 @@ _METADATA_KEYS = {"image": "image", "attribute": "attr", "object": "obj", "split
 
 def read_labels(
     data: TableOrPath,
-    optional: tuple[str, ...] = (),
+    with_keys: bool = False,
     classes: StrPath | ClassTable | None = None,
     named: NamedColumns = NamedColumns(),
+    uses_splits: bool = True,
 ) -> Labels:
-    """`optional` names the columns of a table that will be used, since only those need be filled in.
+    """`with_keys` reads a table's ids, images and boxes too. Its bad rows stay, with their faults.
 
     `classes` is a class x attribute table, which gives each image the attributes of its object.
     """
     if named.attribute_columns and classes is not None:
         raise SymNetError("give `attribute_column` or `classes`, not both")
-    if named != NamedColumns() and folder_of(data) is not None:
-        raise SymNetError(f"{data} is a folder, so `attribute_column` and `object_column` do not apply")
-    if named != NamedColumns():
-        labels = _with_named_columns(data, ("split", *optional), named, by_class=classes is not None)
-    elif (folder := folder_of(data)) is None:
-        labels = Labels(_label_table(data, ("split", *optional), by_class=classes is not None))
-    elif (folder / "train_pairs.txt").exists() or any(folder.glob("*/train_pairs.txt")):
-        labels = _benchmark(split_folder(folder).resolve())
-    else:
-        labels = read_attribute_set(folder) or Labels(_pair_folders(folder))
+    labels = _in_folder(folder, named) if (folder := folder_of(data)) else None
+    labels = labels or read_label_table(data, named, with_keys, by_class=classes is not None)
+    _check_splits(labels.table, uses_splits)
     return labels if classes is None else replace(labels, classes=as_class_table(classes))
 
 
-def _label_table(source: TableOrPath, optional: tuple[str, ...], by_class: bool) -> Table:
-    def read(*required: str, also: tuple[str, ...] = ()) -> Table:
-        return read_table(source, required, (*optional, *also), may_be_empty=("attributes", *BOX_COLUMNS))
-
-    if by_class:
-        with suppress(MissingColumns):
-            table = read("class")
-            table.columns["object"] = table.columns.pop("class")
-            return table
-        return read("object")
-    try:
-        return read("attribute", "object")
-    except MissingColumns as error:
-        with suppress(MissingColumns):
-            table = read("attributes", also=("object",))
-            table.columns.setdefault("object", [""] * len(table))
-            return table
-        raise MissingColumns(
-            f"{error}. For several attributes an image, name the column 'attributes', or give `classes`"
-        ) from None
+def _in_folder(folder: Path, named: NamedColumns) -> Labels | None:
+    """None if it holds shards, which are one table."""
+    labels: Labels | None
+    if (folder / "train_pairs.txt").exists() or any(folder.glob("*/train_pairs.txt")):
+        labels = _benchmark(split_folder(folder).resolve())
+    elif (labels := read_attribute_set(folder)) is None:
+        with without_library_noise():  # the folder is walked again
+            names = file_names(folder)
+        if not any("/" in name for name in image_names(names)) and shards_of(folder, names):
+            return None
+        labels = Labels(_pair_folders(folder))
+    if named != NamedColumns():
+        raise SymNetError(f"{folder} is a folder in a known layout, so the options that name columns do not apply")
+    return labels
 
 
-def _with_named_columns(source: TableOrPath, optional: tuple[str, ...], named: NamedColumns, by_class: bool) -> Labels:
-    """Several attribute columns are groups, and then the table need have no objects."""
-    groups = tuple(named.attribute_columns) if len(named.attribute_columns) > 1 else ()
-    of_groups = [name.casefold() for name in groups]
-    roles = {} if groups or by_class else {"attribute": next(iter(named.attribute_columns), "attribute").casefold()}
-    if named.object_column or not groups:
-        roles["object"] = (named.object_column or "object").casefold()
-    table = read_table(
-        source,
-        (*of_groups, *roles.values()),
-        (*optional, *["object"] * ("object" not in roles)),
-        may_be_empty=(*of_groups, *BOX_COLUMNS),
-    )
-    table.columns.update({role: table.columns[column] for role, column in roles.items()})
-    table.columns.setdefault("object", [""] * len(table))
-    return Labels(table, groups=groups)
+def _check_splits(table: Table, are_used: bool) -> None:
+    for line, cell in zip(table.lines, table.columns.get("split", ()), strict=False):
+        if are_used and cell.casefold() not in SPLIT_NAMES:
+            table.faults.setdefault(line, f"the split is {repr(cell) if cell else 'empty'}; use train, val or test")
+    if not are_used:
+        table.columns.pop("split", None)
 
 
 def _benchmark(splits: Path) -> Labels:
@@ -100,6 +79,13 @@ def _benchmark(splits: Path) -> Labels:
             table.lines.append(number)
             for column, cell in (cells | {"image": f"images/{cells['image']}"}).items():
                 table.columns[column].append(cell)
+    # MIT-States unpacks with spaces in its folders' names, where its records and features have underscores.
+    on_disk = {own.name.replace(" ", "_"): own.name for own in sorted(root.glob("images/*"))}
+    parts = [name.split("/", 2) for name in table.columns["image"]]
+    if (found := ["/".join([own[0], on_disk.get(own[1], own[1]), *own[2:]]) for own in parts]) != table.columns[
+        "image"
+    ]:
+        table.columns.update(id=["/".join(own[1:]) for own in parts], image=found)
     if not table.lines:
         raise SymNetError(f"no record of {path} has a pair that is listed in {splits}")
     return Labels(table, listed, sorted([*root.glob("features.t7"), *root.glob("*_featurers.t7")]))  # sic
@@ -107,8 +93,9 @@ def _benchmark(splits: Path) -> Labels:
 
 def _pair_folders(folder: Path) -> Table:
     inner = "images/" if (folder / "images").is_dir() else ""
-    images = list_images(folder / inner).names
-    pairs = [name.partition("/")[0].split("_") if "/" in name else [] for name in images]
+    images = in_folder(folder / inner).names
+    folders = [clean(name.partition("/")[0]) if "/" in name else "" for name in images]
+    pairs = [name.split("_" if "_" in name else " ") for name in folders]
     if odd := {
         name.partition("/")[0] for name, pair in zip(images, pairs, strict=True) if len(pair) != 2 or not all(pair)
     }:

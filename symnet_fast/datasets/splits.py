@@ -16,15 +16,21 @@ def hold_out_validation(data: Dataset, seed: int) -> Dataset:
     random = np.random.default_rng(seed)
     if data.is_multi_attribute:
         return replace(data, split=np.where(_multi_attribute_rows(data, random), "val", data.split))
-    pair, in_training = data.pair, data.split == "train"
-    remaining = data.only("train").pair_counts() > 0
-    quota = round(_HELD_OUT_PAIRS * remaining.sum())
-    split = data.split.copy()
-    for index in random.permutation(np.flatnonzero(remaining)):
-        attribute, object_ = divmod(index, len(data.objects))
-        rows = np.flatnonzero(in_training & (pair == index))
-        if quota > 0 and remaining[attribute].sum() > 1 and remaining[:, object_].sum() > 1:
-            remaining[attribute, object_] = False
+    in_training, split = np.flatnonzero(data.split == "train"), data.split.copy()
+    by_pair = in_training[np.argsort(data.pair[in_training], kind="stable")]
+    pairs, starts = np.unique(data.pair[by_pair], return_index=True)
+    attributes, objects = np.divmod(pairs, len(data.objects))
+    rows_of, pairs_of_attribute, pairs_of_object = (
+        np.split(by_pair, starts[1:]),
+        np.bincount(attributes),
+        np.bincount(objects),
+    )
+    quota = round(_HELD_OUT_PAIRS * len(pairs))
+    for place in random.permutation(len(pairs)):
+        attribute, object_, rows = attributes[place], objects[place], rows_of[place]
+        if quota > 0 and pairs_of_attribute[attribute] > 1 and pairs_of_object[object_] > 1:
+            pairs_of_attribute[attribute] -= 1
+            pairs_of_object[object_] -= 1
             quota -= 1
         else:
             count = max(round(_HELD_OUT_IMAGES * len(rows)), 1) if len(rows) > 2 else 0

@@ -16,7 +16,10 @@ def read_synonyms(path: StrPath, attributes: list[str]) -> NDArray[np.bool_]:
     table, linked = read_table(path, required=("attribute", "synonym")), np.eye(len(attributes), dtype=bool)
     advice = f"it has {quoted(attributes)}"
     try:
-        first, second = (indices_of("attribute", names, attributes, advice) for names in table.columns.values())
+        first, second = (
+            indices_of("attribute", names, attributes, advice)
+            for names in map(table.columns.__getitem__, ("attribute", "synonym"))
+        )
     except SymNetError as error:
         raise SymNetError(f"{path}: {error}") from error
     linked[first, second] = True

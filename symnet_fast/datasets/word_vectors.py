@@ -1,5 +1,6 @@
 """Attribute vectors from a GloVe or word2vec text file."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -14,6 +15,12 @@ from symnet_fast.names import words_of
 def read_word_vectors(path: StrPath, names: Sequence[str]) -> NDArray[np.float32]:
     """One vector for each name: its own entry if the file has one, or else the mean of its words' entries."""
     path = require_file(path)
+    with path.open("rb") as file:
+        if re.search(rb"[\0-\x08]", file.read(1 << 12)):
+            raise SymNetError(
+                f"{path} is binary, as word2vec's and fastText's .bin files are, or compressed. That format is not "
+                "read; give the vectors as text, such as a .vec file"
+            )
     words = {name: words_of(name) for name in names}
     wanted = {form for name in names for word in (name, *words[name]) for form in (word, word.lower())}
     entries = _read_entries(path, wanted)

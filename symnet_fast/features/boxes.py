@@ -12,27 +12,46 @@ WHOLE_IMAGE: Box = (0.0, 0.0, 1.0, 1.0)  # as shares of its sides
 
 
 def boxes_in(table: Table) -> list[Box | None] | None:
-    """None without all four columns. A row that leaves them empty means the whole image."""
-    if lacking := [name for name in BOX_COLUMNS if name not in table.columns]:
-        if len(lacking) < len(BOX_COLUMNS):
+    """None without all four columns. Empty cells mean the whole image, and a bad box is its row's fault."""
+    has_sizes = "box width" in table.columns
+    names = (*BOX_COLUMNS[:2], "box width", "box height") if has_sizes else BOX_COLUMNS
+    if lacking := [name for name in names if name not in table.columns]:
+        if "packed box" in table.columns:
+            warn(
+                f"{table.path}: whole images are used, because a bbox may hold corners or sizes; "
+                f"split it into the columns {quoted(BOX_COLUMNS)}"
+            )
+        elif len(lacking) < len(names):
             warn(f"{table.path} has no boxes, because it lacks the columns {quoted(lacking)}; whole images are used")
         return None
-    rows = zip(*(table.columns[name] for name in BOX_COLUMNS), strict=True)
-    return [_box(cells, table.where(row)) if any(cells) else None for row, cells in enumerate(rows)]
+    boxes: list[Box | None] = []
+    for line, *cells in zip(table.lines, *(table.columns[name] for name in names), strict=True):
+        try:
+            boxes.append(_box(cells, has_sizes) if any(cells) else None)
+        except SymNetError as error:
+            table.faults.setdefault(line, str(error))
+            boxes.append(None)
+    return boxes
 
 
-def ids_in(table: Table) -> list[str] | None:
-    """The table's own ids; or else, since one image may have several boxes, each path with its box."""
-    if "id" in table.columns or "image" not in table.columns or (boxes := boxes_in(table)) is None:
-        return table.columns.get("id")
-    suffixes = ("" if box is None else "#" + ",".join(f"{side:g}" for side in box) for box in boxes)
+def ids_in(table: Table, boxes: list[Box | None] | None) -> list[str]:
+    """The table's own ids, or else its paths."""
+    return table.columns.get("id") or paths_in(table, boxes)
+
+
+def paths_in(table: Table, boxes: list[Box | None] | None) -> list[str]:
+    """One image may have several boxes, so each path has its box after it."""
+    suffixes = (
+        "" if box is None else "#" + ",".join(f"{side:g}" for side in box) for box in boxes or [None] * len(table)
+    )
     return [with_slashes(image) + suffix for image, suffix in zip(table.columns["image"], suffixes, strict=True)]
 
 
-def _box(cells: tuple[str, ...], where: str) -> Box:
-    left, top, right, bottom = (number_in(cell, f"{where}, box") for cell in cells)
+def _box(cells: list[str], has_sizes: bool) -> Box:
+    left, top, right, bottom = numbers = [number_in(cell, "in the box") for cell in cells]
+    if max(numbers) <= 1 and any(number % 1 for number in numbers):
+        raise SymNetError("the box is smaller than a pixel; give it in pixels, not in shares of the image")
+    right, bottom = right + left * has_sizes, bottom + top * has_sizes
     if right < left or bottom < top:
-        raise SymNetError(f"{where}: the box ends before it starts; xmax and ymax are corners, not sizes")
-    if right <= 1 and bottom <= 1 and any(side % 1 for side in (left, top, right, bottom)):
-        raise SymNetError(f"{where}: the box is smaller than a pixel; give it in pixels, not in shares of the image")
+        raise SymNetError("the box ends before it starts; xmax and ymax are corners, not sizes")
     return left, top, right, bottom

@@ -3,14 +3,14 @@
 import io
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, PngImagePlugin, UnidentifiedImageError
 
-from symnet_fast.errors import SymNetError
+from symnet_fast.errors import SymNetError, import_extra, warn
 from symnet_fast.features.boxes import Box
 from symnet_fast.formats.arrays import as_numpy
 
@@ -18,8 +18,21 @@ MOST_BYTES = 200 << 20
 MOST_PIXELS = 80_000_000
 
 # Named, because Pillow would otherwise hand some formats to outside programs.
-_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF")
-SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".gif", ".bmp", ".tif", ".tiff")
+_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF")
+_HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
+
+# By EXIF orientation. ImageOps.exif_transpose would also write the EXIF back, and fails on tags that cameras leave odd.
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+
+PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY  # a print profile is larger than Pillow's 1 MiB
 
 _CROP_SHARE = 224 / 256
 
@@ -58,22 +71,20 @@ def decode(content: Content, path: Path, size: int, resize: str, jpeg_margin: in
     """[size, size, 3], upright, with white behind any transparency. Saved models depend on these exact steps."""
     if isinstance(content, Image.Image):
         with _naming_faults(path):
-            return np.asarray(_square(_in_rgb(ImageOps.exif_transpose(content)), size, resize))
+            return np.asarray(_square(_upright_rgb(content, path), size, resize))
     with _opened(content, path) as image:
         least = math.ceil(size * max(jpeg_margin, 1 / _CROP_SHARE if resize == "crop" else 1))
         image.draft(None, (least, least))  # a large JPEG decodes at a half, a quarter or an eighth
-        ImageOps.exif_transpose(image, in_place=True)
-        return np.asarray(_square(_in_rgb(image), size, resize))
+        return np.asarray(_square(_upright_rgb(image, path), size, resize))
 
 
-def preview(path: Path, side: int, box: Box | None) -> Image.Image:
+def preview(content: bytes, path: Path, side: int, box: Box | None) -> Image.Image:
     """For people to look at: upright, in its own proportions, and with this as its longer side."""
-    content = read_bytes(path)
     shares = None if box is None else relative_box(content, path, box)
     with _opened(content, path) as image:
         if shares is None:
             image.draft(None, (side, side))
-        upright = _in_rgb(ImageOps.exif_transpose(image))
+        upright = _upright_rgb(image, path)
         if shares is not None:
             upright = upright.crop(tuple(np.multiply(shares, upright.size * 2)))
         return upright.resize([max(round(side * own / max(upright.size)), 1) for own in upright.size])
@@ -82,7 +93,7 @@ def preview(path: Path, side: int, box: Box | None) -> Image.Image:
 def relative_box(content: bytes, path: Path, box: Box) -> Box:
     """A box in the upright image's pixels, cut to the image and at least a pixel wide, as shares of its sides."""
     with _opened(content, path) as image:
-        on_its_side = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+        on_its_side = image.format != "TIFF" and _orientation_of(image) in (5, 6, 7, 8)  # Pillow turns a TIFF itself
         sides = np.array(image.size[::-1] if on_its_side else image.size)
     start, end = np.array(box[:2]), np.array(box[2:])
     if (start > sides).any() or (end < 0).any():
@@ -94,7 +105,14 @@ def relative_box(content: bytes, path: Path, box: Box) -> Box:
 
 @contextmanager
 def _opened(content: bytes, path: Path) -> Iterator[Image.Image]:
-    with _naming_faults(path), Image.open(io.BytesIO(content), formats=_FORMATS) as image:
+    formats: tuple[str, ...] = _FORMATS
+    if content[4:8] == b"ftyp" and content[8:12] in _HEIF_BRANDS and b"avif" not in content[8:40]:
+        try:
+            import_extra("pillow_heif", "heic").register_heif_opener()
+        except SymNetError as error:
+            raise SymNetError(f"{path} is a HEIC photo; {error}") from error
+        formats = ("HEIF",)
+    with _naming_faults(path), Image.open(io.BytesIO(content), formats=formats) as image:
         _require_size(image)
         yield image
 
@@ -111,11 +129,26 @@ def _naming_faults(path: Path | str) -> Iterator[None]:
     except Image.DecompressionBombError:
         raise SymNetError(f"{path} is over the limit of {MOST_PIXELS // 10**6} megapixels; shrink it") from None
     except UnidentifiedImageError:
-        raise SymNetError(f"{path} is not an image in any of the formats {', '.join(_FORMATS)}") from None
-    except MemoryError:
+        raise SymNetError(f"{path} is not an image in any of the formats {', '.join(_FORMATS)}, HEIC") from None
+    except (MemoryError, Warning):  # a program may have made warnings errors
         raise
     except Exception as error:  # each decoder fails in its own way
         raise SymNetError(f"{path} is a damaged image ({error})") from error
+
+
+def _orientation_of(image: Image.Image) -> object:
+    with suppress(Exception):  # broken EXIF does not spoil the pixels
+        return image.getexif().get(ExifTags.Base.Orientation)
+    return None
+
+
+def _upright_rgb(image: Image.Image, path: Path) -> Image.Image:
+    is_deep = image.mode.startswith("I") or ";16" in str(getattr(image, "tile", ""))
+    image.load()
+    turn, upright = _TURNS.get(_orientation_of(image)), _in_rgb(image)  # type: ignore[call-overload]
+    if is_deep and np.asarray(upright).max() < 64 and np.asarray(image).any():
+        warn(f"{path} is read as nearly black, because it uses little of the range of 16 bits; scale it to 8 bits")
+    return upright if turn is None else upright.transpose(turn)
 
 
 def _in_rgb(image: Image.Image) -> Image.Image:

@@ -1,23 +1,31 @@
 """Finds the images in a folder or a table, and gives each an id."""
 
 import os
+import unicodedata
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from symnet_fast.errors import SymNetError
 from symnet_fast.features import images
 from symnet_fast.features.boxes import BOX_COLUMNS, Box, boxes_in, ids_in
 from symnet_fast.files import StrPath, is_path, require_file
-from symnet_fast.formats.table import Table, read_table
+from symnet_fast.formats import suffixes
+from symnet_fast.formats.columns import Columns
+from symnet_fast.formats.folders import file_names, image_names, mention_unused
+from symnet_fast.formats.table import Table, shards_of, whole_table
 from symnet_fast.formats.text import with_slashes
+from symnet_fast.options.groups import ImageColumns
+from symnet_fast.skips import require_skipping
+
+KEY_COLUMNS = ("id", "image", *BOX_COLUMNS)
 
 
 @dataclass(frozen=True)
 class Listing:
     ids: list[str]
     root: Path
-    names: list[str]  # paths, relative to the root or absolute
+    names: list[str]  # paths as written, relative to the root or absolute
     table: Table | None = None  # whose rows these are
     boxes: list[Box | None] | None = None
     held: Mapping[str, images.Content] = field(default_factory=dict)  # by name, those that are in memory
@@ -25,10 +33,29 @@ class Listing:
     def __len__(self) -> int:
         return len(self.ids)
 
+    @property
+    def is_of_files(self) -> bool:
+        return not self.held and (self.table is None or self.table.stored is None)
+
     def path(self, row: int) -> Path:
-        return self.root / self.names[row]
+        """As written. Failing that, systems differ in their slashes, and in how they spell an accent."""
+        name = self.names[row]
+        if name.isascii() and "\\" not in name:
+            return self.root / name
+        others = (unicodedata.normalize(form, with_slashes(name)) for form in ("NFC", "NFD"))
+        paths = [self.root / own for own in (name, with_slashes(name), *others)]
+        return next(filter(os.path.exists, paths), paths[1])
+
+    def identity(self, row: int) -> object:
+        """The same for rows that show one file."""
+        return self.names[row] if self.table is None or self.table.stored is None else row
 
     def content(self, row: int) -> images.Content:
+        if (table := self.table) is not None:
+            if fault := table.faults.get(table.lines[row]):
+                raise SymNetError(fault)
+            if table.stored is not None and (stored := table.stored(table.lines[row])) is not None:
+                return stored
         return self.held[name] if (name := self.names[row]) in self.held else images.read_bytes(self.path(row))
 
     def part(self, start: int, stop: int) -> "Listing":
@@ -41,14 +68,38 @@ class Listing:
         return "" if self.table is None else f"{self.table.where(row)}: "
 
 
-def list_images(source: StrPath) -> Listing:
-    """`source` is a folder, one image, or a table with the column `image` and perhaps `id`."""
-    source = Path(source)
+def image_columns(named: ImageColumns, *also: str) -> Columns:
+    """Of a table that lists images. The columns that are `also` required may be empty."""
+    columns = Columns(("image", *also), ("id", *BOX_COLUMNS), may_be_empty=(*also, *BOX_COLUMNS), keeps_faults=True)
+    return with_image_options(columns, named)
+
+
+def with_image_options(columns: Columns, named: ImageColumns) -> Columns:
+    renamed = {**columns.renamed, **({"id": named.id_column} if named.id_column else {})}
+    return replace(columns, renamed=renamed, image_pattern=named.images, has_options=True)
+
+
+def list_images(source: StrPath, named: ImageColumns | None = None, on_error: str = "stop") -> Listing:
+    """`source` is a folder, one image, or a table or shards with the column `image` and perhaps `id`."""
+    source, named = Path(source), named or ImageColumns()
     if source.is_dir():
-        return _in_folder(source)
-    if source.suffix.lower() in images.SUFFIXES:
+        names = file_names(source)
+        if image_names(names) or not shards_of(source, names):
+            named.refuse_for(source)
+            return in_folder(source, names)
+    elif suffixes.has_suffix(source, suffixes.IMAGES):
+        named.refuse_for(source)
         return as_given([require_file(source)])
-    return in_table(read_table(source, ("image",), ("id", *BOX_COLUMNS), may_be_empty=BOX_COLUMNS))
+    return in_table(whole_table(source, image_columns(located(named, source))), on_error)
+
+
+def located(named: ImageColumns, table: object) -> ImageColumns:
+    """A pattern starts from the table's folder, or from the working folder if only that has its first folder."""
+    if named.images and is_path(table):
+        start = Path(named.images.partition("{")[0] + "_").parent
+        if not (root_of(Path(table)) / start).is_dir() and start.is_dir():
+            return replace(named, images=f"{Path.cwd()}/{named.images}")
+    return named
 
 
 def as_given(given: Sequence[object]) -> Listing:
@@ -60,37 +111,36 @@ def as_given(given: Sequence[object]) -> Listing:
     return Listing(list(map(_as_text, names)), Path(), names, held=held)
 
 
-def in_table(table: Table) -> Listing:
-    names = [with_slashes(cell) for cell in table.columns["image"]]
-    root = table.path if table.path.is_dir() else table.path.parent
-    listing = Listing(ids_in(table) or names, root, names, table, boxes_in(table))
+def in_table(table: Table, on_error: str = "stop") -> Listing:
+    """A row with a fault stays, and fails as an unreadable image does. Unless those are skipped, it fails here."""
+    names = table.columns["image"]
+    for line in (line for line, name in zip(table.lines, names, strict=True) if not name):
+        table.faults.setdefault(line, "the image is empty; fill it in or remove the row")
+    boxes = boxes_in(table)
+    listing = Listing(ids_in(table, boxes), root_of(table.path), names, table, boxes)
+    if table.faults:
+        line = min(table.faults)
+        require_skipping(on_error, f"{table.path}, {table.unit} {line}: {table.faults[line]}", "rows")
     first: dict[str, int] = {}
-    for row, id_ in enumerate(listing.ids):
-        if names[earlier := first.setdefault(id_, row)] != names[row]:
+    for row, id_ in enumerate(listing.ids if "id" in table.columns else ()):
+        if table.lines[row] not in table.faults and names[earlier := first.setdefault(id_, row)] != names[row]:
             raise SymNetError(
-                f"{listing.where(row)}the id {id_!r} is that of another image, on {table.unit} {table.lines[earlier]}"
+                f"{listing.where(row)}the id {id_!r} is that of another image, on {table.unit} {table.lines[earlier]}; "
+                "name a unique column with `id_column`"
             )
     return listing
 
 
-def image_names(folder: Path) -> list[str]:
-    """Sorted paths, relative to the folder."""
-
-    def fail(error: OSError) -> None:
-        raise error
-
-    names = []
-    for parent, folders, files in os.walk(folder, onerror=fail):
-        folders[:] = [name for name in folders if not name.startswith(".")]
-        wanted = (name for name in files if name.lower().endswith(images.SUFFIXES) and not name.startswith("."))
-        names += [Path(parent, name).relative_to(folder).as_posix() for name in wanted]
-    return sorted(names)
+def root_of(table: Path) -> Path:
+    return table if table.is_dir() else table.parent
 
 
-def _in_folder(folder: Path) -> Listing:
-    if not (names := image_names(folder)):
-        raise SymNetError(f"{folder} holds no images; their names must end in one of {', '.join(images.SUFFIXES)}")
-    return Listing(list(map(_as_text, names)), folder, names)
+def in_folder(folder: Path, names: Sequence[str] | None = None) -> Listing:
+    names = file_names(folder) if names is None else names
+    if not (found := image_names(names)):
+        raise SymNetError(f"{folder} holds no images; their names must end in one of {', '.join(suffixes.IMAGES)}")
+    mention_unused(folder, names, found, "images")
+    return Listing(list(map(_as_text, found)), folder, found)
 
 
 def _as_text(name: str) -> str:

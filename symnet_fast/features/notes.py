@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from symnet_fast.errors import SymNetError
-from symnet_fast.features.boxes import ids_in
 from symnet_fast.files import StrPath, replacing
-from symnet_fast.formats.table import Table
-from symnet_fast.formats.text import with_slashes
 
 _KIND, _VERSION = "symnet_fast features", 1
 _SAMPLED_BYTES = 1 << 20
@@ -22,9 +19,12 @@ _SAMPLED_BYTES = 1 << 20
 
 @dataclass(frozen=True)
 class Notes:
-    ids: list[str]
+    ids: list[str]  # none if the rows have only `others`
     skipped: list[str]  # the ids of images that could not be read
     backbone: dict[str, Any] | None
+    folder: str | None = None  # where the images' paths started
+    images: list[str] = field(default_factory=list)  # their paths, where the ids are something else
+    others: dict[str, list[str]] = field(default_factory=dict)  # a table's other columns that could be keys
 
 
 def notes_path(features: StrPath) -> Path:
@@ -50,6 +50,7 @@ def write_extracted(path: Path, width: int, blocks: Iterable[NDArray[np.float32]
             file.seek(0)
             np.lib.format.write_array_header_1_0(file, header(rows))
         content = {"kind": _KIND, "format_version": _VERSION, "checksum": _checksum(matrix), **vars(notes())}
+        content = {key: value for key, value in content.items() if value or key in ("ids", "skipped", "backbone")}
         text.write_text(json.dumps(content) + "\n", encoding="utf-8")
 
 
@@ -73,7 +74,8 @@ class NotesFile:
         return self._values("ids.item")
 
     def whole(self) -> Notes:
-        return Notes(list(self.ids()), list(self._values("skipped.item")), self.backbone)
+        ids, skipped, images = (list(self._values(f"{key}.item")) for key in ("ids", "skipped", "images"))
+        return Notes(ids, skipped, self.backbone, next(self._values("folder"), None), images)
 
     def _value(self, key: str) -> Any:
         for value in self._values(key):
@@ -91,51 +93,6 @@ class NotesFile:
 
     def _damaged(self) -> SymNetError:
         return SymNetError(f"{self.path} is damaged; extract the features again, or delete it")
-
-
-def rows_for(table: Table, notes: Notes, features: StrPath) -> NDArray[np.int64] | None:
-    """The row of features for each row of the table, or -1 if its image was skipped. None if it names no images."""
-    index = dict.fromkeys(notes.skipped, -1) | {id_: row for row, id_ in enumerate(notes.ids)}
-    unmatched, columns = None, table.columns | ({"id": ids} if (ids := ids_in(table)) else {})
-    for column, finder in (("id", _by_id), ("image", _by_path), ("id", _by_stem)):
-        if column in columns:
-            rows = list(map(finder(index), columns[column]))
-            if None not in rows:
-                return np.array(rows, np.int64)
-            attempt = rows.count(None), rows.index(None), column
-            unmatched = min(unmatched or attempt, attempt)
-    if unmatched is None:
-        return None
-    count, row, column = unmatched
-    raise SymNetError(
-        f"{table.where(row)}: {features} has no features for the {column} "
-        f"{columns[column][row]!r} ({count} rows are like this); extract them from this table"
-    )
-
-
-def _by_id(index: dict[str, int]) -> Callable[[str], int | None]:
-    return index.get
-
-
-def _by_path(index: dict[str, int]) -> Callable[[str], int | None]:
-    """Ids from a folder are relative to it, so they may be only the end of a table's paths. Each serves one path."""
-    owners: dict[str, str] = {}
-
-    def find(cell: str) -> int | None:
-        parts = (path := with_slashes(cell)).split("/")
-        end = next((end for end in ("/".join(parts[i:]) for i in range(len(parts))) if end in index), None)
-        return index[end] if end is not None and owners.setdefault(end, path) == path else None
-
-    return find
-
-
-def _by_stem(index: dict[str, int]) -> Callable[[str], int | None]:
-    """For images that are named after their ids."""
-    stems: dict[str, int | None] = {}
-    for id_, row in index.items():
-        stem = id_.rpartition("/")[2].rpartition(".")[0]
-        stems[stem] = None if stem in stems else row
-    return stems.get
 
 
 def _is_ours(path: Path) -> bool:

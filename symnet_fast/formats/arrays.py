@@ -17,8 +17,9 @@ from numpy.typing import NDArray
 from symnet_fast.errors import SymNetError
 from symnet_fast.formats.matlab import read_variables
 from symnet_fast.formats.pickles import read_torch_file
+from symnet_fast.formats.suffixes import TORCH_FILES, refuse_unread_format
 
-ARRAY_SUFFIXES = (".npy", ".npz", ".safetensors", ".t7", ".mat")
+ARRAY_SUFFIXES = (".npy", ".npz", ".safetensors", *TORCH_FILES, ".mat", ".txt")
 
 # NumPy parses a header as Python, hence the first three.
 _DAMAGE = (SyntaxError, TokenError, TypeError, EOFError, ValueError, zipfile.BadZipFile, zipfile.zlib.error)  # type: ignore[attr-defined]
@@ -47,10 +48,10 @@ def open_arrays(path: Path) -> Iterator[Mapping[str, Callable[[], Array]]]:
             with safetensors.safe_open(path, framework="pt") as file:
                 names = list(file.keys())
             yield {name: partial(_SafetensorsRows, path, name) for name in names}
-        elif suffix == ".t7":
-            saved = read_torch_file(path)
-            named = saved if isinstance(saved, dict) else {"features": saved}
-            yield {name: partial(as_numpy, values) for name, values in named.items()}
+        elif suffix in TORCH_FILES:
+            yield _torch_arrays(read_torch_file(path, mapped=zipfile.is_zipfile(path)))
+        elif suffix == ".txt":  # as in AwA2, with a line for each image
+            yield {"features": lambda: np.loadtxt(path, np.float32, ndmin=2)}
         elif suffix == ".mat":  # as in xlsa17, with a column for each image
             yield {"features": lambda: read_variables(path, ("features",))["features"].T}
         else:
@@ -66,9 +67,35 @@ def naming_damage(path: Path) -> Iterator[None]:
     except SymNetError:
         raise
     except (*_DAMAGE, pa.ArrowException, safetensors.SafetensorError) as error:
+        refuse_unread_format(path)
         kind = suffix if (suffix := path.suffix.lower()) in (*ARRAY_SUFFIXES, ".parquet") else ".npy"
         remedy = "; write it with numpy.save" if kind == ".npy" else ""
         raise SymNetError(f"{path} is not a whole {kind} file of numbers ({error}){remedy}") from error
+
+
+def _torch_arrays(saved: object) -> dict[str, Callable[[], Array]]:
+    """A tensor, a list of rows, named arrays, or each image's row under its name."""
+    named: dict[str, Any] = saved if isinstance(saved, dict) else {"features": saved}
+    rows = [row.squeeze() for row in named.values() if isinstance(row, torch.Tensor) and row.squeeze().ndim == 1]
+    if "features" not in named and len(rows) == len(named) > 1:
+        named = {"features": rows, "ids": list(map(str, named))}
+
+    def array(values: Any) -> Array:
+        if isinstance(values, list) and values and isinstance(values[0], torch.Tensor):
+            values = np.stack(list(map(as_numpy, values)))
+        return _TensorRows(values) if isinstance(values, torch.Tensor) and values.ndim else as_numpy(values)
+
+    return {name: partial(array, values) for name, values in named.items()}
+
+
+class _TensorRows:
+    """Converts only what is asked for."""
+
+    def __init__(self, tensor: torch.Tensor) -> None:
+        self.shape, self._tensor = tuple(tensor.shape), tensor
+
+    def __getitem__(self, rows: slice, /) -> NDArray[Any]:
+        return as_numpy(self._tensor[rows].clone())
 
 
 def _numpy_array(file: IO[bytes]) -> Array:

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.compute
 
+from symnet_fast.formats.text import folded
+
 
 @dataclass(frozen=True)
 class NameSet:
@@ -24,6 +26,7 @@ _TYPES = {int: pa.int32(), float: pa.float32(), bool: pa.bool_()}
 class Layout:
     columns: Mapping[str, Column]  # those after the id
     has_ids: bool  # or else a row's id is its number
+    id_column: str | None = None  # the input's, if the user named it
 
     @property
     def indexed(self) -> pa.Schema:
@@ -46,9 +49,9 @@ class Layout:
         return records
 
 
-def joined(records: pa.Table, others: pa.Table) -> pa.Table:
+def joined(records: pa.Table, others: pa.Table, id_column: str | None = None) -> pa.Table:
     """The input's own id stands for ours, with the user's spelling and type. A name that is taken is changed."""
-    own_id = next((name for name in others.column_names if name.strip().casefold() == "id"), None)
+    own_id = next((name for name in others.column_names if folded(name) == folded(id_column or "id")), None)
     if own_id is not None:
         records = records.set_column(0, "id", others[own_id])
     for name in others.drop_columns([own_id] if own_id else []).column_names:

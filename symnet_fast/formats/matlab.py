@@ -26,6 +26,13 @@ def read_variables(path: Path, required: tuple[str, ...], optional: tuple[str, .
     return {name: found[name] for name in (*required, *optional) if name in found}
 
 
+def shape_of(path: Path, variable: str) -> tuple[int, ...]:
+    """Of a file that is known to be whole. It is empty if the variable is missing."""
+    import scipy.io
+
+    return next((shape for name, shape, _ in scipy.io.whosmat(str(path)) if name == variable), ())
+
+
 def texts_in(cells: NDArray[Any]) -> list[str]:
     """From a cell array, or a matrix of characters."""
     return ["".join(map(str, np.ravel(cell))).strip() for cell in cells.ravel()]

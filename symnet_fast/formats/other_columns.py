@@ -12,11 +12,11 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet
 
-from symnet_fast.files import is_path
-from symnet_fast.formats.arrays import naming_damage
+from symnet_fast.files import StrPath
+from symnet_fast.formats import records, suffixes
+from symnet_fast.formats.columns import Columns
 from symnet_fast.formats.frames import as_arrow
-from symnet_fast.formats.table import JSON_SUFFIXES, delimited_cells, json_records
-from symnet_fast.options.groups import TableOrPath
+from symnet_fast.formats.grids import read_grid
 
 _ROWS_AT_ONCE = 4096
 
@@ -32,26 +32,24 @@ class OtherColumns:
         self.schema, self._parts = pa.schema({name: _common_type(own) for name, own in types.items()}), parts
 
     @classmethod
-    def of_table(cls, source: TableOrPath, required: Sequence[str]) -> "OtherColumns":
-        """It has the rows that `table_pieces` gives. The `required` columns show which line is the header."""
-        if not is_path(source):
-            return cls(lambda: [as_arrow(source)])
-        if (path := Path(source)).suffix.lower() in JSON_SUFFIXES:
-            return cls(lambda: _json_parts(path))
-        return cls(lambda: _text_parts(path, required), [next(_text_parts(path, required)).schema])
+    def of_table(cls, source: StrPath, columns: Columns) -> "OtherColumns":
+        """It has the rows that `table_pieces` gives. The `columns` show which line is the header."""
+        if suffixes.has_suffix(Path(source), ".parquet"):
+            return cls.of_shards([Path(source)], lambda schema: schema.names)
+        if suffixes.has_suffix(path := Path(source), suffixes.JSON_LINES):
+            return cls(lambda: _record_parts(own for _, own in records.json_records(path, numbers_as_text=False)))
+        return cls(lambda: _text_parts(path, columns), [next(_text_parts(path, columns)).schema])
 
     @classmethod
-    def of_shards(cls, paths: Sequence[Path], kept: Callable[[pa.Schema, Path], list[str]]) -> "OtherColumns":
-        def schema_of(path: Path) -> pa.Schema:
-            schema = pyarrow.parquet.read_schema(path)
-            return pa.schema(map(schema.field, kept(schema, path)))
+    def of_shards(cls, paths: Sequence[Path], kept: Callable[[pa.Schema], list[str]]) -> "OtherColumns":
+        """`kept` chooses among a Parquet file's columns."""
+        if suffixes.has_suffix(paths[0], suffixes.TARS):
+            return cls(lambda: _record_parts(records.tar_records(paths, numbers_as_text=False)))
+        schemas = (pa.schema(map(own.field, kept(own))) for own in map(pyarrow.parquet.read_schema, paths))
+        return cls(lambda: map(pa.table, records.parquet_batches(paths, kept, _ROWS_AT_ONCE)), schemas)
 
-        def parts() -> Iterator[pa.Table]:
-            for path in paths:
-                with naming_damage(path), pyarrow.parquet.ParquetFile(path) as file:
-                    yield from map(pa.table, file.iter_batches(_ROWS_AT_ONCE, columns=kept(file.schema_arrow, path)))
-
-        return cls(parts, map(schema_of, paths))
+    def whole(self) -> pa.Table:
+        return pa.concat_tables(map(self._conformed, self._parts()))
 
     def beside(self, tables: Iterable[pa.Table]) -> Iterator[tuple[pa.Table, pa.Table]]:
         """Each of the `tables` with as many of these rows."""
@@ -103,18 +101,17 @@ def _common_type(types: set[pa.DataType]) -> pa.DataType:
         return pa.string()
 
 
-def _json_parts(path: Path) -> Iterator[pa.Table]:
-    records = (record for _, record in json_records(path, numbers_as_text=False))
-    while some := list(islice(records, _ROWS_AT_ONCE)):
+def _record_parts(rows: Iterator[records.Record]) -> Iterator[pa.Table]:
+    while some := list(islice(rows, _ROWS_AT_ONCE)):
         names = dict.fromkeys(name for record in some for name in record)
         yield as_arrow({name: [record.get(name) for record in some] for name in names})
 
 
-def _text_parts(path: Path, required: Sequence[str]) -> Iterator[pa.Table]:
-    header, rows = delimited_cells(path, required)
+def _text_parts(path: Path, columns: Columns) -> Iterator[pa.Table]:
+    header, rows, _ = read_grid(path, columns)
     # A column with no name, or with an earlier one's, is named after its place.
     names = [
         name if name and name not in header[:place] else f"column_{place + 1}" for place, name in enumerate(header)
     ]
-    while some := [cells for _, cells in islice(rows, _ROWS_AT_ONCE)]:
+    while some := [cells[: len(header)] for _, cells in islice(rows, _ROWS_AT_ONCE)]:
         yield pa.table([pa.array(column, pa.string()) for column in zip(*some, strict=True)], names)

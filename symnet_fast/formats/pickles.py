@@ -22,13 +22,13 @@ class Skipped:
         pass
 
 
-def read_torch_file(path: StrPath) -> Any:
+def read_torch_file(path: StrPath, mapped: bool = False) -> Any:
     """Tensors, on the CPU, and plain Python values."""
     path = require_file(path)
     stand_ins: list[Any] = [(Skipped, name) for name in _NUMPY_SCALAR_PARTS]
     with path.open("rb") as file, torch.serialization.safe_globals(stand_ins), without_library_noise():
         try:
-            return torch.load(file, map_location="cpu", weights_only=True)
+            return torch.load(path if mapped else file, map_location="cpu", weights_only=True, mmap=mapped)
         except MemoryError:
             raise
         except Exception as error:  # a damaged pickle can raise nearly anything

@@ -1,46 +1,44 @@
-"""Reads tables as people save them: delimited text, JSON Lines and Parquet, or in memory. Every cell stays text."""
+"""Reads tables as people save them, or in memory. Every cell becomes text."""
 
-import csv
 import json
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import cache
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
-import pyarrow.parquet
 
 from symnet_fast.errors import SymNetError, quoted
-from symnet_fast.files import is_path, name_of, require_file
+from symnet_fast.files import folder_of, is_path, name_of, require_file
+from symnet_fast.formats import records, suffixes
+from symnet_fast.formats.columns import Columns, MissingColumns
+from symnet_fast.formats.folders import by_number, file_names, shard_names
 from symnet_fast.formats.frames import as_arrow
-from symnet_fast.formats.text import clean, text_lines
+from symnet_fast.formats.grids import read_grid
+from symnet_fast.formats.suffixes import has_suffix
+from symnet_fast.formats.text import as_written, clean
 from symnet_fast.options.groups import TableOrPath
 
-MOST_BYTES = 2 << 30  # of a table that is read whole
+MOST_BYTES = 2 << 30  # of a text table that is read whole
 
-_DELIMITERS = ",;\t|"
-_END = "\x03"  # added as a last row, which only an unclosed quote can swallow
-JSON_SUFFIXES = (".jsonl", ".ndjson")
-TABLE_SUFFIXES = (".csv", ".tsv", ".txt", *JSON_SUFFIXES, ".parquet")
-_BATCH_ROWS = 4096
-_HEADER_WITHIN = 20  # rows, to allow for a title above it
-
-# A row's place in its file, and its cells by column.
-_Row = tuple[int, dict[str, str]]
-
-
-class MissingColumns(SymNetError):
-    """Lets a reader try another kind of table."""
+_MAY_BE_LISTS = ("attribute", "attributes", "packed box")  # a list becomes JSON
 
 
 @dataclass(frozen=True)
 class Table:
+    """Labels are cleaned. Ids, paths and the other columns are as written."""
+
     path: Path
     lines: list[int]  # where each row ends in the file, for messages
     columns: dict[str, list[str]]
     unit: str = "line"  # what `lines` counts
+    others: dict[str, list[str]] = field(default_factory=dict)  # by heading
+    faults: dict[int, str] = field(default_factory=dict)  # by line
+    stored: Callable[[int], bytes | None] | None = None  # by line, the images that are inside the table
+    found_with: Columns | None = None  # what was looked for, if it was read from a table
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -50,24 +48,18 @@ class Table:
 
     def only(self, rows: Iterable[int]) -> "Table":
         kept = list(rows)
-        columns = {name: [cells[row] for row in kept] for name, cells in self.columns.items()}
-        return Table(self.path, [self.lines[row] for row in kept], columns, self.unit)
+        columns, others = (
+            {name: [cells[row] for row in kept] for name, cells in own.items()} for own in (self.columns, self.others)
+        )
+        lines = [self.lines[row] for row in kept]
+        faults = {line: self.faults[line] for line in lines if line in self.faults}
+        return replace(self, lines=lines, columns=columns, others=others, faults=faults)
 
 
-@dataclass(frozen=True)
-class Columns:
-    """Which to read. Their names are in lower case, and match a header in any case."""
-
-    required: Sequence[str]
-    optional: Sequence[str] = ()
-    may_be_empty: Collection[str] = ()
-    with_others: bool = False  # under their names as written; these may be empty too
-
-    def name_for(self, heading: str) -> str | None:
-        name = (heading := clean(heading)).casefold()
-        if name in self.required or name in self.optional:
-            return name
-        return heading if self.with_others and heading else None
+class _Row(NamedTuple):
+    line: int
+    header: tuple[str, ...]  # records need not all have the same
+    values: Sequence[Any]
 
 
 def read_table(
@@ -79,178 +71,235 @@ def read_table(
     with_others: bool = False,
 ) -> Table:
     """Returns the named columns, which must be filled in on every row that is not blank."""
-    if is_path(source) and (size := require_file(source).stat().st_size) > MOST_BYTES:
+    return whole_table(source, Columns(required, optional, may_be_empty, with_others))
+
+
+def whole_table(source: TableOrPath, columns: Columns) -> Table:
+    is_text = is_path(source) and not folder_of(source) and not has_suffix(str(source), (".parquet", *suffixes.TARS))
+    if is_text and (size := require_file(source).stat().st_size) > MOST_BYTES:
         raise SymNetError(
             f"{source} has {size / 2**30:.1f} GiB, and the limit for a table that is read whole is "
             f"{MOST_BYTES >> 30} GiB; remove its unused columns or some rows"
         )
-    (table,) = table_pieces(source, Columns(required, optional, may_be_empty, with_others), rows=None)
+    (table,) = table_pieces(source, columns, rows=None)
     return table
 
 
-def has_columns(source: TableOrPath, names: Sequence[str]) -> bool:
+def has_columns(source: TableOrPath, columns: Columns) -> bool:
     with suppress(MissingColumns):
-        return bool(next(table_pieces(source, Columns(names, may_be_empty=names), rows=1)))
+        return bool(next(table_pieces(source, replace(columns, keeps_faults=True), rows=1)))
     return False
 
 
 def table_pieces(source: TableOrPath, columns: Columns, rows: int | None) -> Iterator[Table]:
-    """Streams a table, that many rows at a time."""
-    path = require_file(source) if is_path(source) else name_of(source)
-    suffix = path.suffix.lower()
-    if not is_path(source):
-        found, unit = _record_rows(path, "row", _frame_records(source, columns), columns), "row"
-    elif suffix == ".parquet":
-        found, unit = _record_rows(path, "row", _parquet_records(path, columns), columns), "row"
-    elif suffix in JSON_SUFFIXES:
-        found, unit = _record_rows(path, "line", json_records(path), columns), "line"
-    else:
-        found, unit = _delimited_rows(path, columns), "line"
-    names: list[str] | None = None
-    while len(table := _gathered(Table(path, [], {name: [] for name in names or ()}, unit), islice(found, rows))):
-        names = list(table.columns)
-        yield _checked(table, columns)
-    if names is None:
-        raise SymNetError(f"{path} has no rows")
+    """Streams a table, that many rows at a time. A folder stands for its Parquet or tar shards."""
+    return _pieces(*_opened(source, columns), columns, rows)
 
 
 def table_of(batch: pa.Table, path: Path, first_row: int, columns: Columns) -> Table:
     """Some rows of a Parquet file, already in memory. `first_row` counts from 0."""
-    records = batch.select([name for name in batch.column_names if columns.name_for(name)]).to_pylist()
-    rows = _record_rows(path, "row", enumerate(records, start=first_row + 1), columns)
-    return _checked(_gathered(Table(path, [], {}, "row"), rows), columns)
+    return next(_pieces(*_held(batch, path, first_row, columns), columns, None))
 
 
-def _checked(table: Table, columns: Columns) -> Table:
-    if not set(columns.required) <= set(table.columns):
-        raise MissingColumns(f"{table.path} needs the columns {quoted(columns.required)}")
-    for name in (*columns.required, *columns.optional):
-        if name not in columns.may_be_empty and "" in table.columns.get(name, ()):
-            where = table.where(table.columns[name].index(""))
-            raise SymNetError(f"{where}: the {name} is empty; fill it in or remove the row")
-    return table
+def shards_of(folder: Path, names: Sequence[str] | None = None) -> list[Path]:
+    """A tar shard may have a Parquet file of metadata beside it, so those come first."""
+    names = file_names(folder) if names is None else names
+    found = sorted(shard_names(names, suffixes.TARS), key=by_number) or sorted(shard_names(names, ".parquet"), key=Path)
+    return [folder / name for name in found]
 
 
-def _gathered(table: Table, rows: Iterable[_Row]) -> Table:
-    for line, cells in rows:
-        if cells.keys() != table.columns.keys():  # records need not all have the same keys
-            table.columns.update({name: [""] * len(table) for name in cells if name not in table.columns})
-        for name, column in table.columns.items():
-            column.append(cells.get(name, ""))
-        table.lines.append(line)
-    return table
+def files_of(source: TableOrPath) -> list[Path]:
+    return (shards_of(folder) if (folder := folder_of(source)) else None) or [require_file(source)]
 
 
-def delimited_cells(path: Path, required: Sequence[str]) -> tuple[list[str], Iterator[tuple[int, list[str]]]]:
-    """The header, and each row's last line and its cells as written, one for each heading."""
-    header, rows = _find_header(path, required)
-    folded = [heading.casefold() for heading in header]
+def stored_image_column(schema: pa.Schema) -> str | None:
+    """The one named image, or else the only one that holds files."""
+    holding = [own.name for own in schema if records.holds_images(own.type)]
+    if named := [name for name in schema.names if clean(name).casefold() == "image"]:
+        return named[0] if named[0] in holding else None
+    usual = [name for name in holding if f".{name}".lower() in (*suffixes.IMAGES, ".img", ".image_bytes", ".bytes")]
+    return next(iter(usual or [name for name in holding if pa.types.is_struct(schema.field(name).type)]), None)
 
-    def body() -> Iterator[tuple[int, list[str]]]:
-        after = "the header"
-        for line, cells in rows:
-            if cells == [_END]:
-                break
-            if cells[-1].endswith(_END):
-                raise SymNetError(f"{path}: an unclosed quote in the row after {after} swallows the rest of the file")
-            if clean(cells[0]).casefold() == folded[0] and [clean(cell).casefold() for cell in cells] == folded:
-                continue  # files joined end to end repeat their header
-            if any(map(clean, cells[len(header) :])):
-                raise SymNetError(
-                    f"{path}, line {line}: {len(cells)} cells under {len(header)} column names; "
+
+def headings_to_read(schema: pa.Schema, columns: Columns) -> list[str]:
+    """Without the images that are inside."""
+    header = ["" if records.holds_images(own.type) else own.name for own in schema]
+    wanted = {place for places in columns.places_in(header).values() for place in places}
+    return [
+        own.name
+        for place, own in enumerate(schema)
+        if place in wanted or (columns.with_others and header[place] and not pa.types.is_nested(own.type))
+    ]
+
+
+def _opened(source: TableOrPath, columns: Columns) -> tuple[Table, Iterator[_Row]]:
+    """A table with no rows yet, and its rows."""
+    if not is_path(source):
+        return _held(as_arrow(source), name_of(source), 0, columns)
+    path, files = Path(source), files_of(source)
+    if has_suffix(files[0], suffixes.TARS):
+        stored = records.StoredImages(lambda: records.tar_images(files))
+        return Table(path, [], {}, "sample", stored=stored), _of_records(enumerate(records.tar_records(files), 1))
+    if has_suffix(files[0], ".parquet"):
+        return _parquet(path, files, columns)
+    if has_suffix(path, suffixes.JSON_LINES):
+        return Table(path, [], {}), _of_records(records.json_records(path))
+    grid = read_grid(path, columns)
+    header = tuple(grid.header)
+    return Table(path, [], {}, grid.unit), (_Row(line, header, cells) for line, cells in grid.rows)
+
+
+def _parquet(path: Path, files: list[Path], columns: Columns) -> tuple[Table, Iterator[_Row]]:
+    with records.reading_parquet(files[0]) as file:
+        inside = _images_to_read(file.schema_arrow, path, columns)
+
+    def headings(own: pa.Schema) -> list[str]:
+        has_paths = inside in own.names and pa.types.is_struct(kind := own.field(inside).type) and kind.num_fields > 1
+        return [*headings_to_read(own, columns), *[f"{inside}.path"] * has_paths] or own.names[:1]
+
+    stored = records.StoredImages(lambda: records.parquet_images(files, inside)) if inside else None
+    rows = _of_batches(records.parquet_batches(files, headings), 0, inside, path)
+    return Table(path, [], {}, "row", stored=stored), rows
+
+
+def _held(table: pa.Table, path: Path, first_row: int, columns: Columns) -> tuple[Table, Iterator[_Row]]:
+    inside = _images_to_read(table.schema, path, columns)
+    stored = (lambda line: records.bytes_in(table[inside][line - first_row - 1].as_py())) if inside else None
+    batches = table.select(
+        [*headings_to_read(table.schema, columns), *filter(None, [inside])] or [0][: table.num_columns]
+    )
+    return Table(path, [], {}, "row", stored=stored), _of_batches(batches.to_batches(256), first_row, inside, path)
+
+
+def _images_to_read(schema: pa.Schema, path: Path, columns: Columns) -> str | None:
+    """It also refuses a schema that lacks a column."""
+    is_wanted = "image" in (*columns.required, *columns.optional) and not columns.image_pattern
+    inside = stored_image_column(schema) if is_wanted else None
+    if not columns.are_in(header := [*schema.names, *["image"] * bool(inside)]):
+        raise columns.missing_from(path, list(dict.fromkeys(header)))
+    return inside
+
+
+def _of_batches(batches: Iterable[pa.RecordBatch], first_row: int, inside: str | None, path: Path) -> Iterator[_Row]:
+    """An image that is inside is named by its own path, or by a column of paths, or else by its place."""
+    numbered = enumerate((record for batch in batches for record in batch.to_pylist()), start=first_row + 1)
+
+    def named(line: int, record: records.Record) -> tuple[int, records.Record]:
+        own = record.pop(inside or "", None)
+        places = _places_of_paths(tuple(record))
+        name = (own.get("path") if isinstance(own, dict) else None) or (places and [*record.values()][places[0]])
+        return line, record | {"image": name or f"{path.name}#{line - 1}"}
+
+    return _of_records(numbered if inside is None else (named(*row) for row in numbered))
+
+
+@cache
+def _places_of_paths(header: tuple[str, ...]) -> list[int]:
+    return Columns(["image"]).places_in(header).get("image", [])
+
+
+def _of_records(numbered: Iterable[tuple[int, records.Record]]) -> Iterator[_Row]:
+    return (_Row(line, tuple(record), list(record.values())) for line, record in numbered)
+
+
+def _pieces(empty: Table, rows: Iterator[_Row], columns: Columns, count: int | None) -> Iterator[Table]:
+    gatherer, pieces = _Gatherer(empty, columns), 0
+    while len(table := gatherer.table_of(islice(rows, count))):
+        pieces += 1
+        yield table
+    if not pieces:
+        raise SymNetError(f"{empty.path} has no rows")
+
+
+class _Gatherer:
+    """Turns rows into tables. A column that has appeared stays."""
+
+    def __init__(self, empty: Table, columns: Columns) -> None:
+        self._empty, self._columns = replace(empty, found_with=columns), columns
+        self._names: dict[str, None] = {}
+        self._places: dict[tuple[str, ...], tuple[dict[str, int], dict[str, int]]] = {}
+
+    def table_of(self, rows: Iterable[_Row]) -> Table:
+        table = replace(self._empty, lines=[], columns={name: [] for name in self._names}, others={}, faults={})
+        for row in rows:
+            named, others = self._places.get(row.header) or self._find_places(row.header)
+            if len(row.values) > len(row.header):
+                table.faults[row.line] = (
+                    f"{len(row.values)} cells under {len(row.header)} column names; "
                     "put quotes around a cell that contains the separator"
                 )
-            after = f"line {line}"
-            yield line, cells[: len(header)] + [""] * (len(header) - len(cells))
-        if after == "the header":
-            raise SymNetError(f"{path} has a header but no rows")
+            cells = {name: self._cell(row, name, row.values[place]) for name, place in named.items()}
+            if self._columns.image_pattern:
+                cells["image"] = self._columns.image_of(cells)
+            _append(table.columns, cells, len(table))
+            if others:
+                _append(table.others, {name: _text_of(row.values[place]) for name, place in others.items()}, len(table))
+            table.lines.append(row.line)
+        for cells_of_column in table.others.values():
+            cells_of_column += [""] * (len(table) - len(cells_of_column))
+        self._names = dict.fromkeys(table.columns)
+        return self._checked(table) if len(table) else table
 
-    return header, body()
+    def _find_places(self, header: tuple[str, ...]) -> tuple[dict[str, int], dict[str, int]]:
+        found = self._columns.places_in(header)
+        if repeated := [header[places[0]] for places in found.values() if len(places) > 1]:
+            raise SymNetError(
+                f"{self._empty.path} has more than one column named {quoted(repeated)}; remove or rename the others"
+            )
+        named, others = {name: places[0] for name, places in found.items()}, dict[str, int]()
+        for place, heading in enumerate(map(clean, header if self._columns.with_others else ())):
+            if heading and place not in named.values():
+                others[heading + " " * sum(own.rstrip() == heading for own in others)] = place  # a repeated one stays
+        self._places[header] = named, others
+        return named, others
 
+    def _cell(self, row: _Row, name: str, value: Any) -> str:
+        if not isinstance(value, str):
+            if isinstance(value, list) and name in _MAY_BE_LISTS:
+                return json.dumps([_text_of(item) for item in value if item is not None])
+            if isinstance(value, bytes | dict | list):
+                raise SymNetError(
+                    f"{self._where(row)}: the {name} must be text or a number, not {type(value).__name__}"
+                )
+        is_key = name in ("id", "image") or name.startswith("{")
+        cell = _text_of(value) if is_key else "" if value is None else clean(str(value))
+        if "\n" in cell and self._empty.unit == "line" and name != "attributes":
+            raise SymNetError(f"{self._where(row)}: the {name} spans lines; look for an unclosed quote above")
+        return cell
 
-def _delimited_rows(path: Path, columns: Columns) -> Iterator[_Row]:
-    header, rows = delimited_cells(path, columns.required)
-    folded = [heading.casefold() for heading in header]
-    places = {name: place for place, heading in enumerate(header) if (name := columns.name_for(heading))}
-    if repeated := [name for name in places if folded.count(name.casefold()) > 1]:
-        raise _repeated(path, repeated)
-    for line, cells in rows:
-        row = {name: clean(cells[place]) for name, place in places.items()}
-        if name := next((name for name, cell in row.items() if "\n" in cell), None):
-            raise SymNetError(f"{path}, line {line}: the {name} spans lines; look for an unclosed quote above")
-        yield line, row
+    def _where(self, row: _Row) -> str:
+        return f"{self._empty.path}, {self._empty.unit} {row.line}"
 
-
-def _repeated(path: Path, names: list[str]) -> SymNetError:
-    return SymNetError(f"{path} has more than one column named {quoted(names)}; remove or rename the others")
-
-
-def _find_header(path: Path, required: Sequence[str]) -> tuple[list[str], Iterator[tuple[int, list[str]]]]:
-    for delimiter in _DELIMITERS:
-        rows = _split_lines(path, delimiter)
-        for _, cells in islice(rows, _HEADER_WITHIN):
-            if set(required) <= {clean(cell).casefold() for cell in cells}:
-                return list(map(clean, cells)), rows
-    first = next(filter(None, map(str.strip, text_lines(path))), "")[:80]
-    raise MissingColumns(f"{path} needs a header with the columns {quoted(required)}; its first line is {first!r}")
-
-
-def _split_lines(path: Path, delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(chain(text_lines(path), [_END]), delimiter=delimiter, skipinitialspace=True)
-    try:
-        for cells in reader:
-            if any(map(clean, cells)):
-                yield reader.line_num, cells
-    except csv.Error as error:
-        raise SymNetError(f"{path}, line {reader.line_num}: {error}; look for an unclosed quote above") from error
-
-
-def _record_rows(
-    path: Path, unit: str, records: Iterable[tuple[int, dict[str, Any]]], columns: Columns
-) -> Iterator[_Row]:
-    for number, record in records:
-        row = {}
-        for key, value in record.items():
-            if name := columns.name_for(key):
-                if name in row:
-                    raise _repeated(path, [name])
-                if name == "attributes" and isinstance(value, list):
-                    value = "|".join(str(item) for item in value if item is not None)
-                if isinstance(value, bytes | dict | list):
-                    kind = type(value).__name__
-                    raise SymNetError(f"{path}, {unit} {number}: the {name} must be text or a number, not {kind}")
-                row[name] = "" if value is None else clean(str(value))
-        yield number, row
+    def _checked(self, table: Table) -> Table:
+        columns = self._columns
+        if not table.columns.keys() >= columns.needed.keys():
+            raise columns.missing_from(table.path, list(dict.fromkeys(chain.from_iterable(self._places))))
+        for name in (*columns.required, *columns.optional):
+            if name not in columns.may_be_empty and "" in (cells := table.columns.get(name, [])):
+                fault = f"the {columns.renamed.get(name, name)} is empty; fill it in or remove the row"
+                table.faults.update(
+                    {
+                        line: table.faults.get(line, fault)
+                        for line, cell in zip(table.lines, cells, strict=True)
+                        if not cell
+                    }
+                )
+        if table.faults and not columns.keeps_faults:
+            raise SymNetError(f"{table.path}, {table.unit} {min(table.faults)}: {table.faults[min(table.faults)]}")
+        return table
 
 
-def json_records(path: Path, numbers_as_text: bool = True) -> Iterator[tuple[int, dict[str, Any]]]:
-    """As text, numbers keep their spelling."""
-    as_number = str if numbers_as_text else None
-    for number, line in enumerate(text_lines(path), start=1):
-        if line.strip():
-            record = None
-            with suppress(ValueError):
-                record = json.loads(line, parse_int=as_number, parse_float=as_number)
-            if not isinstance(record, dict):
-                raise SymNetError(f"{path}, line {number}: expected one JSON object on each line")
-            yield number, record
+def _append(columns: dict[str, list[str]], cells: Mapping[str, str], earlier_rows: int) -> None:
+    if cells.keys() != columns.keys():
+        columns.update({name: [] for name in cells if name not in columns})
+        for column in columns.values():
+            column += [""] * (earlier_rows - len(column))
+    for name, column in columns.items():
+        column.append(cells.get(name, ""))
 
 
-def _parquet_records(path: Path, columns: Columns) -> Iterator[tuple[int, dict[str, Any]]]:
-    try:
-        with pyarrow.parquet.ParquetFile(path) as file:
-            names = [name for name in file.schema_arrow.names if columns.name_for(name)]
-            yield from _numbered(file.iter_batches(_BATCH_ROWS, columns=names))
-    except pa.ArrowException as error:
-        raise SymNetError(f"{path} is not a whole Parquet file ({error})") from error
-
-
-def _frame_records(frame: object, columns: Columns) -> Iterator[tuple[int, dict[str, Any]]]:
-    table = as_arrow(frame, columns.name_for)
-    if not set(columns.required) <= set(map(columns.name_for, table.column_names)):
-        raise MissingColumns(f"{name_of(frame)} needs the columns {quoted(columns.required)}")
-    return _numbered(table.to_batches(_BATCH_ROWS))
-
-
-def _numbered(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[int, dict[str, Any]]]:
-    return enumerate((record for batch in batches for record in batch.to_pylist()), start=1)
+def _text_of(value: object) -> str:
+    """pandas turns whole numbers into floats wherever a column has a gap."""
+    if value is None or isinstance(value, bytes | dict | list):
+        return ""
+    return as_written(str(int(value) if isinstance(value, float) and value.is_integer() else value))

@@ -10,6 +10,7 @@ from typing import Any
 
 import safetensors
 import safetensors.torch
+import torch
 from torch import Tensor
 
 from symnet_fast.errors import SymNetError
@@ -39,6 +40,14 @@ def kind_of(path: StrPath) -> str | None:
     return None
 
 
+def _checksum(tensors: Mapping[str, Tensor], header: dict[str, Any]) -> str:
+    digest = hashlib.sha256(json.dumps(json.loads(json.dumps(header))).encode())  # as it will be read back
+    for name, tensor in sorted(tensors.items()):
+        digest.update(f"{name} {tensor.dtype} {list(tensor.shape)}".encode())
+        digest.update(tensor.reshape(-1).view(torch.uint8).numpy().data)
+    return digest.hexdigest()
+
+
 def _on_host(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     return {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
 
@@ -51,10 +60,11 @@ class TensorFormat:
     version: int
 
     def write(self, path: StrPath, tensors: dict[str, Tensor], header: dict[str, Any]) -> None:
+        tensors, header = _on_host(tensors), {"kind": self.kind, "format_version": self.version, **header}
         # One metadata key, because safetensors orders several at random and equal models should be equal files.
-        metadata = {"symnet_fast": json.dumps({"kind": self.kind, "format_version": self.version, **header})}
+        metadata = {"symnet_fast": json.dumps(header | {"checksum": _checksum(tensors, header)})}
         with replacing(path) as partial:
-            partial.write_bytes(safetensors.torch.save(_on_host(tensors), metadata))
+            partial.write_bytes(safetensors.torch.save(tensors, metadata))
 
     def read(self, path: StrPath) -> tuple[dict[str, Tensor], dict[str, Any]]:
         path = require_file(path)
@@ -62,9 +72,12 @@ class TensorFormat:
             with safetensors.safe_open(path, framework="pt") as file:
                 header = self._checked_header(path, file.metadata() or {})
                 # Copies, so that nothing depends on the mapped file once it is closed.
-                return {name: file.get_tensor(name).clone() for name in file.keys()}, header  # noqa: SIM118
+                tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
         except safetensors.SafetensorError as error:
-            raise SymNetError(f"{path} is truncated or is not a symnet_fast {self.kind} ({error})") from error
+            raise SymNetError(f"{path} is damaged, truncated or is not a symnet_fast {self.kind} ({error})") from error
+        if (stored := header.pop("checksum", None)) and stored != _checksum(tensors, header):  # 0.1.0 wrote none
+            raise SymNetError(f"{path} is damaged: its content does not match its checksum; restore it from a copy")
+        return tensors, header
 
     def _checked_header(self, path: Path, metadata: dict[str, str]) -> dict[str, Any]:
         try:

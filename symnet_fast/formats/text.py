@@ -1,23 +1,53 @@
-"""Opens text files in the encodings that spreadsheets write."""
+"""Opens text files in the encodings that spreadsheets write, and reads names and numbers from their cells."""
 
-import codecs
 import math
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
+
+import chardet
 
 from symnet_fast.errors import SymNetError
 
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
 _INVISIBLE, _SPACES = re.compile("[\0\u200b\ufeff]"), re.compile(r"[^\S\n]+")
+# UTF-8 that no Windows-1252 text has by chance: a Latin accent, a dash or quote, or two other letters in a row.
+_PLAINLY_UTF8 = re.compile(rb"[\xc2\xc3\xc5][\x80-\xbf]|\xe2\x80[\x90-\xa6]|(?:[\xc4-\xef][\x80-\xbf]+){2}")
 
 
 def text_lines(path: Path) -> Iterator[str]:
     """Each with a plain line end, except perhaps the last."""
-    with path.open(encoding=_encoding_of(path)) as file:
-        yield file.readline().removeprefix("\ufeff")
-        yield from file
+    with path.open("rb") as raw:  # the first letter that tells may come late
+        blocks = iter(partial(raw.read, 1 << 12), b"")
+        sample = next((block + raw.read(1 << 16) for block in blocks if not block.isascii()), b"")
+    if not (
+        encoding := chardet.detect(sample.rstrip(b"\0\x1a"), include_encodings=_ENCODINGS, compat_names=False)[
+            "encoding"
+        ]
+    ):
+        raise SymNetError(f"{path} is not a text table; save it as CSV in UTF-8")
+    with path.open(encoding=encoding, errors="surrogateescape" if "16" not in encoding else "replace") as file:
+        for number, line in enumerate(file, start=1):
+            if not line.isascii() and _is_misread(line, encoding):
+                raise _mixed_encodings(path, number)
+            yield line
+
+
+def _is_misread(line: str, encoding: str) -> bool:
+    if re.search("[\udc80-\udcff]", line):
+        return True
+    return encoding == "cp1252" and bool(_PLAINLY_UTF8.search(line.encode(encoding)))
+
+
+def _mixed_encodings(path: Path, misread: int) -> SymNetError:
+    with path.open(encoding="utf-8", errors="surrogateescape") as file:
+        number = next((n for n, line in enumerate(file, start=1) if _is_misread(line, "utf-8")), misread)
+    return SymNetError(
+        f"{path}, line {number}: this is not UTF-8, and the file is not all Windows-1252; save all of it as UTF-8"
+    )
 
 
 def clean(cell: str) -> str:
@@ -27,27 +57,44 @@ def clean(cell: str) -> str:
     return _SPACES.sub(" ", _INVISIBLE.sub("", unicodedata.normalize("NFC", cell))).strip()
 
 
-def number_in(cell: str, where: str) -> float:
-    """Takes a decimal comma too, except where it could be a separator of thousands."""
-    if re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", cell):
+def folded(name: str) -> str:
+    """The form in which names are compared."""
+    return clean(name).casefold()
+
+
+def as_written(cell: str) -> str:
+    """For paths and ids. It removes only the padding around a cell."""
+    return cell.strip() if cell.isprintable() else cell.replace("\0", "").strip().strip("\u200b\ufeff").strip()
+
+
+def unescaped(cell: str) -> str:
+    """Undoes the apostrophe with which our own CSV files keep a cell from becoming a formula."""
+    return cell[1:] if cell[:2] in ("'-", "'=", "'+", "'@") else cell
+
+
+def decimal_mark_of(cells: Iterable[str]) -> str | None:
+    """That of the numbers which leave no doubt, if they agree."""
+    telling = (
+        re.search(r"([.,])\d+$", cell) for cell in cells if not re.fullmatch(r"[-+]?[1-9]\d{0,2}([.,]\d{3})+", cell)
+    )
+    marks = {found[1] for found in telling if found}
+    return marks.pop() if len(marks) == 1 else None
+
+
+def number_in(cell: str, where: str, decimal_mark: str | None = None) -> float:
+    """Takes a decimal comma too. Where it could separate thousands, the file's own `decimal_mark` must decide."""
+    text = cell.replace("\u2212", "-")
+    if decimal_mark is not None:
+        between = "." if decimal_mark == "," else ","
+        if re.fullmatch(rf"[-+]?[1-9]\d{{0,2}}([{between}]\d{{3}})+([{decimal_mark}]\d*)?", text):
+            text = text.replace(between, "")
+    elif re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", text):
         raise SymNetError(f"{where}: {cell!r} could mean two numbers; write it with a decimal point or none")
     with suppress(ValueError):
-        if "_" not in cell and math.isfinite(number := float(cell.replace(",", ".").replace("\u2212", "-"))):
+        if "_" not in text and math.isfinite(number := float(text.replace(",", "."))):
             return number
     raise SymNetError(f"{where}: expected a number, got {cell!r}")
 
 
 def with_slashes(path: str) -> str:
     return path.replace("\\", "/")
-
-
-def _encoding_of(path: Path) -> str:
-    """Tries them in a fixed order. Statistical detection misreads short UTF-8 labels."""
-    with path.open("rb") as file:
-        marked_utf16 = file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-    for encoding in ("utf-16",) if marked_utf16 else ("utf-8", "cp1252"):
-        with suppress(UnicodeDecodeError), path.open(encoding=encoding) as file:
-            while file.read(1 << 20):
-                pass
-            return encoding
-    raise SymNetError(f"{path} is not a text table; save it as CSV in UTF-8")

@@ -37,7 +37,10 @@ def write_records(
     empty = layout.named(layout.indexed.empty_table(), compact)
     tables: Iterable[pa.Table] = (layout.named(table, compact) for table in _gathered(batches))
     if others is not None and others.schema.names:
-        empty, tables = joined(empty, others.schema.empty_table()), (joined(*both) for both in others.beside(tables))
+        empty, tables = (
+            joined(empty, others.schema.empty_table(), layout.id_column),
+            (joined(*both, layout.id_column) for both in others.beside(tables)),
+        )
     write_tables(path, tables, empty.schema)
 
 

@@ -80,12 +80,12 @@ class Standardize(nn.Module):
     scale: Tensor
     whitening: Tensor | None  # symmetric, for the first columns: usually all of them
 
-    def __init__(self, feature_dim: int, whitening_power: float) -> None:
+    def __init__(self, feature_dim: int, whitening_power: float, whitened: int | None = None) -> None:
         super().__init__()
         self._power = whitening_power
         self.register_buffer("mean", torch.zeros(feature_dim))
         self.register_buffer("scale", torch.ones(feature_dim))
-        self.register_buffer("whitening", torch.eye(feature_dim) if whitening_power else None)
+        self.register_buffer("whitening", torch.eye(whitened or feature_dim) if whitening_power else None)
 
     def fit(self, features: Tensor, stage_widths: Sequence[int] = ()) -> None:
         """The backbone's usual features and its earlier stages, if any, each get half of the variance.

@@ -1,7 +1,7 @@
 """SymNet as the paper writes it. It trains, and it is the reference that every fast path is tested against."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -241,6 +241,7 @@ def load_symnet(path: StrPath) -> SymNet:
 
 def assembled(tensors: dict[str, Tensor], header: dict[str, Any], path: StrPath) -> SymNet:
     try:
+        _require_sizes(tensors, header)
         # The initial weights are thrown away, so drawing them must not disturb the caller's random numbers.
         with torch.random.fork_rng(devices=[]):
             architecture = Architecture(**header["architecture"])
@@ -248,11 +249,12 @@ def assembled(tensors: dict[str, Tensor], header: dict[str, Any], path: StrPath)
                 header["attributes"],
                 header["objects"],
                 header["feature_dim"],
-                architecture,
+                replace(architecture, whitening=0.0),  # whose matrix may be far smaller than the features are wide
                 tensors["words"],
                 multi_attribute=header.get("multi_attribute", False),
                 groups=header.get("groups"),
             )
+        model.architecture = architecture
         _make_room(model, tensors)
         model.to(tensors["words"].dtype).load_state_dict(tensors)
         model.training_record, model.columns = header["training"], header.get("columns", {})
@@ -264,13 +266,34 @@ def assembled(tensors: dict[str, Tensor], header: dict[str, Any], path: StrPath)
     return model.eval()
 
 
+def _require_sizes(tensors: Mapping[str, Tensor], header: dict[str, Any]) -> None:
+    """A header can ask for any amount of memory, so its sizes are held to the tensors before anything is built."""
+    sizes, width = Architecture(**header["architecture"]), header["feature_dim"]
+    attributes, embedding = len(header["attributes"]), sizes.embedding_dim
+    shapes = {
+        "seen_pairs": [attributes, len(header["objects"])],
+        "words": [attributes, tensors["words"].shape[1]],
+        "embedder.weight": [embedding, width],
+        "object_head.hidden.weight": [sizes.classifier_dim, width],
+        "object_classifier.hidden.weight": [sizes.classifier_dim, embedding],
+    }
+    if sizes.operator == "linear":
+        shapes["con.matrices"] = [attributes, embedding, embedding]
+    else:
+        shapes["con.mlp.output.weight"] = [embedding, sizes.hidden_dim]
+        if sizes.attention != "none":
+            shapes["con.attention.output.weight"] = [embedding, sizes.attention_dim]
+    if wrong := [name for name, shape in shapes.items() if list(tensors[name].shape) != shape]:
+        raise ValueError(f"the header's sizes are not those of {quoted(wrong)}")
+
+
 def _make_room(model: SymNet, tensors: Mapping[str, Tensor]) -> None:
     """Gives the model the optional members that the file has, in shapes that loading then checks."""
     attributes, objects, width = len(model.attributes), len(model.objects), model.feature_dim
     if model.groups and sum(model.groups.values()) != attributes:
         raise ValueError("its groups do not add up to its attributes")
-    if model.standardize.whitening is not None:
-        model.standardize.whitening = torch.eye(min(len(tensors["standardize.whitening"]), width))
+    if power := model.architecture.whitening:
+        model.standardize = Standardize(width, power, min(*tensors["standardize.whitening"].shape, width))
     if "text_vectors" in tensors:
         model.text_vectors = torch.empty(attributes + objects, min(tensors["text_vectors"].shape[1], width))
         model.text_weights = torch.empty(2)
@@ -282,4 +305,4 @@ def _make_room(model: SymNet, tensors: Mapping[str, Tensor]) -> None:
         model.calibration = PairCalibration(attributes, objects)
     if "novelty.prototypes" in tensors:
         prototypes, columns = tensors["novelty.prototypes"].shape
-        model.novelty = Novelty(prototypes, min(columns, width))
+        model.novelty = Novelty(prototypes, min(columns, width), width)

@@ -24,8 +24,8 @@ COMPLEMENTARY_HELP = "Add each attribute's complement."
 
 
 @dataclass(frozen=True)
-class Extract(groups.ImageReading, groups.Staged, groups.Reporting):
-    source: Annotated[StrPath, "A folder of images, or a table with the column image."]
+class Extract(groups.ImageReading, groups.ImageColumns, groups.Staged, groups.Reporting):
+    source: Annotated[StrPath, "A folder of images, or a table or shards of them."]
     _: KW_ONLY
     out: Annotated[StrPath, "The .npy file to write. A .json file of ids goes beside it."]
     like: Annotated[groups.ModelOrPath | None, "Make the features that this model takes."] = None
@@ -35,6 +35,7 @@ class Extract(groups.ImageReading, groups.Staged, groups.Reporting):
 @dataclass(frozen=True, kw_only=True)
 class Train(groups.LabelledImages, groups.Staged, groups.RecipeChoice, groups.Seeded):
     out: Annotated[StrPath, MODEL_OUT_HELP]
+    min_count: Annotated[int, "Leave out the labels that have fewer images than this."] = 0
     ablation: Annotated[str | None, "One of the paper's variants."] = None
     resize: Annotated[Resize | None, groups.RESIZE_HELP] = None
     step: Annotated[StepName, "fused, or reference for the model as the paper writes it."] = "auto"
@@ -53,7 +54,7 @@ class Evaluate(groups.LabelledImages, groups.Deployment, groups.Compute, groups.
 
 @dataclass(frozen=True)
 class Score(groups.Tagging, groups.Records, groups.Reporting):
-    features: Annotated[groups.FeaturesOrPath, "Features, Parquet shards, or a folder or table of images."]
+    features: Annotated[groups.FeaturesOrPath, "Features, shards, or a folder or table of images."]
     _: KW_ONLY
     out: Annotated[StrPath, "The .csv, .jsonl or .parquet file to write."]
     objects: Annotated[StrPath | None, "A table of known objects, for an input that has no such column."] = None
@@ -138,6 +139,11 @@ class Export(groups.Acceptance):
 
 
 @dataclass(frozen=True)
+class CheckData(groups.Labelled, groups.Skipping):
+    pass
+
+
+@dataclass(frozen=True)
 class ImportCzsl(Options):
     checkpoint: Annotated[StrPath, "A SymNet checkpoint (.t7) of czsl."]
     _: KW_ONLY
@@ -191,6 +197,13 @@ class ZslBound(Options):
 @dataclass(frozen=True)
 class Demo(groups.Reporting):
     out: Annotated[StrPath, "The folder for the demo's files."] = "symnet-demo"
+
+
+@dataclass(frozen=True)
+class SplitData(groups.NamedColumns, groups.Skipping, groups.Seeded):
+    data: Annotated[StrPath, "A label table, or a folder in a known layout."]
+    _: KW_ONLY
+    out: Annotated[StrPath, "The .csv, .jsonl or .parquet file to write."]
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """The options that several commands share. A layer takes a whole group, so no command can lack a part of it."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
@@ -79,23 +80,45 @@ class Staged(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ImageReading(WithBackbone):
-    cache: Annotated[bool, "Keep images' features on disk, for later and for interrupted runs."] = True
-    on_error: Annotated[OnError, "At a bad image or row of features: stop, or skip it and say so."] = "stop"
+class Skipping(Options):
+    on_error: Annotated[OnError, "At a bad row or image: stop, or skip it and say so."] = "stop"
 
 
 @dataclass(frozen=True, kw_only=True)
-class NamedColumns(Options):
+class ImageReading(Skipping, WithBackbone):
+    cache: Annotated[bool, "Keep images' features on disk, for later and for interrupted runs."] = True
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImageColumns(Options):
+    id_column: Annotated[str | None, "The table's column of ids."] = None
+    images: Annotated[str | None, "Each image's path, made from the table's columns, as in 'photos/{id}.jpg'."] = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.images is not None and not re.search(r"\{[^{}]+\}", str(self.images)):
+            raise SymNetError(f"`images` must name a column in braces, as in 'photos/{{id}}.jpg'; got {self.images!r}")
+
+    def refuse_for(self, source: object) -> None:
+        if self.id_column or self.images:
+            raise SymNetError(f"{source} is no table, so `id_column` and `images` do not apply")
+
+
+@dataclass(frozen=True, kw_only=True)
+class NamedColumns(ImageColumns):
     attribute_column: Annotated[
         str | Sequence[str], "The table's column of attributes. Several are groups, which get one value each."
     ] = ()
     object_column: Annotated[str | None, "The table's column of objects."] = None
+    separator: Annotated[str | None, "What separates several attributes in one cell. By default it is found."] = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
         names = [name.casefold() for name in self.attribute_columns]
         if len({*names, (self.object_column or "object").casefold()}) <= len(names):
             raise SymNetError("`attribute_column` and `object_column` must name each column once")
+        if self.separator == "":
+            raise SymNetError("`separator` is empty; for a space, give ' '")
         if len(names) > 1 and (taken := sorted(set(names) & set(_NO_GROUP_NAMES))):
             raise SymNetError(f"a group cannot be named {quoted(taken)}, which means something else; rename the column")
 
@@ -195,7 +218,7 @@ class Tagging(Deployment, Compute, WithBackbone):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Records(ImageReading):
+class Records(ImageReading, ImageColumns):
     top_k: Annotated[int | None, "Records for each image: by default 5, or all of a multi-attribute model's."] = None
     min_score: Annotated[float, "Leave out records below this probability."] = 0.0
     object_column: Annotated[str | None, "The column of objects that are known already."] = None

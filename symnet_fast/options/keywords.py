@@ -17,6 +17,7 @@ Owner = TypeVar("Owner")
 Result = TypeVar("Result")
 
 _OUTPUTS = ("out", "sheet", "matrix", "plot")
+_FOLDERS_OR_NAMES = ("backbone", "text_encoder")
 
 
 class Option(NamedTuple):
@@ -51,7 +52,11 @@ class Options:
     @property
     def inputs(self) -> list[object]:
         """All that the command may read, which it must therefore not write to."""
-        return [getattr(self, option.name) for option in options_of(type(self)) if option.is_input]
+        return [
+            getattr(self, option.name)
+            for option in options_of(type(self))
+            if option.is_input or option.name in _FOLDERS_OR_NAMES
+        ]
 
     def part(self, group: type[Group]) -> Group:
         """One of the groups that these options are made of, to keep or to send to another process."""

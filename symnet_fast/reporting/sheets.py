@@ -1,14 +1,16 @@
 """Contact sheets: pictures in a grid, each with a caption."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from PIL import Image, ImageDraw, ImageFont, ImageOps
+from PIL import Image, ImageDraw, ImageFont, ImageOps, PngImagePlugin
 
 from symnet_fast.errors import SymNetError
 from symnet_fast.features import images
-from symnet_fast.features.boxes import Box
-from symnet_fast.files import replacing
+from symnet_fast.features.listing import Listing
+from symnet_fast.files import StrPath, replacing
+from symnet_fast.outputs import require_output
 
 MOST_TILES = 500
 
@@ -18,17 +20,24 @@ _SIDE, _GAP, _LINE, _COLUMNS = 176, 12, 18, 7  # pixels, but for the last
 Tile = tuple[Image.Image | None, str]
 
 
-def require_sheet_format(path: Path) -> None:
+def require_sheet(path: StrPath, inputs: Sequence[object], pictures: Listing | None = None) -> None:
+    """It must not replace one of the `pictures`."""
+    photos = map(pictures.path, range(len(pictures))) if pictures and Path(path).exists() else ()
+    path = require_output(path, [*inputs, *photos], is_picture=True)
     if path.suffix.lower() not in _FORMATS:
         raise SymNetError(f"cannot tell the format of {path}; end its name with {', '.join(_FORMATS)}")
 
 
-def thumbnail(path: Path | None, box: Box | None = None) -> Image.Image | None:
-    """None if the picture cannot be read."""
-    with suppress(SymNetError):
-        if path is not None:
-            return images.preview(path, _SIDE, box)
-    return None
+def thumbnails(listing: Listing | None, rows: Sequence[int | None]) -> list[Image.Image | None]:
+    """None for a picture that cannot be read. They are read in the table's order, as stored images must be."""
+    found: dict[int | None, Image.Image] = {}
+    for row in sorted(row for row in set(rows) if row is not None):
+        with suppress(SymNetError):
+            if listing is not None and isinstance(content := listing.content(row), bytes):
+                found[row] = images.preview(
+                    content, listing.path(row), _SIDE, listing.boxes[row] if listing.boxes else None
+                )
+    return list(map(found.get, rows))
 
 
 def draw_sheet(path: Path, tiles: list[Tile], title: str = "") -> None:
@@ -50,4 +59,5 @@ def draw_sheet(path: Path, tiles: list[Tile], title: str = "") -> None:
                 line = f"{line[:4]}...{line[8:]}"
             draw.text((left, upper + _SIDE + 3 + number * _LINE), line, "black", font)
     with replacing(path) as partial:
-        sheet.save(partial, format=_FORMATS[path.suffix.lower()])
+        (mark := PngImagePlugin.PngInfo()).add_text("Software", "symnet_fast")  # which lets a later sheet replace it
+        sheet.save(partial, format=_FORMATS[path.suffix.lower()], pnginfo=mark, comment="symnet_fast")

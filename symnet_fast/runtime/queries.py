@@ -46,7 +46,7 @@ class Query(Scorer):
 
         def score(chunk: Tensor) -> Tensor:
             has, _, shows = self._log_probabilities(chunk, rule, objects[0] if objects else None)
-            return has.sum(dim=1, keepdim=True) + shows[:, objects].sum(dim=1, keepdim=True)
+            return has.sum(dim=1, keepdim=True) + (shows[:, objects[0], None] if objects else 0)
 
         return lambda features: self._one_result(features, score)[:, 0]
 
@@ -105,7 +105,8 @@ class Query(Scorer):
             if given_object is not None:
                 has = (attributes + rule.bias[:, given_object]).softmax(dim=1)
         tiny = torch.finfo(torch.float64).tiny
-        has, lacks, shows = (p.clamp(min=tiny).log() for p in (has[:, self._own], 1 - has[:, self._own], shows))
+        has = has[:, torch.tensor(self._own, dtype=torch.int64)]
+        has, lacks, shows = (p.clamp(min=tiny).log() for p in (has, 1 - has, shows))
         return has, lacks, shows
 
     def _fold(self, model: SymNet) -> Folded:

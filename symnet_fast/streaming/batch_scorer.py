@@ -5,14 +5,16 @@ from typing import Any
 
 import pyarrow as pa
 
-from symnet_fast.errors import SymNetError, warn
+from symnet_fast.errors import SymNetError
 from symnet_fast.formats.frames import as_arrow
 from symnet_fast.formats.layout import Layout, joined
 from symnet_fast.options.commands import ScoreBatches
+from symnet_fast.options.groups import ImageColumns
 from symnet_fast.options.keywords import method_takes
+from symnet_fast.skips import Skips
+from symnet_fast.streaming.pieces import InputNeeds, piece_of
 from symnet_fast.streaming.pipeline import Pipeline
 from symnet_fast.streaming.records import records_for
-from symnet_fast.streaming.sources import InputNeeds, other_names, piece_of
 from symnet_fast.tagging.tagger import Tagger
 
 
@@ -22,7 +24,9 @@ class BatchScorer:
         """Turns a batch with `id` and `features`, or with `image`, into the records that `symnet score` writes."""
         tagger = Tagger.for_job(options, options)
         self._pipeline = Pipeline.of(tagger, options)
-        self._needs = InputNeeds(tagger.task.model.feature_dim, options.object_column)
+        self._needs = InputNeeds(
+            tagger.task.model.feature_dim, options.object_column, options.part(ImageColumns), options.on_error
+        )
         self._layout = Layout(records_for(tagger.task, options).columns, has_ids=True)
         self._label, self._wide = Path(options.image_root, "<batch>"), options.wide
         tagger.task.mention_limits(options.wide)
@@ -35,7 +39,7 @@ class BatchScorer:
             pa.table(self._records(table)) if len(table) else self._layout.indexed.empty_table()
         )
         if self._wide and table.num_columns:
-            return joined(records, table.select(other_names(table.schema, self._label)))
+            return joined(records, table.select(self._needs.other_names(table.schema)), self._needs.named.id_column)
         return records
 
     def _records(self, table: pa.Table) -> pa.RecordBatch:
@@ -43,6 +47,7 @@ class BatchScorer:
         if piece.ids is None:
             raise SymNetError("a batch of features needs an id column, because its rows have no fixed numbers")
         scored = self._pipeline.tag(piece)
-        for fault in scored.faults:
-            warn(f"skipped a row: {fault}")
+        with Skips(self._needs.on_error) as skips:
+            for fault in scored.faults:
+                skips.add(fault)
         return scored.records

@@ -1,4 +1,4 @@
-"""Spreads a scoring job over Ray Data actors. Each reads its own row groups, so only records cross the network."""
+"""Spreads a scoring job over Ray Data actors. Each reads its own parts, so only records cross the network."""
 
 import json
 import logging
@@ -18,11 +18,14 @@ from symnet_fast.formats.layout import Layout
 from symnet_fast.options.choices import LOCAL_RAY
 from symnet_fast.options.groups import Records
 from symnet_fast.streaming.journal import ScoredPiece
+from symnet_fast.streaming.parts import Part
+from symnet_fast.streaming.pieces import InputNeeds
 from symnet_fast.streaming.pipeline import Pipeline
-from symnet_fast.streaming.sources import InputNeeds, RowGroup, Shards, Source
+from symnet_fast.streaming.sources import Shards, Source
 from symnet_fast.tagging.tagger import Tagger
 
 _USUAL_CORES = 8  # of an actor on the CPU
+_RETRIES = 3  # Ray's own default is to try for ever
 _WHAT_RAN = ("backend", "precision", "engine", "engine_precision")
 
 
@@ -32,9 +35,10 @@ class Cluster:
     engine_precision: str | None = None
 
     def __init__(self, address: str, cores: int | None, tagger: Tagger, options: Records, source: Source) -> None:
-        if not isinstance(source, Shards):
+        if not isinstance(source, Shards) or source.is_one_array:
             raise SymNetError(
-                "`ray` takes a Parquet file or a folder of them, and known objects only as a column of those"
+                "`ray` takes a Parquet file, a tar file or a folder of shards, "
+                "and known objects only as a column of those"
             )
         if cores is not None and cores < 1:
             raise SymNetError(f"`ray_cores` must be at least 1, got {cores}")
@@ -52,31 +56,38 @@ class Cluster:
         self._stack.close()
 
     def stream(self, start: int, layout: Layout) -> Generator[ScoredPiece, None, None]:
-        """In the input's order. Ray gives a lost worker's row group to another."""
-        if not (groups := self._source.row_groups(start)):
+        """In the input's order. Ray gives a lost worker's part to another, a few times."""
+        if not (parts := self._source.parts(start)):
             return
         actors, resources = self._pool()
         data = self._ray.data
         # Not data.range, whose tasks would wait for ever behind actors that hold every core.
-        work = data.from_items([{"id": number} for number in range(len(groups))], override_num_blocks=len(groups))
+        work = data.from_items([{"id": number} for number in range(len(parts))], override_num_blocks=len(parts))
         work.context.execution_options.preserve_order = True
         work.context.enable_progress_bars = False
         results = work.map_batches(
             _Worker,
-            fn_constructor_args=(self._tagger, self._options, self._source.needs, groups, start, resources["num_cpus"]),
+            fn_constructor_args=(self._tagger, self._options, self._source.needs, parts, start, resources["num_cpus"]),
             batch_size=1,
             batch_format="pyarrow",
-            compute=data.ActorPoolStrategy(size=min(actors, len(groups))),
+            compute=data.ActorPoolStrategy(size=min(actors, len(parts))),
+            max_task_retries=_RETRIES,
             **resources,
         )
-        for result in results.iter_rows():
-            facts = json.loads(result["facts"])
-            if "error" in facts:
-                raise SymNetError(facts["error"])
-            vars(self).update({name: facts.pop(name) for name in _WHAT_RAN})
-            yield ScoredPiece(
-                records=pa.ipc.read_record_batch(pa.py_buffer(result["records"]), layout.indexed), **facts
-            )
+        try:
+            for result in results.iter_rows():
+                facts = json.loads(result["facts"])
+                if "error" in facts:
+                    raise SymNetError(facts["error"])
+                vars(self).update({name: facts.pop(name) for name in _WHAT_RAN})
+                records = pa.ipc.read_record_batch(pa.py_buffer(result["records"]), layout.indexed)
+                yield ScoredPiece(records=records, **facts)
+                start = facts["end"]
+        except (self._ray.exceptions.RayActorError, self._ray.exceptions.OutOfMemoryError) as error:
+            raise SymNetError(
+                f"workers died {1 + _RETRIES} times at or just after {self._source.parts(start)[0]}; look there for "
+                "a damaged or huge image, or give each worker more memory, and go on with `resume`"
+            ) from error
 
     def _pool(self) -> tuple[int, dict[str, int]]:
         """The number of actors, and what each one takes."""
@@ -97,17 +108,17 @@ class Cluster:
 
 class _Worker:
     def __init__(
-        self, tagger: Tagger, options: Records, needs: InputNeeds, groups: list[RowGroup], start: int, cores: int
+        self, tagger: Tagger, options: Records, needs: InputNeeds, parts: list[Part], start: int, cores: int
     ) -> None:
         torch.set_num_threads(cores)
-        self._tagger, self._options, self._needs, self._groups, self._start = tagger, options, needs, groups, start
+        self._tagger, self._options, self._needs, self._parts, self._start = tagger, options, needs, parts, start
 
     def __call__(self, batch: pa.Table) -> Iterator[pa.Table]:
         """A user's mistake travels as a result, which keeps its message whole and stops Ray from trying again."""
         try:
             pipeline = Pipeline.of(self._tagger, self._options)
-            for group in (self._groups[number] for number in batch["id"].to_pylist()):
-                pieces = group.pieces(self._needs, self._start, pipeline.rows_at_once(group.of_images))
+            for part in (self._parts[number] for number in batch["id"].to_pylist()):
+                pieces = part.pieces(self._needs, self._start, pipeline.rows_at_once(part.contents.of_images))
                 for scored in pipeline.stream(pieces):
                     ran = {name: getattr(self._tagger, name) for name in _WHAT_RAN}
                     yield _result(scored.facts() | ran, scored.records.serialize().to_pybytes())

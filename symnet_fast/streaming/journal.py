@@ -4,7 +4,6 @@ The file is a series of frames: two 8-byte lengths, a CRC-32, some JSON, and an 
 describes the job. A frame that a kill or a full disk cut short fails its CRC, and is dropped with all that follow.
 """
 
-import fcntl
 import json
 import struct
 import zlib
@@ -43,15 +42,12 @@ def journal_path(out: Path) -> Path:
 
 @contextmanager
 def open_journal(out: Path, job: dict[str, Any], resume: bool) -> Iterator["Journal"]:
-    """`job` describes all that decides the results. The file goes if the block succeeds, or if it holds no work."""
+    """`job` describes all that decides the results. The file goes if the block succeeds, or if it holds no work.
+
+    The caller has claimed `out`.
+    """
     path = journal_path(out)
     with path.open("a+b", buffering=0) as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise SymNetError(f"another job is writing {out}; wait for it, or write to another file") from None
-        except OSError:
-            pass  # some network file systems have no locks
         remove_partials(out)
         journal = Journal(path, file, job, resume)
         try:
@@ -63,6 +59,11 @@ def open_journal(out: Path, job: dict[str, Any], resume: bool) -> Iterator["Jour
         path.unlink()
 
 
+def _differs(name: str, job: dict[str, Any], begun: dict[str, Any]) -> bool:
+    is_unrecorded = name == "precision" and name not in begun  # as in a journal of 0.1.0
+    return not is_unrecorded and job.get(name) != begun.get(name)
+
+
 class Journal:
     def __init__(self, path: Path, file: Any, job: dict[str, Any], resume: bool) -> None:
         self._file = file
@@ -72,7 +73,7 @@ class Journal:
         if resume and header and not self.is_empty:
             if header.get("kind") != _KIND or header["format_version"] > _VERSION:
                 raise SymNetError(f"{path} is from a later release; upgrade symnet_fast, or leave out `resume`")
-            if changed := [name for name in header["job"] | job if job.get(name) != header["job"].get(name)]:
+            if changed := [name for name in header["job"] | job if _differs(name, job, header["job"])]:
                 raise SymNetError(
                     f"cannot resume, because the {' and the '.join(changed)} changed since {path} was begun; "
                     "restore that, or leave out `resume` to start again"

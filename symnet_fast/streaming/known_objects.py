@@ -5,13 +5,17 @@ from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
 
+from symnet_fast.datasets.labels import sound_rows
 from symnet_fast.errors import SymNetError
 from symnet_fast.features.boxes import BOX_COLUMNS
+from symnet_fast.features.identity import rows_for
 from symnet_fast.features.matrices import is_npy
-from symnet_fast.features.notes import Notes, NotesFile, rows_for
+from symnet_fast.features.notes import Notes, NotesFile
+from symnet_fast.formats.columns import Columns
 from symnet_fast.formats.other_columns import OtherColumns
-from symnet_fast.formats.table import Columns, read_table, table_pieces
-from symnet_fast.streaming.sources import Piece, Source
+from symnet_fast.formats.table import read_table, table_pieces
+from symnet_fast.streaming.pieces import Piece
+from symnet_fast.streaming.sources import Source
 
 _STEP = 1 << 14
 
@@ -19,11 +23,11 @@ _STEP = 1 << 14
 class WithObjects(Source):
     """Rows are matched as a label table's are: by id if both sides have ids, and else by position."""
 
-    def __init__(self, source: Source, source_path: Path, table: Path, column: str) -> None:
+    def __init__(self, source: Source, source_path: Path, table: Path, column: str, on_error: str) -> None:
         self.rows, self.files, self.has_ids = source.rows, [*source.files, table], source.has_ids
         self.of_images, self.backbone = source.of_images, source.backbone
         self._source, self._table, self._column = source, table, column.casefold()
-        self._by_id = self._matched_by_id(source_path) if source.has_ids else None
+        self._by_id = self._matched_by_id(source_path, on_error) if source.has_ids else None
         if self._by_id is None and (rows := sum(1 for _ in self._names())) != self.rows:
             raise SymNetError(
                 f"{table} has {rows} rows but {source_path} has {self.rows}; the two must match row for row, "
@@ -42,15 +46,25 @@ class WithObjects(Source):
         tables = table_pieces(self._table, Columns([self._column], may_be_empty=[self._column]), _STEP)
         return chain.from_iterable(table.columns[self._column] for table in tables)
 
-    def _matched_by_id(self, source_path: Path) -> list[str] | None:
+    def _matched_by_id(self, source_path: Path, on_error: str) -> list[str] | None:
         own, keys = [self._column], ("id", "image", *BOX_COLUMNS)
-        table = read_table(self._table, own, keys, may_be_empty=(*own, *BOX_COLUMNS))
-        if not self.of_images and is_npy(source_path) and (beside := NotesFile.beside(source_path)):
+        table = read_table(self._table, own, keys, may_be_empty=(*own, *keys), with_others=True)
+        if (
+            not self.of_images
+            and source_path.is_file()
+            and is_npy(source_path)
+            and (beside := NotesFile.beside(source_path))
+        ):
             notes = beside.whole()
         else:
             pieces = self._source.pieces(0, _STEP)
             notes = Notes([id_ for piece in pieces if piece.ids for id_ in piece.ids.to_pylist()], [], None)
-        if (rows := rows_for(table, notes, source_path)) is None:
+        if (rows := rows_for(table, notes, source_path, are_equal=lambda _: False)) is None:
             return None
-        found = {notes.ids[row]: name for row, name in zip(rows, table.columns[self._column], strict=True) if row >= 0}
+        names, found = table.columns[self._column], dict[str, str]()
+        for row in (row for row in sound_rows(table, on_error) if rows[row] >= 0 and names[row]):
+            if (earlier := found.setdefault(id_ := notes.ids[rows[row]], names[row])).casefold() != names[
+                row
+            ].casefold():
+                raise SymNetError(f"{table.where(row)}: {id_!r} has the object {earlier!r} on an earlier row; keep one")
         return [found.get(id_, "") for id_ in notes.ids]

@@ -13,15 +13,15 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from symnet_fast.backbones.reader import FeatureReader
-from symnet_fast.errors import require_skipping
 from symnet_fast.features.listing import Listing
 from symnet_fast.features.matrices import why_unscored
 from symnet_fast.formats.layout import Layout
 from symnet_fast.options.groups import Records
+from symnet_fast.skips import require_skipping
 from symnet_fast.streaming.journal import ScoredPiece
 from symnet_fast.streaming.overlap import Transfers, ahead
+from symnet_fast.streaming.pieces import Piece
 from symnet_fast.streaming.records import RecordMaker, records_for
-from symnet_fast.streaming.sources import Piece
 from symnet_fast.tagging.tagger import Tagger
 
 
@@ -115,7 +115,7 @@ def _as_stored(values: Tensor) -> Tensor:
 def stamp_of(piece: Piece, rows: int | None = None) -> int:
     """Of its first image files' names, sizes and times. It is a sum, so it does not matter where pieces end."""
     listing, total = piece.content, 0
-    if isinstance(listing, Listing):
+    if isinstance(listing, Listing) and listing.is_of_files:
         for row, name in enumerate(listing.names[:rows]):
             facts = None
             with suppress(OSError, ValueError):

@@ -1,6 +1,6 @@
 """A SymNet's scores on a labelled split, and the paper's figures from them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import compress
 from typing import Any, NamedTuple
 
@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from symnet_fast.datasets.dataset import Dataset
-from symnet_fast.errors import SymNetError
+from symnet_fast.datasets.vocabulary import known_labels
+from symnet_fast.errors import SymNetError, quoted, warn
 from symnet_fast.features.matrices import feature_row, why_unscored
 from symnet_fast.metrics.attributes import aucs_of, average_precisions_of
 from symnet_fast.metrics.pairs import rank_pairs
@@ -47,6 +48,8 @@ class ScoredSplit:
     rows: Dataset  # in the model's vocabulary
     logits: Tensor  # of the attributes; near certainty, probabilities would tie
     objects: Tensor  # log-probabilities
+    lacking_labels: dict[str, int] = field(default_factory=dict)  # the split's that the model lacks, and their images
+    left_out_images: int = 0  # for that reason
 
     @property
     def attributes(self) -> Tensor:
@@ -120,6 +123,15 @@ def score_split(model: SymNet, scorer: Scorer, dataset: Dataset, split: str, ori
     rows = dataset.only(split)
     if not len(rows):
         raise SymNetError(f"{origin.data_name} has no row whose split is {split}; choose another with `split`")
+    rows, kept, lacking = known_labels(rows, model.attributes, model.objects)
+    lacking, left_out = {name: images for name, images in lacking.items() if images}, int((~kept).sum())
+    if not len(rows) or not rows.attributes:
+        raise SymNetError(
+            f"the model knows none of the labels of {origin.data_name}, such as {quoted(list(lacking), 3)}"
+        )
+    if lacking:
+        effect = f"{left_out:,} of {len(kept):,} images are" if left_out else "they are"
+        warn(f"the model lacks the labels {quoted(list(lacking))}, so {effect} left out of the figures")
     rows, scored = rows.in_vocabulary(model.attributes, model.objects, model.groups), []
     for start in range(0, len(rows), _ROWS_BETWEEN_REPORTS):
         origin.progress(start, len(rows))
@@ -128,6 +140,6 @@ def score_split(model: SymNet, scorer: Scorer, dataset: Dataset, split: str, ori
     origin.progress(len(rows), len(rows))
     logits, objects = (torch.cat(parts).cpu() for parts in zip(*scored, strict=True))
     if len(failed := (~(logits.sum(dim=1) + objects.amax(dim=1)).isfinite()).nonzero()):
-        row = np.flatnonzero(dataset.split == split)[int(failed[0])]
+        row = np.flatnonzero(dataset.split == split)[kept][int(failed[0])]
         raise SymNetError(f"{feature_row(origin.features_name, row)}: {why_unscored(dataset.features[row])}")
-    return ScoredSplit(model, rows, logits, objects)
+    return ScoredSplit(model, rows, logits, objects, lacking, left_out)

@@ -11,6 +11,7 @@ from torch import Tensor
 from symnet_fast.model.scores import attribute_log_probabilities
 from symnet_fast.model.symnet import SymNet
 from symnet_fast.names import group_slices
+from symnet_fast.progress import Progress, silent
 from symnet_fast.training.batches import Batch
 from symnet_fast.training.confidence import fit_sharpness, fit_thresholds
 from symnet_fast.training.grid import Grid
@@ -41,7 +42,9 @@ class GroupValidation(Validation):
     metric = "accuracy"
 
     @torch.no_grad()
-    def calibrate(self, model: SymNet, text_vectors: Tensor | None = None) -> dict[str, object]:
+    def calibrate(
+        self, model: SymNet, text_vectors: Tensor | None = None, progress: Progress = silent
+    ) -> dict[str, object]:
         logits, objects = self._scores(model)
         parts = self._parts(model, logits, objects)
         sharpnesses = [

@@ -7,9 +7,12 @@ from torch import Tensor
 
 from symnet_fast.datasets.dataset import Dataset
 from symnet_fast.metrics.confidence import Floats
+from symnet_fast.metrics.curve import sweep
+from symnet_fast.metrics.ranking import Ranking
 from symnet_fast.model.pairs import UNSEEN_SHARES, OperatingPoint, PairCalibration
 from symnet_fast.model.symnet import SymNet
 from symnet_fast.options.choices import WORLDS
+from symnet_fast.progress import Progress
 from symnet_fast.runtime.pairs import PairRule, rule_for
 from symnet_fast.runtime.scorer import Scorer
 from symnet_fast.training.confidence import as_floats, fit_sharpness, fit_thresholds
@@ -20,22 +23,28 @@ REFIT_UNSEEN_SHARE = 1 / 3
 _MOST_SCORES, _FEWEST_ROWS = 300_000_000, 64  # a world of very many pairs is calibrated on a sample of the rows
 
 
-def calibrate_pairs(model: SymNet, scorer: Scorer, val: Dataset, pair_counts: Tensor) -> None:
-    """`scorer` is the model's, with its ranking settled."""
+def calibrate_pairs(model: SymNet, scorer: Scorer, val: Dataset, pair_counts: Tensor, progress: Progress) -> None:
+    """`scorer` is the model's, with its scales and its prior settled."""
     model.calibration = calibration = _new_calibration(pair_counts)
+    every_row, places = _HeldOut(model, scorer, val), 1 + len(UNSEEN_SHARES)
     for index, world in enumerate(WORLDS):
         candidates = model.candidates(world)
-        most = max(_MOST_SCORES // int(candidates.sum()), _FEWEST_ROWS)
-        rows = _HeldOut(model, scorer, val.rows(np.sort(np.random.default_rng(0).permutation(len(val))[:most])))
+        if every_row.has_both_groups:
+            model.unseen_bias[index] = every_row.best_bias(candidates)
+        rows, most = every_row, max(_MOST_SCORES // int(candidates.sum()), _FEWEST_ROWS)
+        if is_sampled := most < len(val):
+            rows = _HeldOut(model, scorer, val.rows(np.sort(np.random.default_rng(0).permutation(len(val))[:most])))
         own_bias = float(model.unseen_bias[index])
         sharpness, thresholds = rows.fit(model.pair_table.bias(candidates, own_bias), None)
         calibration.sharpness[index], calibration.thresholds[index] = sharpness, thresholds
-        if rows.unseen.any() and not rows.unseen.all():
+        if rows.has_both_groups:
             excess = rows.even_bias(candidates, own_bias, sharpness) + model.pair_table.prior_log_odds(candidates)
             calibration.bias_fit[index] = torch.tensor([excess, sharpness])
         for place, share in enumerate(UNSEEN_SHARES, start=1):
+            progress(index * places + place, len(WORLDS) * places)
             if (share == 0 or rows.unseen.any()) and (share == 1 or not rows.unseen.all()):
-                fitted = rows.fit(model.pair_table.point(world, unseen_share=share).bias, share)
+                bias = model.pair_table.point(world, unseen_share=share).bias
+                fitted = rows.fit(bias, share, sharpness if is_sampled else None)  # a sample has too few of each group
                 calibration.sharpness[index, place], calibration.thresholds[index, place] = fitted
 
 
@@ -70,8 +79,28 @@ class _HeldOut:
             scorer.object_log_probabilities(val.features),
         )
         self.unseen: NDArray[np.bool_] = ~model.seen_pairs.cpu().numpy().ravel()[val.pair]
+        self.has_both_groups = bool(self.unseen.any() and not self.unseen.all())
 
-    def fit(self, bias: Tensor, unseen_share: float | None) -> tuple[float, Tensor]:
+    def best_bias(self, candidates: Tensor) -> float:
+        """That with the best harmonic mean. Only each row's best seen pair and best unseen pair decide it."""
+        attributes, objects = self._network.normalised(self._attributes).cpu().numpy(), self._objects.cpu().numpy()
+        prior, rows, best = self._table.prior.cpu().numpy(), np.arange(len(self.unseen)), []
+
+        def score_of(a: NDArray[np.int64], o: NDArray[np.int64]) -> Floats:
+            return (attributes[rows, a] + prior[a, o] + objects[rows, o]).astype(float)
+
+        for group in (self._table.seen, ~self._table.seen):
+            rule = self._rule(self._table.bias(candidates & group, 0.0))
+            _, a, o = (top[:, 0].cpu().numpy() for top in self._network.rank(self._attributes, self._objects, rule, 1))
+            best.append((score_of(a, o), (a != self._val.attribute) | (o != self._val.object)))
+        (of_seen, seen_is_wrong), (of_unseen, unseen_is_wrong) = best
+        ahead, rivals = np.where(self.unseen, unseen_is_wrong, seen_is_wrong), np.where(self.unseen, of_seen, of_unseen)
+        true_score = score_of(self._val.attribute, self._val.object)
+        return sweep(
+            Ranking(self._val.pair, ~self.unseen, true_score, ahead.astype(np.int64), rivals[:, None])
+        ).best_bias
+
+    def fit(self, bias: Tensor, unseen_share: float | None, sharpness: float | None = None) -> tuple[float, Tensor]:
         """The sharpness and the thresholds, with the rows weighted so that this share of them is unseen."""
         weights = self._weights(unseen_share)
         kept, plain = np.flatnonzero(weights), self._rule(bias)
@@ -83,7 +112,9 @@ class _HeldOut:
         _, attribute, object_ = (top[:, 0].cpu().numpy() for top in self._network.rank(*logits, plain, 1))
         of_attribute, of_object = attribute == self._val.attribute[kept], object_ == self._val.object[kept]
         right, weights = of_attribute & of_object, weights[kept]
-        sharpness = fit_sharpness(lambda tried: self._network.rank(*logits, at(tried), 1)[0][:, 0], right, weights)
+        sharpness = sharpness or fit_sharpness(
+            lambda tried: self._network.rank(*logits, at(tried), 1)[0][:, 0], right, weights
+        )
         tags = self._network.tags(*logits, None, at(sharpness), 1)
         parts = (tags.scores, right), (tags.attribute_scores, of_attribute), (tags.object_scores, of_object)
         return sharpness, torch.stack([fit_thresholds(scores[:, 0], own, weights) for scores, own in parts])

@@ -12,7 +12,7 @@ import torch
 from numpy.typing import NDArray
 
 from symnet_fast.datasets.dataset import Dataset
-from symnet_fast.errors import SymNetError, quoted, warn
+from symnet_fast.errors import SymNetError, log, quoted, warn
 from symnet_fast.metrics.attributes import varies
 from symnet_fast.model.symnet import SymNet
 from symnet_fast.options.choices import SPLITS, Kind
@@ -87,13 +87,14 @@ class Trainer:
         """Continues from `checkpoint` if it exists, and returns the calibrated model of the best epoch."""
         state = self._state
         self._run_epochs(checkpoint, on_step, on_epoch, validated=True)
+        log.info("Calibrating on the val rows.")
         state.best.training_record = {
             "settings": self._recipe.settings(),
             "seed": self._seed,
             "history": state.history,
             "best_epoch": self._best_epoch(),
             "backend": self._grid.backend,
-            **self._validation.calibrate(state.best, text_vectors),
+            **self._validation.calibrate(state.best, text_vectors, on_step),
         }
         model, scorer = state.best.cpu(), self._validation.scorer(state.best)
         model.novelty = fit_novelty(scorer, self._train)

@@ -3,12 +3,12 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
+from functools import lru_cache
 from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -17,10 +17,9 @@ from symnet_fast.errors import SymNetError
 from symnet_fast.metrics.attributes import aucs_of, varies
 from symnet_fast.metrics.curve import sweep
 from symnet_fast.metrics.pairs import rank_pairs
-from symnet_fast.metrics.ranking import Ranking
 from symnet_fast.model.scores import text_logits
 from symnet_fast.model.symnet import SymNet
-from symnet_fast.options.choices import WORLDS
+from symnet_fast.progress import Progress, silent
 from symnet_fast.runtime.scorer import Scorer
 from symnet_fast.training.cooccurrence import PRIOR_WEIGHTS, pair_prior
 from symnet_fast.training.grid import training_backend
@@ -51,7 +50,9 @@ class Validation(ABC):
         return {self.metric: self._quality(model, logits, objects), "log_loss": self._log_loss(model, logits, objects)}
 
     @abstractmethod
-    def calibrate(self, model: SymNet, text_vectors: Tensor | None = None) -> dict[str, object]:
+    def calibrate(
+        self, model: SymNet, text_vectors: Tensor | None = None, progress: Progress = silent
+    ) -> dict[str, object]:
         """Sets the calibration of a model whose gamma is 1. Returns what its training record should say of that.
 
         A model of pairs also takes the `text_vectors`, with the weights that suit them.
@@ -92,23 +93,31 @@ class PairValidation(Validation):
         self.metric = "auc" if self.has_both_groups else "accuracy"
 
     @torch.no_grad()
-    def calibrate(self, model: SymNet, text_vectors: Tensor | None = None) -> dict[str, object]:
+    def calibrate(
+        self, model: SymNet, text_vectors: Tensor | None = None, progress: Progress = silent
+    ) -> dict[str, object]:
         logits, objects = self._scores(model)
         if text_vectors is not None:
             features = torch.from_numpy(self._data.features.astype(np.float32))
             of_text = text_logits(features, text_vectors).to(logits).split([logits.shape[1], objects.shape[1]], dim=1)
 
+        @lru_cache(maxsize=1)  # a table of millions of pairs is slow to make
+        def take_prior(weight: float) -> None:
+            if self._corrected:
+                model.pair_prior.copy_(pair_prior(self._counts, weight))
+
         def scores_at(choice: _Calibration) -> tuple[Tensor, Tensor]:
             """The model takes the choice's prior."""
-            if self._corrected:
-                model.pair_prior.copy_(pair_prior(self._counts, choice.prior_weight))
+            take_prior(choice.prior_weight)
             if not any(choice.text_weights):
                 return choice.gamma * logits, objects
             of_attributes, of_objects = map(torch.mul, of_text, choice.text_weights)
             return choice.gamma * logits + of_attributes, (objects + of_objects).log_softmax(dim=1)
 
         def best_of(choices: Iterable[_Calibration]) -> _Calibration:
-            return max(choices, key=lambda choice: self._quality(model, *scores_at(choice)))
+            by_prior = sorted(choices := list(choices), key=lambda choice: choice.prior_weight)
+            qualities = {choice: self._quality(model, *scores_at(choice)) for choice in by_prior}
+            return max(choices, key=qualities.__getitem__)
 
         scales = list(product(GAMMAS, PRIOR_WEIGHTS if self._corrected else [0.0]))
         best = best_of(_Calibration(*scale) for scale in scales)
@@ -118,10 +127,7 @@ class PairValidation(Validation):
             model.text_vectors, model.text_weights = text_vectors.to(logits), logits.new_tensor(best.text_weights)
         model.gamma.fill_(best.gamma)
         scores = scores_at(best)
-        for index, world in enumerate(WORLDS if self.has_both_groups else ()):
-            ranking = self._rank(model, *scores, model.candidates(world).cpu().numpy())
-            model.unseen_bias[index] = sweep(ranking).best_bias
-        calibrate_pairs(model, self.scorer(model), self._data, self._counts)
+        calibrate_pairs(model, self.scorer(model), self._data, self._counts, progress)
         record = {"validation": {self.metric: self._quality(model, *scores)}}
         return record | ({"prior_weight": best.prior_weight} if self._corrected else {})
 
@@ -134,12 +140,9 @@ class PairValidation(Validation):
         carry_over_pairs(model, chosen, self._counts)
 
     def _quality(self, model: SymNet, logits: Tensor, objects: Tensor) -> float:
-        ranking = self._rank(model, logits, objects, self._candidates)
+        attributes, truth = model.normalised(logits), self._data.pair
+        ranking = rank_pairs(attributes, objects, truth, self._seen, self._candidates, prior=model.pair_prior)
         return sweep(ranking).auc if self.has_both_groups else float(ranking.right_without_bias(top_k=1).mean())
-
-    def _rank(self, model: SymNet, logits: Tensor, objects: Tensor, candidates: NDArray[np.bool_]) -> Ranking:
-        attributes = model.normalised(logits)
-        return rank_pairs(attributes, objects, self._data.pair, self._seen, candidates, prior=model.pair_prior)
 
 
 class AttributeValidation(Validation):
@@ -153,7 +156,9 @@ class AttributeValidation(Validation):
             raise SymNetError("every validation row has the same attributes, so no epoch can be chosen; add val rows")
 
     @torch.no_grad()
-    def calibrate(self, model: SymNet, text_vectors: Tensor | None = None) -> dict[str, object]:
+    def calibrate(
+        self, model: SymNet, text_vectors: Tensor | None = None, progress: Progress = silent
+    ) -> dict[str, object]:
         logits, objects = self._scores(model)
         model.gamma.fill_(min(GAMMAS, key=lambda gamma: self._log_loss(model, gamma * logits, objects)))
         return {"validation": {self.metric: self._quality(model, logits, objects)}}

@@ -10,12 +10,13 @@ from typing import Any
 
 from symnet_fast.backbones.reader import FeatureReader
 from symnet_fast.errors import SymNetError, require_choice, warn
-from symnet_fast.files import replacing, require_output
+from symnet_fast.files import replacing
 from symnet_fast.formats.writers import require_record_format, write_rows
 from symnet_fast.ops.backends import find_device
 from symnet_fast.options.commands import Ablate
 from symnet_fast.options.groups import Compute
 from symnet_fast.options.keywords import takes
+from symnet_fast.outputs import claiming_out, require_output
 from symnet_fast.progress import silent
 from symnet_fast.tagging.figures import HEADLINES
 from symnet_fast.tagging.models import symnet_task_for
@@ -27,6 +28,7 @@ from symnet_fast.workflows.train import attribute_vectors, with_validation
 
 
 @takes(Ablate)
+@claiming_out
 def ablate(options: Ablate) -> list[dict[str, Any]]:
     """A row for each ablation and seed. With `out`, the same call after a kill skips the runs that had finished."""
     for name in options.only:

@@ -10,41 +10,45 @@ import numpy as np
 from numpy.typing import NDArray
 
 from symnet_fast.datasets.dataset import Dataset
-from symnet_fast.datasets.labels import dataset_of, matched, read_splits
+from symnet_fast.datasets.label_tables import one_row_an_image
+from symnet_fast.datasets.labels import dataset_of, matched, read_splits, sound_rows
 from symnet_fast.datasets.layouts import read_labels
 from symnet_fast.errors import SymNetError
 from symnet_fast.features import images
-from symnet_fast.features.boxes import BOX_COLUMNS, Box
-from symnet_fast.features.listing import in_table
+from symnet_fast.features.boxes import Box
 from symnet_fast.features.matrices import open_features
-from symnet_fast.options.choices import SPLITS
-from symnet_fast.options.groups import Labelled, NamedColumns
+from symnet_fast.options.commands import CheckData
+from symnet_fast.options.groups import NamedColumns
 from symnet_fast.options.keywords import takes
-from symnet_fast.workflows.inputs import features_given
+from symnet_fast.workflows.inputs import features_given, images_in
 
 FEWEST_IMAGES = 5  # to train on, below which a label is hardly learnt
 
 
-@takes(Labelled)
-def check_data(options: Labelled) -> dict[str, Any]:
+@takes(CheckData)
+def check_data(options: CheckData) -> dict[str, Any]:
     """Returns what `symnet data check --json` prints. Images are compared by their bytes, or else by their features."""
     opened = None if (features := features_given(options)) is None else open_features(features)
-    keys = ("id", "image", *BOX_COLUMNS) if opened is None or opened.notes else ()
-    labels = read_labels(options.data, keys, options.classes, options.part(NamedColumns))
+    labels = read_labels(
+        options.data, opened is None or opened.notes is not None, options.classes, options.part(NamedColumns)
+    )
     if opened is None and len(labels.cached_features) == 1:
         opened = open_features(labels.cached_features[0])
-    table, unreadable, boxes = labels.table, [], None
+    unreadable, boxes = [], None
     rows_by_content: dict[bytes, list[int]] = defaultdict(list)
     if opened is not None:
-        table, matrix = matched(table, opened)
+        table, matrix = matched(labels, opened, options.on_error)
         for row, values in enumerate(matrix):
             rows_by_content[hashlib.sha256(values.tobytes()).digest()].append(row)
-    elif "image" in table.columns:
-        boxes = (listing := in_table(table)).boxes
+    else:
+        table, _ = one_row_an_image(labels, labels.table.only(sound_rows(labels.table, options.on_error)))
+    if opened is None and "image" in table.columns:
+        boxes = (listing := images_in(table, options.on_error)).boxes
         for row in range(len(listing)):
             options.progress(row, len(listing))
             try:
-                content = images.read_bytes(listing.path(row))
+                content = listing.content(row)
+                assert isinstance(content, bytes)
                 images.decode(content, listing.path(row), size=8, resize="stretch")
                 rows_by_content[hashlib.sha256(content).digest()].append(row)
             except SymNetError as error:
@@ -88,27 +92,20 @@ def _rare(names: list[str], images: NDArray[np.int64]) -> dict[str, int]:
 
 
 def _summary(dataset: Dataset) -> dict[str, Any]:
-    has_images = {split: dataset.only(split).pair_counts() > 0 for split in SPLITS}
-    train, seen, anywhere = dataset.only("train"), has_images["train"], dataset.pair_counts() > 0
+    train, anywhere = dataset.only("train"), dataset.pair_counts() > 0
+    of_attributes, of_objects = train.label_counts()
     pictured = {(dataset.attributes[a].casefold(), dataset.objects[o].casefold()) for a, o in np.argwhere(anywhere)}
     listed = set[tuple[str, str]]().union(*dataset.listed.values())
     return {
         "attributes": len(dataset.attributes),
         "objects": len(dataset.objects),
         "pairs": int(anywhere.sum()),
-        "splits": {
-            split: {
-                "images": int((dataset.split == split).sum()),
-                "seen_pairs": int((pairs & seen).sum()),
-                "unseen_pairs": int((pairs & ~seen).sum()),
-            }
-            for split, pairs in has_images.items()
-        },
+        "splits": dataset.split_counts(),
         "listed_pairs_with_no_image": sorted(
             f"{a} {o}" for a, o in listed if (a.casefold(), o.casefold()) not in pictured
         ),
-        "untrained_attributes": [dataset.attributes[a] for a in np.flatnonzero(~seen.any(axis=1))],
+        "untrained_attributes": [dataset.attributes[a] for a in np.flatnonzero(of_attributes == 0)],
         "untrained_objects": [dataset.objects[o] for o in np.setdiff1d(dataset.object, train.object)],
-        "rare_attributes": _rare(dataset.attributes, train.pair_counts().sum(axis=1)),
-        "rare_objects": _rare(dataset.objects, np.bincount(train.object, minlength=len(dataset.objects))),
+        "rare_attributes": _rare(dataset.attributes, of_attributes),
+        "rare_objects": _rare(dataset.objects, of_objects),
     }

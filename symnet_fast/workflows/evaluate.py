@@ -6,6 +6,7 @@ import numpy as np
 
 from symnet_fast.backbones.reader import FeatureReader
 from symnet_fast.datasets.synonyms import read_synonyms
+from symnet_fast.datasets.vocabulary import known_labels
 from symnet_fast.errors import warn
 from symnet_fast.options.commands import Evaluate
 from symnet_fast.options.keywords import takes
@@ -26,7 +27,8 @@ def evaluate(options: Evaluate) -> dict[str, Any]:
     dataset, _ = labelled(with_columns_of(task.model, options), FeatureReader(options, task.model), only_split=split)
     scored = task.score_split(dataset, split, options)
     if dataset.kind == "pairs":
-        in_train_rows = np.isin(dataset.pair[dataset.split == split], dataset.pair[dataset.split == "train"])
+        known = known_labels(dataset.only("train"), task.model.attributes, task.model.objects).data
+        in_train_rows = np.isin(scored.rows.pair, known.in_vocabulary(task.model.attributes, task.model.objects).pair)
         if regrouped := np.count_nonzero(in_train_rows & ~scored.seen.ravel()[scored.rows.pair]):
             warn(
                 f"{regrouped} images count as unseen although {options.data_name} has train rows of their pairs, "
@@ -36,4 +38,5 @@ def evaluate(options: Evaluate) -> dict[str, Any]:
     counting = Counting(options.protocol, options.average, synonyms)
     figures, deployed = task.figures(scored, counting), task.deployed(scored, counting)
     ran["trained_images"] = count_trained_rows(task.model, scored.rows)
+    ran |= {"lacking_labels": scored.lacking_labels, "left_out_images": scored.left_out_images}
     return ran | ({} if deployed is None else {"deployed": deployed.figures()}) | figures

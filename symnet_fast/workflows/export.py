@@ -7,12 +7,12 @@ from symnet_fast.backbones.reader import FeatureReader
 from symnet_fast.errors import SymNetError, warn, without_library_noise
 from symnet_fast.exporting.formats import FORMATS, write_checked
 from symnet_fast.exporting.request import Request
-from symnet_fast.files import require_output
 from symnet_fast.ops import cpu_backend
 from symnet_fast.ops.backends import find_device
 from symnet_fast.options.commands import Export
 from symnet_fast.options.groups import Compute, ImageReading
 from symnet_fast.options.keywords import takes
+from symnet_fast.outputs import claiming_out, require_output
 from symnet_fast.tagging.exports import ExportChoices
 from symnet_fast.tagging.models import task_for
 from symnet_fast.tagging.task import Candidates
@@ -25,6 +25,7 @@ class Exported:
 
 
 @takes(Export)
+@claiming_out
 def export(options: Export) -> Exported:
     """Writes `out` only if the file, loaded back, agrees with the scorer."""
     out = require_output(options.out, options.inputs)

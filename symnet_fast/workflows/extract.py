@@ -1,5 +1,6 @@
 """From images to a feature file."""
 
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import compress
@@ -11,11 +12,13 @@ from numpy.typing import NDArray
 from symnet_fast.backbones.reader import FeatureReader
 from symnet_fast.datasets.attribute_sets import read_apy
 from symnet_fast.errors import SymNetError
+from symnet_fast.features.boxes import paths_in
 from symnet_fast.features.listing import in_table, list_images
 from symnet_fast.features.notes import Notes, write_extracted
-from symnet_fast.files import require_output
 from symnet_fast.options.commands import Extract
+from symnet_fast.options.groups import ImageColumns
 from symnet_fast.options.keywords import takes
+from symnet_fast.outputs import claiming_out, require_output
 from symnet_fast.tagging.models import open_model
 
 
@@ -28,13 +31,15 @@ class Extracted:
 
 
 @takes(Extract)
+@claiming_out
 def extract(options: Extract) -> Extracted:
     """Writes the features of a folder's or a table's images to `out`, and their ids and backbone beside it."""
     out = require_output(options.out, options.inputs)
     if out.suffix != ".npy":
         raise SymNetError(f"features are written as a .npy file, so {out} must end in .npy")
     boxed = read_apy(Path(options.source))
-    listing = list_images(options.source) if boxed is None else in_table(boxed.table)
+    named = options.part(ImageColumns)
+    listing = list_images(options.source, named, options.on_error) if boxed is None else in_table(boxed.table)
     reader = FeatureReader(options, None if options.like is None else open_model(options.like), options.resize)
     extractor, was_read = reader.extractor(listing), np.zeros(len(listing), bool)
 
@@ -45,7 +50,9 @@ def extract(options: Extract) -> Extracted:
 
     def notes() -> Notes:
         ids, skipped = (list(compress(listing.ids, mask)) for mask in (was_read, ~was_read))
-        return Notes(ids, skipped, extractor.record.stored())
+        table, folder = listing.table, os.path.realpath(listing.root) if listing.is_of_files else None
+        paths = paths_in(table, listing.boxes) if table and folder and "id" in table.columns else []
+        return Notes(ids, skipped, extractor.record.stored(), folder, list(compress(paths, was_read)))
 
     write_extracted(out, extractor.feature_dim, blocks(), notes)
     return Extracted(int(was_read.sum()), notes().skipped, *reader.engine_facts)

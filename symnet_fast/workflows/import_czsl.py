@@ -4,12 +4,12 @@ from torch import Tensor
 
 from symnet_fast.datasets.labels import read_pairs_by_split
 from symnet_fast.errors import SymNetError, quoted, warn
-from symnet_fast.files import require_output
 from symnet_fast.formats.pickles import read_torch_file
 from symnet_fast.model import czsl
 from symnet_fast.model.symnet import SymNet
 from symnet_fast.options.commands import ImportCzsl
 from symnet_fast.options.keywords import takes
+from symnet_fast.outputs import require_output
 
 
 @takes(ImportCzsl)

@@ -1,33 +1,44 @@
 """Gets a workflow its labelled data, with features from a file, from memory or from images."""
 
-from contextlib import suppress
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
-from PIL import Image
 
 from symnet_fast.backbones.reader import FeatureReader
 from symnet_fast.datasets.classes import ClassTable
 from symnet_fast.datasets.dataset import Dataset, Labels
 from symnet_fast.datasets.digests import image_digest
-from symnet_fast.datasets.labels import dataset_of, read_class_labels, read_dataset, read_splits, with_features
+from symnet_fast.datasets.label_tables import one_row_an_image
+from symnet_fast.datasets.labels import (
+    dataset_of,
+    read_class_labels,
+    read_dataset,
+    read_splits,
+    require_size,
+    sound_rows,
+    with_features,
+)
 from symnet_fast.datasets.layouts import read_labels
 from symnet_fast.errors import SymNetError, quoted, without_library_noise
-from symnet_fast.features.boxes import BOX_COLUMNS
 from symnet_fast.features.listing import Listing, in_table
 from symnet_fast.files import StrPath, folder_of, is_path
+from symnet_fast.formats.columns import Columns
 from symnet_fast.formats.frames import as_arrow
-from symnet_fast.formats.table import has_columns
+from symnet_fast.formats.table import Table, has_columns, shards_of
+from symnet_fast.formats.text import folded
 from symnet_fast.model.config import BackboneRecord
 from symnet_fast.model.symnet import SymNet
 from symnet_fast.options.choices import SPLITS
-from symnet_fast.options.groups import FeaturesOrPath, Labelled, NamedColumns
-from symnet_fast.reporting.sheets import thumbnail
+from symnet_fast.options.groups import FeaturesOrPath, ImageColumns, Labelled, NamedColumns, TableOrPath
 from symnet_fast.zsl.evaluation import ClassImages
 
 LabelledOptions = TypeVar("LabelledOptions", bound=Labelled)
+Imaged = TypeVar("Imaged", bound=ImageColumns)
+
+_LABEL_OPTIONS = ("attribute_column", "object_column", "separator")
 
 
 def labelled(
@@ -61,59 +72,79 @@ def _read(
         )
         return dataset, record
 
-    labels = read_labels(options.data, ("image", *BOX_COLUMNS), described_by, named)
+    labels = read_labels(options.data, True, described_by, named, uses_splits=default_split is not None)
     if cached := _cached_features(labels, reader):
         opened, record = reader.opened(cached)
         return with_features(labels, opened, default_split, on_error), record
-    table = labels.table
-    if "image" not in table.columns:
+    if "image" not in labels.table.columns:
+        columns = f" among {quoted(list(labels.table.others))}" * bool(labels.table.others)
         raise SymNetError(
-            f"{options.data_name} has no image column; add one with each image's path, or give `features`"
+            f"{options.data_name} has no image column{columns}; add one with each image's path, "
+            "make the paths with `images='photos/{id}.jpg'`, or give `features`"
         )
-    splits, listing = read_splits(table, default_split), in_table(table)
+    require_size(labels)
+    table, _ = one_row_an_image(labels, labels.table.only(sound_rows(labels.table, on_error)))
+    splits, listing = read_splits(table, default_split), images_in(table, on_error)
     extractor, lacking = reader.extractor(listing), np.isin(splits, only_split or SPLITS)
     matrix = np.zeros((len(splits), extractor.feature_dim), np.float32)
     digests = np.zeros(len(splits), np.int64)
     for rows, block in reader.of_readable_images(listing, options.progress, np.flatnonzero(lacking).tolist()):
-        matrix[rows], lacking[rows], digests[rows] = block, False, [image_digest(listing, row) for row in rows]
+        matrix[rows], lacking[rows] = block, False
+        if listing.is_of_files:
+            digests[rows] = [image_digest(listing, row) for row in rows]
     if lacking.any():
         table, matrix, splits = table.only(np.flatnonzero(~lacking)), matrix[~lacking], splits[~lacking]
-    return replace(dataset_of(labels, table, matrix, splits), image_digests=digests[~lacking]), extractor.record
+    dataset = dataset_of(labels, table, matrix, splits)
+    return replace(dataset, image_digests=digests[~lacking] if listing.is_of_files else None), extractor.record
+
+
+def images_in(table: Table, on_error: str) -> Listing:
+    """Of a label table. Its paths say which image a row has, so its ids need not be unique."""
+    return in_table(
+        replace(table, columns={name: own for name, own in table.columns.items() if name != "id"}), on_error
+    )
 
 
 def with_columns_of(model: SymNet, options: LabelledOptions) -> LabelledOptions:
-    """Unless the options name columns, those of the model's training table serve where this table has them."""
-    if not model.columns or options.part(NamedColumns) != NamedColumns() or options.classes or folder_of(options.data):
+    """Unless the options name them, the columns of the model's training table serve where this table has them."""
+    if not model.columns or (folder_of(options.data) and not shards_of(Path(options.data))):
         return options
-    remembered = replace(options, **model.columns)
-    wanted = [name.casefold() for name in (*remembered.attribute_columns, remembered.object_column) if name]
-    return remembered if model.groups or has_columns(options.data, wanted) else options
+    of_labels = {name: model.columns[name] for name in _LABEL_OPTIONS if name in model.columns}
+    if of_labels and not options.classes and not any(getattr(options, name) for name in _LABEL_OPTIONS):
+        remembered = replace(options, **of_labels)
+        wanted = [folded(name) for name in (*remembered.attribute_columns, remembered.object_column) if name]
+        if model.groups or not wanted or has_columns(options.data, Columns(wanted)):
+            options = remembered
+    return with_images_of(model.columns, options.data, options)
+
+
+def with_images_of(remembered: Mapping[str, Any], table: TableOrPath, options: Imaged) -> Imaged:
+    """Likewise for the ids, and for the images if the table has no column of them."""
+    if (name := remembered.get("id_column")) and not options.id_column and has_columns(table, Columns([folded(name)])):
+        options = replace(options, id_column=name)
+    if (pattern := remembered.get("images")) and not options.images and not has_columns(table, Columns(["image"])):
+        options = replace(options, images=pattern if has_columns(table, Columns([], image_pattern=pattern)) else None)
+    return options
 
 
 class RowNames(NamedTuple):
     ids: list[str]
     pictures: Listing | None
 
-    def thumbnail(self, row: int) -> Image.Image | None:
-        if (pictures := self.pictures) is None:
-            return None
-        return thumbnail(pictures.path(row), pictures.boxes[row] if pictures.boxes else None)
-
 
 def row_names(options: Labelled, rows: Dataset) -> RowNames:
     """What the user calls each row: its id, or else its image, or else its place in the table."""
     assert rows.lines is not None
-    named, of_images = options.part(NamedColumns), ("image", *BOX_COLUMNS)
-    for columns in (("id", *of_images), ("id",), of_images):  # with features, nothing has required them to be sound
-        with suppress(SymNetError), without_library_noise():
-            table = read_labels(options.data, columns, options.classes, named).table
-            place = {line: row for row, line in enumerate(table.lines)}
-            table = table.only(place[line] for line in rows.lines.tolist())
-            pictures = in_table(table) if "image" in table.columns else None
-            if ids := pictures.ids if pictures else table.columns.get("id"):
-                return RowNames(ids, pictures)
-    unit = read_labels(options.data, (), options.classes, named).table.unit
-    return RowNames([f"{unit} {line}" for line in rows.lines], None)
+    with without_library_noise():  # the table has been read once
+        try:
+            table = read_labels(options.data, True, options.classes, options.part(NamedColumns)).table
+        except SymNetError:  # with features, nothing has required its keys to be sound
+            table = read_labels(options.data, False, options.classes, options.part(NamedColumns)).table
+        place = {line: row for row, line in enumerate(table.lines)}
+        table = replace(table.only(place[line] for line in rows.lines.tolist()), faults={})
+        pictures = images_in(table, "skip") if "image" in table.columns else None
+    ids = table.columns.get("id") or (pictures.ids if pictures else [""] * len(table))
+    return RowNames([id_ or f"{table.unit} {line}" for id_, line in zip(ids, table.lines, strict=True)], pictures)
 
 
 def features_given(options: Labelled) -> FeaturesOrPath | None:

@@ -9,17 +9,20 @@ import torch
 
 from symnet_fast.backbones.reader import FeatureReader
 from symnet_fast.datasets.dataset import Dataset
+from symnet_fast.datasets.vocabulary import known_labels
 from symnet_fast.errors import import_extra, quoted, without_library_noise
-from symnet_fast.files import is_path, replacing, require_output
+from symnet_fast.files import is_path, replacing
 from symnet_fast.metrics.attributes import correlation_of
 from symnet_fast.metrics.curve import accuracy, sweep
 from symnet_fast.model.scores import distance
 from symnet_fast.options.commands import Report
 from symnet_fast.options.groups import Compute
 from symnet_fast.options.keywords import takes
+from symnet_fast.outputs import claiming_out, require_output
 from symnet_fast.reporting import charts
 from symnet_fast.reporting.axioms import Probe, probe
 from symnet_fast.reporting.page import Page
+from symnet_fast.reporting.sheets import thumbnails
 from symnet_fast.tagging.figures import HEADLINES, ScoredSplit
 from symnet_fast.tagging.models import symnet_task_for
 from symnet_fast.tagging.notices import count_trained_rows
@@ -32,6 +35,7 @@ _PROBED, _DRAWN, _SAMPLES = 2000, 30, 12  # images
 
 
 @takes(Report)
+@claiming_out
 def report(options: Report) -> None:
     """Writes a page that needs no other file and no network."""
     out, split = require_output(options.out, options.inputs), options.split
@@ -47,6 +51,9 @@ def report(options: Report) -> None:
     page.paragraph(
         f"{len(scored.rows):,} {split} images of {options.data_name.name}, scored on the {scorer.backend} backend."
     )
+    if scored.lacking_labels:
+        left_out = f", so {scored.left_out_images:,} more images are left out" * bool(scored.left_out_images)
+        page.paragraph(f"The model lacks the labels {quoted(list(scored.lacking_labels), 50)}{left_out}.")
     if trained := count_trained_rows(model, scored.rows):
         page.paragraph(f"The model has trained on {trained:,} of these images, so the figures flatter it.")
     with without_library_noise():  # such as of letters that the charts' font lacks
@@ -130,7 +137,11 @@ def _correlations(page: Page, scored: ScoredSplit, dataset: Dataset, probed: Pro
     model = scored.model
     if dataset.is_multi_attribute:
         source = dataset.only("train") if "train" in dataset.split else scored.rows
-        correlation = correlation_of(source.in_vocabulary(model.attributes, model.objects).present)
+        correlation = correlation_of(
+            known_labels(source, model.attributes, model.objects)
+            .data.in_vocabulary(model.attributes, model.objects)
+            .present
+        )
         text = f"Between attributes, over the {source.split[0]} images."
     else:
         correlation = correlation_of(scored.seen.T)
@@ -150,7 +161,8 @@ def _samples(page: Page, task: SymNetTask, data: Dataset, names: RowNames) -> No
     rows, kind = np.sort(np.random.default_rng(0).permutation(len(data))[:_SAMPLES]), task.model.kind
     sample, cards = data.rows(rows), []
     ranked = task.by_name(sample.features, min({"pairs": 3, "attributes": 8, "groups": 1}[kind], task.count))
-    for row, present, object_, entries in zip(rows, sample.present, sample.object, ranked, strict=True):
+    photos = thumbnails(names.pictures, rows.tolist())
+    for row, photo, present, object_, entries in zip(rows, photos, sample.present, sample.object, ranked, strict=True):
         label = f"{', '.join(compress(data.attributes, present))} {data.objects[object_]}"
         tags = [
             f"{entry['score']:.2f} {entry['attribute']}"
@@ -158,6 +170,6 @@ def _samples(page: Page, task: SymNetTask, data: Dataset, names: RowNames) -> No
             + " (unseen)" * entry.get("unseen", False)
             for entry in entries
         ]
-        cards.append((names.thumbnail(row), [names.ids[row], f"Label: {label}", *tags]))
+        cards.append((photo, [names.ids[row], f"Label: {label}", *tags]))
     page.section("Sample predictions", "A random sample, with the likeliest tags.")
     page.cards(cards)

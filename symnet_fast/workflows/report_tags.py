@@ -6,6 +6,7 @@ import numpy as np
 
 from symnet_fast.reporting import charts
 from symnet_fast.reporting.page import Cell, Page
+from symnet_fast.reporting.sheets import thumbnails
 from symnet_fast.tagging.deployed import Choice, Deployed
 from symnet_fast.workflows.inputs import RowNames
 
@@ -81,11 +82,11 @@ def _confident_mistakes(page: Page, deployed: Deployed, names: RowNames) -> None
     )
     joint = " " if "pair" in deployed.parts else ", "
     cards = []
-    for row in worst.tolist():
+    for row, photo in zip(worst, thumbnails(names.pictures, worst.tolist()), strict=True):
         label = joint.join(choice.names[choice.truth[row]] for choice in deployed.choices.values())
         tag = joint.join(choice.names[choice.given[row]] for choice in deployed.choices.values())
         lines = [names.ids[row], f"Label: {label}", f"Tag: {tag}, {whole.scores[row]:.2f}"]
-        cards.append((names.thumbnail(row), lines))
+        cards.append((photo, lines))
     page.cards(cards)
     if len(worst) and names.pictures is None:
         page.paragraph("To see the photos, give the table an image column.")

@@ -1,6 +1,7 @@
 """From a query and a collection of features or images to its best matches, as a stream."""
 
 import heapq
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass
@@ -12,18 +13,20 @@ from numpy.typing import NDArray
 
 from symnet_fast.backbones.reader import FeatureReader
 from symnet_fast.errors import SymNetError, warn
-from symnet_fast.features.images import SUFFIXES
 from symnet_fast.features.listing import Listing, as_given, list_images
-from symnet_fast.files import is_path, require_output
+from symnet_fast.files import is_path
+from symnet_fast.formats.suffixes import IMAGES, has_suffix
 from symnet_fast.formats.writers import require_record_format, write_rows
 from symnet_fast.options.commands import Retrieve
 from symnet_fast.options.keywords import takes
-from symnet_fast.progress import Progress
-from symnet_fast.reporting.sheets import MOST_TILES, draw_sheet, require_sheet_format, thumbnail
+from symnet_fast.outputs import require_output
+from symnet_fast.reporting.sheets import MOST_TILES, draw_sheet, require_sheet, thumbnails
 from symnet_fast.runtime.queries import Query
+from symnet_fast.skips import Skips
+from symnet_fast.streaming.pieces import InputNeeds
 from symnet_fast.streaming.pipeline import Pipeline
 from symnet_fast.streaming.records import MatchRecords
-from symnet_fast.streaming.sources import InputNeeds, Source, open_source
+from symnet_fast.streaming.sources import Source, open_source
 from symnet_fast.tagging.models import open_symnet
 
 
@@ -45,22 +48,24 @@ def retrieve(options: Retrieve) -> Retrieved:
         raise SymNetError("search either by `attribute` and `object`, or by `like` with `remove` and `add`")
     if top_k < 1 or (sheet is not None and top_k > MOST_TILES):
         raise SymNetError(f"`top_k` must be at least 1, and with `sheet` at most {MOST_TILES}, got {top_k}")
-    example = Path(like) if is_path(like) and Path(like).suffix.lower() in SUFFIXES and Path(like).is_file() else None
+    example = Path(like) if is_path(like) and has_suffix(Path(like), IMAGES) and Path(like).is_file() else None
     if out is not None:
         require_record_format(require_output(out, options.inputs))
     if sheet is not None:
-        require_sheet_format(require_output(sheet, options.inputs))
+        require_sheet(sheet, options.inputs)
 
     model = open_symnet(options.model)
     reader = FeatureReader(options, model)
     compute = options.device, options.precision, options.backend
     query = Query(model, [*wanted, *removed, *added], *compute, options.world, options.unseen_share)
-    source = open_source(collection, InputNeeds(model.feature_dim))
+    source = open_source(collection, InputNeeds(model.feature_dim, on_error=options.on_error))
     if source.backbone is not None:
         reader.checked_record(source.backbone, collection)
     if sheet is not None and images is None and not source.of_images:
         raise SymNetError(f"{collection} holds features, so `sheet` needs `images`: the folder or table they came from")
-    pictures = None if sheet is None else list_images(images or collection)
+    pictures = None if sheet is None else list_images(images or collection, on_error="skip")
+    if sheet is not None:
+        require_sheet(sheet, (), pictures)
 
     if like is None:
         score, own_id = query.matching(object_), None
@@ -69,7 +74,7 @@ def retrieve(options: Retrieve) -> Retrieved:
         features = reader.of_every_image(found) if isinstance(found, Listing) else found
         score, own_id = query.like(features, len(removed), options.distance_only), None if example else str(like)
     pipeline = Pipeline(MatchRecords(score), query.device, reader)
-    others = (match for match in _scored(pipeline, source, top_k + 1, options.progress) if str(match[1]) != own_id)
+    others = (match for match in _scored(pipeline, source, top_k + 1, options) if str(match[1]) != own_id)
     best = heapq.nlargest(top_k, others, key=lambda match: match[0])
     if not best:
         raise SymNetError(f"{collection} has no other image that could be scored")
@@ -77,10 +82,12 @@ def retrieve(options: Retrieve) -> Retrieved:
     if out is not None:
         write_rows(Path(out), matches)
     if sheet is not None and pictures is not None:
-        paths = _paths_of(pictures, [own_id or "", *(str(match["id"]) for match in matches)], source)
-        tiles = [(thumbnail(path), f"{m['rank']}. {m['id']}") for path, m in zip(paths[1:], matches, strict=True)]
+        own, *photos = thumbnails(
+            pictures, _rows_of(pictures, [own_id or "", *(str(m["id"]) for m in matches)], source)
+        )
+        tiles = [(photo, f"{m['rank']}. {m['id']}") for photo, m in zip(photos, matches, strict=True)]
         if like is not None:
-            tiles.insert(0, (thumbnail(example or paths[0]), "query"))
+            tiles.insert(0, (thumbnails(as_given([example]), [0])[0] if example else own, "query"))
         if blank := sum(picture is None for picture, _ in tiles):
             warn(f"{blank} pictures are missing from {images or collection} or unreadable, so their tiles are blank")
         words = [*wanted, object_ or "", *(f"without {name}" for name in removed), *(f"with {name}" for name in added)]
@@ -88,15 +95,16 @@ def retrieve(options: Retrieve) -> Retrieved:
     return Retrieved(matches, query.backend)
 
 
-def _scored(pipeline: Pipeline, source: Source, most: int, progress: Progress) -> Iterator[tuple[float, Any]]:
+def _scored(pipeline: Pipeline, source: Source, most: int, options: Retrieve) -> Iterator[tuple[float, Any]]:
     """Each piece's best."""
-    with closing(pipeline.stream(source.pieces(0, pipeline.rows_at_once(source.of_images)))) as stream:
+    pieces = source.pieces(0, pipeline.rows_at_once(source.of_images))
+    with closing(pipeline.stream(pieces)) as stream, Skips(options.on_error, source.of_images) as skips:
         for piece in stream:
             for fault in piece.faults:
-                warn(f"skipped a row: {fault}")
+                skips.add(fault)
             best = piece.records.take(np.argsort(-piece.records["score"].to_numpy(), kind="stable")[:most])
             yield from zip(best["score"].to_pylist(), best["id"].to_pylist(), strict=True)
-            progress(piece.end, source.rows)
+            options.progress(piece.end, source.rows)
 
 
 def _find(source: Source, id_: str) -> Listing | NDArray[np.floating]:
@@ -108,10 +116,11 @@ def _find(source: Source, id_: str) -> Listing | NDArray[np.floating]:
     raise SymNetError(f"`like={id_!r}` is neither an image file nor an id in the collection")
 
 
-def _paths_of(pictures: Listing, ids: list[str], source: Source) -> list[Path | None]:
+def _rows_of(pictures: Listing, ids: list[str], source: Source) -> list[int | None]:
     """By id or by file name; features with no ids follow the pictures row for row."""
     if source.has_ids:
-        rows = {Path(name).stem: row for row, name in enumerate(pictures.names)}
+        stems = Counter(Path(name).stem for name in pictures.names)
+        rows = {stem: row for row, name in enumerate(pictures.names) if stems[stem := Path(name).stem] == 1}
         rows |= {id_: row for row, id_ in enumerate(pictures.ids)}
     elif len(pictures) == source.rows:
         rows = {id_: int(id_) for id_ in ids if id_}
@@ -119,4 +128,4 @@ def _paths_of(pictures: Listing, ids: list[str], source: Source) -> list[Path | 
         raise SymNetError(
             f"the {source.rows:,} rows of features have no ids, and `images` lists {len(pictures):,} images"
         )
-    return [pictures.path(rows[id_]) if id_ in rows else None for id_ in ids]
+    return list(map(rows.get, ids))

@@ -10,15 +10,16 @@ from numpy.typing import NDArray
 
 from symnet_fast.backbones.reader import FeatureReader
 from symnet_fast.datasets.dataset import SEPARATOR, Dataset
+from symnet_fast.datasets.vocabulary import without_rare_labels
 from symnet_fast.errors import SymNetError, log, warn
-from symnet_fast.files import require_output
 from symnet_fast.formats.writers import require_record_format, write_rows
 from symnet_fast.metrics.confidence import Floats
 from symnet_fast.names import group_slices, values_of
 from symnet_fast.ops.backends import find_device
 from symnet_fast.options.commands import Review
 from symnet_fast.options.keywords import takes
-from symnet_fast.reporting.sheets import MOST_TILES, draw_sheet, require_sheet_format
+from symnet_fast.outputs import claiming_out, require_output
+from symnet_fast.reporting.sheets import MOST_TILES, draw_sheet, require_sheet, thumbnails
 from symnet_fast.tagging.models import open_symnet
 from symnet_fast.training.out_of_fold import out_of_fold_probabilities
 from symnet_fast.workflows.inputs import RowNames, labelled, row_names, with_columns_of
@@ -39,16 +40,18 @@ def sheet_path(out: Path) -> Path:
 
 
 @takes(Review)
+@claiming_out
 def review(options: Review) -> list[dict[str, Any]]:
     """Writes and returns a row for each image, with its least likely label. The most doubtful come first."""
     require_record_format(out := require_output(options.out, options.inputs))
-    require_sheet_format(sheet := require_output(options.sheet or sheet_path(out), options.inputs))
+    require_sheet(sheet := Path(options.sheet or sheet_path(out)), options.inputs)
     if not 1 <= options.top_k <= MOST_TILES:
         raise SymNetError(f"`top_k` must be from 1 to {MOST_TILES}, got {options.top_k}")
     model, device = open_symnet(options.model), find_device(options.device)
     options = with_columns_of(model, options)
     data, _ = labelled(options, FeatureReader(options, model), uses_splits=False)
-    names = row_names(options, data)
+    data = without_rare_labels(data, model.training_record.get("min_count", 0))  # or they would fill the top
+    require_sheet(sheet, (), (names := row_names(options, data)).pictures)
     if options.sheet is not None and names.pictures is None:
         raise SymNetError(f"{options.data_name} has no image column, so there can be no `sheet`")
 
@@ -113,13 +116,13 @@ def _cells(opinion: _Opinion, row: int) -> dict[str, Any]:
 
 def _draw(sheet: Path, names: RowNames, doubtful: list[tuple[int, dict[str, Any]]]) -> None:
     tiles = []
-    for row, cells in doubtful:
+    for photo, (_, cells) in zip(thumbnails(names.pictures, [row for row, _ in doubtful]), doubtful, strict=True):
         label, suggested = cells["label"], cells["suggested"]
         if cells["column"] == "attributes":  # a whole set would not fit
             given, wanted = (set(filter(None, own.split(SEPARATOR))) for own in (label, suggested))
             label, suggested = ("".join(own) or "nothing" for own in (given - wanted, wanted - given))
         caption = f"{cells['rank']}. {cells['id']}\nlabel: {label}\nsuggested: {suggested}"
-        tiles.append((names.thumbnail(row), caption))
+        tiles.append((photo, caption))
     if blank := sum(picture is None for picture, _ in tiles):
         warn(f"{blank} pictures are missing or unreadable, so their tiles are blank")
     draw_sheet(sheet, tiles, "The labels that are most likely wrong")

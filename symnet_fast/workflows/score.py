@@ -10,21 +10,27 @@ from typing import Any
 
 import pyarrow as pa
 
-from symnet_fast.errors import SymNetError, warn
-from symnet_fast.features.listing import Listing
-from symnet_fast.files import folder_of, is_path, name_of, require_file, require_output
+from symnet_fast.errors import SymNetError
+from symnet_fast.features.listing import Listing, located
+from symnet_fast.files import folder_of, is_path, name_of, require_file
 from symnet_fast.formats.layout import Layout
+from symnet_fast.formats.suffixes import TABLES, has_suffix
 from symnet_fast.formats.writers import require_record_format, write_records
 from symnet_fast.options.commands import Score
+from symnet_fast.options.groups import ImageColumns
 from symnet_fast.options.keywords import takes
+from symnet_fast.outputs import claiming_out, require_output
 from symnet_fast.progress import Progress
+from symnet_fast.skips import Skips
 from symnet_fast.streaming.cluster import Cluster
 from symnet_fast.streaming.journal import Journal, ScoredPiece, open_journal
 from symnet_fast.streaming.known_objects import WithObjects
+from symnet_fast.streaming.pieces import InputNeeds
 from symnet_fast.streaming.pipeline import Pipeline, stamp_of
 from symnet_fast.streaming.records import records_for
-from symnet_fast.streaming.sources import InputNeeds, Source, open_source
+from symnet_fast.streaming.sources import Source, open_source
 from symnet_fast.tagging.tagger import Tagger
+from symnet_fast.workflows.inputs import with_images_of
 from symnet_fast.workflows.int8_hint import mention_int8
 
 
@@ -39,6 +45,7 @@ class Scored:
 
 
 @takes(Score)
+@claiming_out
 def score(options: Score) -> Scored:
     """Writes a record for each input and rank, or with `wide` for each input, in the format that `out` ends in."""
     out = require_output(options.out, options.inputs)
@@ -50,14 +57,16 @@ def score(options: Score) -> Scored:
     if options.objects is not None or options.object_column:
         tagger.task.require_known_objects()
     pipeline = Pipeline.of(tagger, options) if options.ray is None else None  # with Ray, the GPUs may be elsewhere
+    options = _with_remembered_images(options, tagger)
     source = _open(options, tagger)
     if source.files and (folder := folder_of(options.features)) and out.resolve().is_relative_to(folder.resolve()):
         raise SymNetError(f"{out} would be read as one of the shards in {folder}; write it outside that folder")
-    layout, tally = Layout(columns, source.has_ids), _Tally(source, options.progress)
+    layout, skips = Layout(columns, source.has_ids, options.id_column), Skips("skip", source.of_images)
+    tally = _Tally(source, skips, options.progress)
     others = source.other_columns() if options.wide else None
     tagger.task.mention_limits(options.wide)
 
-    with ExitStack() as stack:
+    with skips, ExitStack() as stack:
         if options.ray is not None:
             cluster = stack.enter_context(Cluster(options.ray, options.ray_cores, tagger, options, source))
         journal = stack.enter_context(open_journal(out, _describe(options, tagger, source), options.resume))
@@ -86,32 +95,41 @@ def score(options: Score) -> Scored:
 
 
 class _Tally:
-    def __init__(self, source: Source, progress: Progress) -> None:
-        self.scored, self._source, self._progress = 0, source, progress
+    def __init__(self, source: Source, skips: Skips, progress: Progress) -> None:
+        self.scored, self._source, self._skips, self._progress = 0, source, skips, progress
         progress(0, source.rows)
 
     def add(self, piece: ScoredPiece) -> pa.RecordBatch:
         for fault in piece.faults:
-            warn(f"skipped {'an image' if self._source.of_images else 'a row'}: {fault}")
+            self._skips.add(fault)
         self.scored += piece.scored
         self._progress(piece.end, self._source.rows)
         return piece.records
+
+
+def _with_remembered_images(options: Score, tagger: Tagger) -> Score:
+    """For a table like the one that the model was trained on."""
+    is_table = is_path(given := options.features) and has_suffix(str(given), TABLES) and Path(given).is_file()
+    if not is_table or has_suffix(str(given), ".parquet"):  # which may hold features
+        return options
+    return with_images_of(getattr(tagger.task.model, "columns", {}), given, options)
 
 
 def _open(options: Score, tagger: Tagger) -> Source:
     given, column = options.features, options.object_column
     if options.ray is not None and is_path(given):
         given = Path(given).resolve()  # the workers have other working folders
-    source = open_source(given, InputNeeds(tagger.task.model.feature_dim, column if options.objects is None else None))
+    named, own_column = located(options.part(ImageColumns), given), column if options.objects is None else None
+    source = open_source(given, InputNeeds(tagger.task.model.feature_dim, own_column, named, options.on_error))
     if source.backbone is not None:
         tagger.reader.checked_record(source.backbone, name_of(given))
     if options.objects is None:
         return source
-    return WithObjects(source, name_of(given), require_file(options.objects), column or "object")
+    return WithObjects(source, name_of(given), require_file(options.objects), column or "object", options.on_error)
 
 
 def _describe(options: Score, tagger: Tagger, source: Source) -> dict[str, Any]:
-    """All that decides the records. The device, the backend and `on_error` may change between a job's runs."""
+    """All that decides the records. The backend and `on_error` may change between a job's runs."""
     files = [(path.name, (status := path.stat()).st_size, status.st_mtime_ns) for path in source.files]
     pairs = tagger.task.chosen_pairs
     return {
@@ -120,10 +138,23 @@ def _describe(options: Score, tagger: Tagger, source: Source) -> dict[str, Any]:
         "options": _digest([options.top_k, options.world, float(options.min_score), options.object_column]),
         "candidate pairs": _digest(None if pairs is None else pairs.nonzero().tolist()),
         "shortlist": options.shortlist,
+        "precision": _precision_of(options, source),
+        "columns": [options.id_column, options.images] if options.id_column or options.images else None,
         "layout": "wide" if options.wide else None,  # a journal of 0.1.0 has none of these
         "unseen share": options.unseen_share,
         "target precision": options.target_precision,
     }
+
+
+def _precision_of(options: Score, source: Source) -> str:
+    """What auto means depends on the device, and for a backbone on the processor too."""
+    if options.precision != "auto":
+        return options.precision
+    return (
+        "fp32"
+        if (kind := str(options.device).partition(":")[0]) == "cpu" and not source.of_images
+        else f"auto on {kind}"
+    )
 
 
 def _digest_of_rows(source: Source) -> str:
@@ -132,9 +163,13 @@ def _digest_of_rows(source: Source) -> str:
     for piece in source.pieces(0, 4096):
         content = piece.content
         digest.update(_digest([piece.ids and piece.ids.to_pylist(), piece.objects]).encode())
-        digest.update(
-            _digest([content.names, content.boxes]).encode() if isinstance(content, Listing) else content.tobytes()
-        )
+        if not isinstance(content, Listing):
+            digest.update(content.tobytes())
+            continue
+        digest.update(_digest([content.names, content.boxes]).encode())
+        if content.table is not None and content.table.stored is not None:
+            for line in content.table.lines:
+                digest.update(content.table.stored(line) or b"")
     return digest.hexdigest()
 
 

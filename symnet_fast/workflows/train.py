@@ -16,9 +16,10 @@ from symnet_fast.backbones.text_tower import name_vectors
 from symnet_fast.datasets.dataset import Dataset
 from symnet_fast.datasets.digests import digests_of
 from symnet_fast.datasets.splits import hold_out_validation
+from symnet_fast.datasets.vocabulary import without_rare_labels
 from symnet_fast.datasets.word_vectors import read_word_vectors
 from symnet_fast.errors import SymNetError, require_choice, warn
-from symnet_fast.files import StrPath, replacing, require_output
+from symnet_fast.files import StrPath, replacing
 from symnet_fast.model.config import BackboneRecord
 from symnet_fast.model.presets import find_preset
 from symnet_fast.model.symnet import SymNet
@@ -27,6 +28,7 @@ from symnet_fast.options.choices import Kind
 from symnet_fast.options.commands import Train
 from symnet_fast.options.groups import NamedColumns, RecipeChoice
 from symnet_fast.options.keywords import takes
+from symnet_fast.outputs import claiming_out, require_output
 from symnet_fast.tagging.notices import mention_no_unseen_pairs
 from symnet_fast.training.ablations import ABLATIONS, ablated
 from symnet_fast.training.recipes import Recipe, find_recipe
@@ -46,6 +48,7 @@ def log_path(out: StrPath) -> Path:
 
 
 @takes(Train)
+@claiming_out
 def train(options: Train) -> SymNet:
     """Trains a SymNet, saves it to `out` and returns it."""
     find_recipe(options.preset).changed(options.changes)  # it depends on the data, but a mistake should not wait
@@ -68,6 +71,7 @@ def train(options: Train) -> SymNet:
         )
 
     dataset, record = labelled(options, FeatureReader(options, resize=options.resize))
+    dataset = without_rare_labels(dataset, options.min_count)
     was_split = "val" in dataset.split
     dataset = with_validation(dataset, options.data_name, seed, announce=False)
     refits = options.refit or not (was_split or _holds_out_classes(dataset))
@@ -91,6 +95,7 @@ def train(options: Train) -> SymNet:
         again = Trainer(dataset, shortened, words, seed, device, options.step)
         model = again.refit(model, refit_checkpoint, progress, lambda history: options.on_epoch(history[-1]))
     model.backbone, model.columns = record, _columns_in(options)
+    model.training_record |= {"min_count": options.min_count} if options.min_count > 1 else {}
     model.trained_rows = torch.from_numpy(np.unique(digests_of(dataset.only("train"))))
     model.save(out)
     refit_checkpoint.unlink(missing_ok=True)
@@ -100,7 +105,7 @@ def train(options: Train) -> SymNet:
 
 
 def _columns_in(options: NamedColumns) -> dict[str, Any]:
-    named = {"attribute_column": options.attribute_columns, "object_column": options.object_column}
+    named = vars(options.part(NamedColumns)) | {"attribute_column": options.attribute_columns}
     return {option: value for option, value in named.items() if value}
 
 

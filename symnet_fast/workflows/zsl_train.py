@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 from symnet_fast.backbones.reader import FeatureReader
-from symnet_fast.files import require_output
 from symnet_fast.ops.backends import find_device
 from symnet_fast.options.commands import ZslTrain
 from symnet_fast.options.keywords import takes
+from symnet_fast.outputs import claiming_out, require_output
 from symnet_fast.tagging.models import open_symnet
 from symnet_fast.workflows.inputs import class_images
 from symnet_fast.zsl.methods import candidates_for
@@ -14,6 +14,7 @@ from symnet_fast.zsl.model import ZeroShotModel
 
 
 @takes(ZslTrain)
+@claiming_out
 def train(options: ZslTrain) -> ZeroShotModel:
     """Trains a zero-shot model, saves it to `out` and returns it."""
     candidates = candidates_for(options.method, options.settings or {}, with_symnet=options.symnet is not None)

@@ -17,8 +17,8 @@ Floats = NDArray[np.float64]
 def expand(values: ArrayLike, complementary: bool = True) -> Floats:
     """Each row of `values [C, A]` at unit length, and if `complementary`, its complement: the paper's S, transposed."""
     values = np.asarray(values, float)
-    if values.ndim != 2 or not (np.isfinite(values) & (values >= 0)).all() or not values.any(axis=1).all():
-        raise SymNetError("values must be a classes x attributes matrix of numbers from 0 up, with no row all 0")
+    if values.ndim != 2 or not np.isfinite(values).all() or not values.any(axis=1).all():
+        raise SymNetError("values must be a classes x attributes matrix of finite numbers, with no row all 0")
     unit = values / np.linalg.norm(values, axis=1, keepdims=True)
     return np.hstack([unit, 1 - unit]) if complementary else unit
 
@@ -27,12 +27,14 @@ def entropies(values: ArrayLike, complementary: bool = False) -> Floats:
     """In bits, of each row of `values [C, A]`, with its complement if `complementary`, scaled to sum to 1."""
     from scipy.stats import entropy
 
+    if (np.asarray(values, float) < 0).any():
+        raise SymNetError("an entropy needs values from 0 up, and these are signed")
     return np.asarray(entropy(expand(values, complementary), base=2, axis=1))
 
 
 def filled(table: ClassTable, means: Floats) -> Floats:
     """The table's values, with `means` in place of missing ones."""
-    if empty := list(compress(table.classes, (table.values > 0).sum(axis=1) == 0)):
+    if empty := list(compress(table.classes, np.count_nonzero(np.nan_to_num(table.values), axis=1) == 0)):
         raise SymNetError(f"{table.path}: the class {quoted(empty)} has no attribute above 0; describe it or remove it")
     return np.where(np.isnan(table.values), means, table.values)
 

@@ -1,0 +1,158 @@
+"""Finds which form of labels a table has: pairs, groups, tags, flags, or classes."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from symnet_fast.datasets import tags
+from symnet_fast.datasets.dataset import SEPARATOR, Labels
+from symnet_fast.errors import SymNetError, log, quoted, warn
+from symnet_fast.features.boxes import BOX_COLUMNS
+from symnet_fast.features.listing import KEY_COLUMNS, located, with_image_options
+from symnet_fast.formats.columns import Columns, MissingColumns
+from symnet_fast.formats.table import Table, whole_table
+from symnet_fast.formats.text import folded
+from symnet_fast.options.groups import NamedColumns, TableOrPath
+
+
+def read_label_table(source: TableOrPath, named: NamedColumns, with_keys: bool, by_class: bool) -> Labels:
+    """`with_keys` also reads whatever could name the rows' images. Bad rows stay, with their faults."""
+    reader = _Reader(source, named, with_keys)
+    if by_class:
+        with suppress(MissingColumns):
+            return Labels(reader.read(["object"], {"object": named.object_column or "class"}))
+        return Labels(reader.read(["object"]))
+    if len(headings := named.attribute_columns) > 1:
+        return reader.groups(headings)
+    if headings:
+        return reader.one_column(headings[0])
+    try:
+        return reader.one_column("attribute")
+    except MissingColumns as error:
+        with suppress(MissingColumns):
+            table = reader.with_keys().read(["attributes"])
+            return reader.tagged(table, table.columns["attributes"])
+        if labels := reader.flags():
+            return labels
+        raise MissingColumns(
+            f"{error}. For several attributes an image, name the column 'attributes', or give `classes`"
+        ) from None
+
+
+def images_of(table: Table) -> list[tuple[str, ...]] | None:
+    """What tells each row's image from the others', if anything does."""
+    if table.stored is not None or not (
+        names := [name for name in ("image", "id") if any(table.columns.get(name, ()))]
+    ):
+        return None
+    keys = [*names[:1], *(name for name in (*BOX_COLUMNS, "box width", "box height", "split") if name in table.columns)]
+    cells = zip(*(table.columns[name] for name in keys), strict=True)
+    return [own if own[0] else ("", str(line)) for own, line in zip(cells, table.lines, strict=True)]
+
+
+def one_row_an_image(
+    labels: Labels, table: Table, features: NDArray[np.floating] | None = None
+) -> tuple[Table, list[int]]:
+    """Joins the rows that tag one image, and also gives each one's first row. Rows with other features stay apart."""
+    images = images_of(table) if labels.has_tags else None
+    if images is None or len(set(images)) == len(images):
+        return table, list(range(len(table)))
+    first, cells = dict[object, int](), list(table.columns["attributes"])
+    for row, key in enumerate(zip(images, map(folded, table.columns["object"]), strict=True)):
+        same = first.setdefault(key, row)
+        if same != row and features is not None and not np.allclose(features[row], features[same], 1e-3, 1e-3):
+            first[row] = row
+        elif same != row:
+            cells[same] += SEPARATOR + cells[row]
+    if len(first) < len(table):
+        log.info(
+            f"note: the {len(table):,} rows of {table.path} are joined into one for each of its {len(first):,} images"
+        )
+    rows = list(first.values())
+    return replace(table, columns=table.columns | {"attributes": cells}).only(rows), rows
+
+
+class _Reader:
+    def __init__(self, source: TableOrPath, named: NamedColumns, with_keys: bool) -> None:
+        self._source, self._named, self._with_keys = source, named, with_keys
+
+    def with_keys(self) -> "_Reader":
+        """Tags need them, to find the rows that share an image."""
+        return _Reader(self._source, self._named, with_keys=True)
+
+    def columns(self, required: Sequence[str], renamed: dict[str, str] | None = None) -> Columns:
+        named = self._named
+        columns = Columns(
+            required,
+            ("object", "split", *KEY_COLUMNS * self._with_keys),
+            may_be_empty={*KEY_COLUMNS, "split", *required} - {"object"},
+            with_others=self._with_keys,
+            renamed=({"object": named.object_column} if named.object_column else {}) | (renamed or {}),
+            keeps_faults=True,
+        )
+        return with_image_options(columns, located(named, self._source))
+
+    def read(self, required: Sequence[str], renamed: dict[str, str] | None = None) -> Table:
+        table = whole_table(self._source, self.columns(required, renamed))
+        table.columns.setdefault("object", [""] * len(table))
+        return table
+
+    def one_column(self, heading: str) -> Labels:
+        """It holds pairs' attributes, unless it has lists, or the table has a row for each tag and no objects."""
+        renamed, separator = {"attribute": heading}, self._named.separator
+        is_plural = separator is not None or folded(heading) in ("attributes", "tags")
+        try:
+            table = self.read(["attribute", "object"], renamed)
+        except MissingColumns as error:
+            with suppress(MissingColumns):
+                table = self.with_keys().read(["attribute"], renamed)
+                images, cells = images_of(table) or [], table.columns["attribute"]
+                if is_plural or tags.are_lists(cells) or len(set(images)) < len(images):
+                    return self.tagged(
+                        table, cells, separator or (None if is_plural or tags.are_lists(cells) else SEPARATOR)
+                    )
+            raise error from None
+        if is_plural or tags.are_lists(table.columns["attribute"]):
+            table = table if self._with_keys else self.with_keys().read(["attribute"], renamed)
+            return self.tagged(table, table.columns["attribute"])
+        for line, cell in zip(table.lines, table.columns["attribute"], strict=True):
+            if not cell:
+                table.faults.setdefault(line, f"the {heading} is empty; fill it in or remove the row")
+        if (images := images_of(table) or []) and "image" in table.columns and len(set(images)) < 0.8 * len(images):
+            log.info(
+                f"note: many images of {table.path} have several rows; `separator='|'` joins those into lists of tags"
+            )
+        return Labels(table)
+
+    def groups(self, headings: list[str]) -> Labels:
+        table = self.read(names := list(map(folded, headings)))
+        if all(tags.are_flags(table.columns[name]) for name in names):
+            return self._flagged(table, {own: table.columns[name] for own, name in zip(headings, names, strict=True)})
+        return Labels(table, groups=tuple(headings))
+
+    def flags(self) -> Labels | None:
+        """None unless the table has two or more columns of flags, and fewer of anything else."""
+        table = self.with_keys().read([])
+        columns = {heading.rstrip(): cells for heading, cells in table.others.items() if tags.are_flags(cells)}
+        others = [heading for heading in table.others if heading.rstrip() not in columns]
+        if len(columns) < max(2, len(others) + 1):
+            return None
+        if len(columns) + len(others) < len(table.others):
+            raise SymNetError(f"{table.path} has more than one column of flags with the same name; rename the others")
+        if others:
+            warn(f"{table.path}: the columns {quoted(others)} are not all 0 or 1, so they are not attributes")
+        return self._flagged(table, columns)
+
+    def tagged(self, table: Table, cells: list[str], separator: str | None = None) -> Labels:
+        lists, names = tags.tags_in(table, cells, separator or self._named.separator)
+        table.columns["attributes"] = list(map(SEPARATOR.join, lists))
+        return Labels(table, attributes=names, has_tags=True)
+
+    def _flagged(self, table: Table, columns: dict[str, list[str]]) -> Labels:
+        if odd := [name for name in columns if SEPARATOR in name]:
+            raise SymNetError(f"{table.path}: an attribute's name cannot have {SEPARATOR}; rename {quoted(odd)}")
+        table.columns["attributes"] = list(map(SEPARATOR.join, tags.flagged(table, columns)))
+        return Labels(table, attributes=list(columns))

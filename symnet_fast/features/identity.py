@@ -1,0 +1,229 @@
+"""The one rule by which a table's rows meet their features.
+
+A key is a column of the table whose values name rows of the features. Rows are matched by any key that is unique and
+complete, and two such keys must agree. They are matched by position only if the two sides have no key in common.
+"""
+
+import filecmp
+import os
+import unicodedata
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from symnet_fast.errors import SymNetError, log, warn
+from symnet_fast.features.boxes import boxes_in, paths_in
+from symnet_fast.features.listing import root_of
+from symnet_fast.features.notes import Notes
+from symnet_fast.formats.table import Table
+from symnet_fast.formats.text import clean, folded, with_slashes
+
+SKIPPED, MISSING = -1, -2  # in place of a row of features: its image could not be read, or it is not there at all
+
+_FILES_COMPARED = 8
+
+_Index = dict[str, list[int]]
+_AreEqual = Callable[[list[int]], bool]  # whether these rows of features show one image
+
+
+class _Attempt(NamedTuple):
+    column: str
+    cells: list[str]
+    rows: NDArray[np.int64]
+    ambiguity: str | None
+
+    @property
+    def missing(self) -> int:
+        return int(np.count_nonzero(self.rows == MISSING))
+
+
+def rows_for(table: Table, notes: Notes, features: Path, are_equal: _AreEqual) -> NDArray[np.int64] | None:
+    """The row of features for each row of the table, or None for their positions. A row that has none gets a fault."""
+    attempts = list(_attempts(table, notes, features, are_equal))
+    if not attempts:
+        if notes.ids and notes.ids != list(map(str, range(len(notes.ids)))):
+            warn(
+                f"rows are matched by position, because no column of {table.path} has the ids of {features}, "
+                f"such as {notes.ids[0]!r}; add one, or name it with `id_column`"
+            )
+        return None
+    best = min(attempts, key=lambda attempt: (attempt.missing, attempt.ambiguity is not None))
+    if best.ambiguity:
+        raise SymNetError(f"{best.ambiguity}; give both sides a unique column, and name it with `id_column`")
+    for other in attempts:
+        differs = np.flatnonzero((other.rows != best.rows) & (best.rows >= 0) & (other.rows >= 0)).tolist()
+        is_as_good = other.column != best.column and other.missing == best.missing and not other.ambiguity
+        if is_as_good and (rows := [row for row in differs if not are_equal([best.rows[row], other.rows[row]])]):
+            raise SymNetError(
+                f"{table.where(rows[0])}: its {best.column} and its {other.column} name different rows of {features}; "
+                "extract them again from this table"
+            )
+    _require_same_photos(table, notes, features, best.rows)
+    for row in np.flatnonzero(best.rows == MISSING).tolist():
+        fault = f"{features} has no features for the {best.column} {best.cells[row]!r}"
+        fault += f" ({best.missing:,} rows are like this); extract them from this table"
+        if best.missing == len(table):
+            raise SymNetError(f"{table.where(row)}: {fault}")
+        table.faults.setdefault(table.lines[row], fault)
+    if unused := len(notes.ids) - len(np.unique(best.rows[best.rows >= 0])):
+        log.info(f"note: {unused:,} rows of {features} are not used, because {table.path} does not name them")
+    return best.rows
+
+
+def _attempts(table: Table, notes: Notes, features: Path, are_equal: _AreEqual) -> Iterator[_Attempt]:
+    def attempt(column: str, cells: list[str], index: _Index, found: Sequence[str | None]) -> _Attempt:
+        rows, ambiguity = np.full(len(cells), MISSING), None
+        for row, key in enumerate(found):
+            if key is not None:
+                rows[row] = (own := index[key])[0]
+                if len(own) > 1 and not ambiguity and (SKIPPED in own or not are_equal(own)):
+                    ambiguity = f"{features} has several rows for the {column} {cells[row]!r}"
+        return _Attempt(
+            column, cells, rows, ambiguity or (None if column == "image" else _repeat_in(table, column, cells))
+        )
+
+    def by_name(column: str, cells: list[str], index: _Index) -> _Attempt:
+        simplified = _composed if column == "image" else clean  # release 0.1.0 stored cleaned ids
+        return attempt(column, cells, index, list(map(_finder(index, cells, simplified), cells)))
+
+    of_ids, has_usual_key = _index(notes.ids, notes.skipped), False
+    if any(ids := table.columns.get("id", [])) and notes.ids:
+        has_usual_key = True
+        yield by_name("id", ids, of_ids)
+        if set(map(_file_name, table.columns.get("image", ()))).isdisjoint(map(_file_name, notes.ids)):
+            yield by_name("id", ids, _renamed(of_ids, _stem))  # for photos that are named after their ids
+    if any(table.columns.get("image", ())) and notes.ids:
+        has_usual_key, paths = True, paths_in(table, boxes_in(table))
+        index = _renamed(_index(notes.images, []) if notes.images else of_ids, with_slashes)
+        by_path = attempt("image", paths, index, _ends_of(paths, index, table, notes))
+        by_path.rows[np.isin(ids or paths, notes.skipped) & (by_path.rows == MISSING)] = SKIPPED
+        yield by_path
+        if by_path.missing == len(table) and not any("/" in path for path in paths):
+            yield by_name("image", paths, _renamed({k: own for k, own in index.items() if "/" in k}, _file_name))
+
+    # Other columns count if the features have one of that name, or else if they hold exactly the features' ids.
+    others = {folded(heading): cells for heading, cells in table.others.items()}
+    id_heading = folded(table.found_with.renamed.get("id", "id") if table.found_with else "id")
+    if "id" in table.columns:
+        others[id_heading] = table.columns["id"]
+    for heading, keys in notes.others.items():
+        if folded(heading) in others and (len(set(keys)) == len(keys) or folded(heading) == id_heading):
+            yield by_name(heading, others[folded(heading)], _index(keys, []))
+    for heading, cells in () if has_usual_key or not notes.ids else table.others.items():
+        for index in (of_ids, _renamed(of_ids, _stem)):
+            if len(set(cells)) == len(cells) > 1 and all(cell in index for cell in cells):
+                log.info(f"note: rows are matched to {features} by the column {heading!r}")
+                yield by_name(heading, cells, index)
+                break
+
+
+def _file_name(path: str) -> str:
+    return with_slashes(path).rpartition("/")[2]
+
+
+def _stem(path: str) -> str:
+    return _file_name(path).rpartition(".")[0]
+
+
+def _index(ids: Sequence[str], skipped: Sequence[str]) -> _Index:
+    index = defaultdict(list)
+    for row, id_ in enumerate(ids):
+        index[id_].append(row)
+    return {id_: [SKIPPED] for id_ in skipped} | index
+
+
+def _renamed(index: _Index, rename: Callable[[str], str]) -> _Index:
+    renamed: _Index = defaultdict(list)
+    for key, rows in index.items():
+        renamed[rename(key)] += rows
+    return dict(renamed)
+
+
+def _finder(index: _Index, cells: Sequence[str], simplified: Callable[[str], str]) -> Callable[[str], str | None]:
+    """As written, or else by a simpler spelling, if no cell has that row as written and no other has taken it."""
+    spellings, written, owners = {simplified(key): key for key in index}, set(cells), dict[str, str]()
+
+    def find(cell: str) -> str | None:
+        if cell in index:
+            return cell if cell else None
+        key = spellings.get(simplified(cell))
+        return key if key and key not in written and owners.setdefault(key, cell) == cell else None
+
+    return find
+
+
+def _composed(path: str) -> str:
+    """Systems spell accents differently. Nothing else in a path may differ."""
+    return unicodedata.normalize("NFC", path)
+
+
+def _repeat_in(table: Table, column: str, cells: list[str]) -> str | None:
+    """Rows may share a key if they are about one image, as with a row for each tag."""
+    first: dict[str, int] = {}
+    telling = table.columns.get("image") or table.columns.get("split")
+    for row, cell in enumerate(cells if telling else ()):
+        if telling and cell and folded(telling[earlier := first.setdefault(cell, row)]) != folded(telling[row]):
+            return f"{table.where(row)}: the {column} {cell!r} is also on {table.unit} {table.lines[earlier]}"
+    return None
+
+
+def _ends_of(paths: list[str], index: _Index, table: Table, notes: Notes) -> list[str | None]:
+    """Ids from a folder are relative to it, so they may be only the ends of a table's paths, after one common start."""
+    found: list[str | None] = []
+    find, starts = _finder(index, paths, _composed), defaultdict(list)
+    for row, parts in enumerate(path.split("/") for path in paths):
+        ends = ((place, find("/".join(parts[place:]))) for place in range(len(parts)))
+        place, key = next((end for end in ends if end[1] is not None), (0, None))
+        found.append(key)
+        if key is not None:
+            starts["/".join([*parts[:place], ""])].append(row)
+    fitting = {start: rows for start, rows in starts.items() if _is_their_folder(start, rows, table, notes, found)}
+    start = max(fitting, key=lambda start: len(fitting[start]), default=None)
+    kept = set(fitting[start] if start is not None else ())
+    if start and notes.folder is None and not any("/" in (found[row] or "") for row in kept):
+        warn(f"the features' ids name no folder, so they are taken for the images in {start!r}")
+    return [key if row in kept else None for row, key in enumerate(found)]
+
+
+def _is_their_folder(start: str, rows: list[int], table: Table, notes: Notes, keys: list[str | None]) -> bool:
+    """Whether the features were extracted from the folder that these rows' paths start with, or from a copy of it."""
+    if notes.folder is None:
+        return True
+    own, theirs = Path(os.path.realpath(root_of(table.path) / start)), Path(notes.folder)
+    names = (keys[row] or "" for row in _some_of(rows))
+    if verdicts := [same for name in names if (same := _are_copies(own / name, theirs / name)) is not None]:
+        return all(verdicts)
+    last = [part for part in Path(start).parts if part != ".."][-2:]
+    return own == theirs or not last or list(theirs.parts[-len(last) :]) == last
+
+
+def _require_same_photos(table: Table, notes: Notes, features: Path, rows: NDArray[np.int64]) -> None:
+    """Two tables may both count their ids from 0. A few of the photos that they name tell, or else their names do."""
+    if notes.folder is None or "image" not in table.columns:
+        return
+    for row in _some_of(np.flatnonzero(rows >= 0).tolist()):
+        own, theirs = with_slashes(table.columns["image"][row]), (notes.images or notes.ids)[rows[row]]
+        same = _are_copies(root_of(table.path) / own, Path(notes.folder, theirs))
+        if same is None:
+            same = not (own and notes.images) or _stem(_composed(own)) in _composed(theirs)
+        if not same:
+            raise SymNetError(
+                f"{table.where(row)}: its image is {own!r}, but its row of {features} was made from "
+                f"{Path(notes.folder, theirs)}; extract them from this table"
+            )
+
+
+def _some_of(rows: list[int]) -> list[int]:
+    return rows[:: max(len(rows) // _FILES_COMPARED, 1)]
+
+
+def _are_copies(first: Path, second: Path) -> bool | None:
+    """None unless both files are at hand."""
+    with suppress(OSError, ValueError):
+        return first.samefile(second) or filecmp.cmp(first, second, shallow=False)
+    return None

@@ -1,0 +1,90 @@
+"""Which of a table's columns to read, and under which headings to look for them."""
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from symnet_fast.errors import SymNetError, quoted
+from symnet_fast.formats.text import clean, folded
+
+# Where no heading is the name itself, the first of these serves. Spaces, underscores and hyphens do not count.
+_USUAL_HEADINGS = {
+    "image": "imagepath imgpath filepath filename imagefile imagename img file path photo picture imageid".split(),  # noqa: SIM905
+    "attributes": ["tags", "tag"],
+}
+_CORNERS, _SIZES = ("xmin", "ymin", "xmax", "ymax"), ("xmin", "ymin", "box width", "box height")
+# These count only whole.
+_USUAL_BOXES = [
+    *((_CORNERS, own) for own in ("xmin ymin xmax ymax", "x0 y0 x1 y1", "x1 y1 x2 y2", "left top right bottom")),
+    *((_SIZES, f"{at} {size}") for at in ("x y", "xmin ymin", "x1 y1", "left top") for size in ("width height", "w h")),
+    (("packed box",), "bbox"),
+]
+_OPTIONS = {"attribute": "`attribute_column`", "object": "`object_column`", "image": "`images='{column}'`"}
+_FIELD = re.compile(r"\{([^{}]+)\}")
+
+
+class MissingColumns(SymNetError):
+    """Lets a reader try another kind of table."""
+
+
+@dataclass(frozen=True)
+class Columns:
+    """Their names are in lower case, and match a heading in any case."""
+
+    required: Sequence[str]
+    optional: Sequence[str] = ()
+    may_be_empty: Collection[str] = ()
+    with_others: bool = False  # under their headings, as far as they hold single values
+    renamed: Mapping[str, str] = field(default_factory=dict)  # the user's heading for a name, which is then required
+    image_pattern: str | None = None  # as in photos/{id}.jpg. It makes the column image from others
+    keeps_faults: bool = False  # a bad row stays, with its fault noted, and is no error yet
+    has_options: bool = False  # whether the user can name other headings
+
+    @property
+    def needed(self) -> dict[str, str]:
+        """Each required name's heading. A field of the pattern is named with its braces."""
+        fields = {f"{{{heading}}}": heading for heading in _FIELD.findall(self.image_pattern or "")}
+        required = {name: name for name in self.required if not (name == "image" and fields)}
+        return required | dict(self.renamed) | fields
+
+    def places_in(self, header: Sequence[str]) -> dict[str, list[int]]:
+        """Of the names that it has. More than one place means a repeated heading."""
+        exact = list(map(folded, header))
+        taken = set(map(folded, self.renamed.values()))
+        loose = ["" if heading in taken else re.sub(r"[ _-]", "", heading) for heading in exact]
+
+        def places(heading: str, among: list[str]) -> list[int]:
+            return [place for place, own in enumerate(among) if own == heading]
+
+        found = {}
+        for name, heading in ({name: name for name in self.optional} | self.needed).items():
+            usual = (places(own, loose) for own in _USUAL_HEADINGS.get(name, ()) if name not in self.renamed)
+            if own := places(folded(heading), exact) or next((own for own in usual if own), []):
+                found[name] = own
+        if "xmin" in self.optional and not found.keys() >= set(_CORNERS):
+            bare = [re.sub(r"^b?box(?=.)", "", heading) for heading in loose]
+            for names, headings in _USUAL_BOXES:
+                if all(box := [places(heading, bare) for heading in headings.split()]):
+                    return found | dict(zip(names, box, strict=True))
+        return found
+
+    def are_in(self, header: Sequence[str]) -> bool:
+        return self.places_in(header).keys() >= self.needed.keys()
+
+    def missing_from(self, path: Path, header: Sequence[str]) -> MissingColumns:
+        lacking = {name: own for name, own in self.needed.items() if name not in self.places_in(header)}
+        options = [_OPTIONS[name] for name in lacking if self.has_options and name in _OPTIONS]
+        headings = list(filter(None, map(clean, header)))
+        return MissingColumns(
+            f"{path} needs the columns {quoted(list(dict.fromkeys(lacking.values())))}"
+            + (f", and has {quoted(headings, 30)}" if headings else " in a header")
+            + (f". Name yours with {' and '.join(options)}" if options else "")
+        )
+
+    def image_of(self, cells: Mapping[str, str]) -> str:
+        """Empty if a field is."""
+        assert self.image_pattern is not None
+        if all(cells.get(own[0]) for own in _FIELD.finditer(self.image_pattern)):
+            return _FIELD.sub(lambda own: cells[own[0]], self.image_pattern)
+        return ""
