@@ -83,6 +83,8 @@ def test_flags_that_cannot_be_read_as_they_are():
     with pytest.warns(SymNetWarning, match="vectors of flags"):
         got = tags_of('{"attributes": [1, 0, 0]}\n{"attributes": [0, 1, 1]}\n', "t.jsonl", 2)
     assert got == [{"attribute_1"}, {"attribute_2", "attribute_3"}]
+    with pytest.raises(SymNetError, match="line 4: the flag 'b' is 'n/a'"):
+        tags_of("a,b,c\n1,0,0\n0,1,1\n1,n/a,0\n", rows=3)
     for text, message in (("a,b\n1,0\n-1,1\n", "1, 0 and -1"), ("a,b\n1,0\n,1\n", "line 3: the flag 'a' is empty")):
         with pytest.raises(SymNetError, match=message):
             tags_of(text, rows=2)

@@ -19,18 +19,30 @@ FEATURES = torch.from_numpy(np.load(DATA / "features.npy")[:3])
 EXPECTED = {name: torch.tensor(rows) for name, rows in json.loads((DATA / "probabilities.json").read_text()).items()}
 
 
-@pytest.mark.parametrize("name", ["model_v2", "model_v3"])
+@pytest.mark.parametrize("name", ["model_v2", "model_v3", "model_v4"])
 def test_a_model_still_gives_its_results(name):
     model = symnet_fast.load(DATA / f"{name}.safetensors")
     torch.testing.assert_close(model.pair_scores(FEATURES).flatten(1), EXPECTED[name])
     torch.testing.assert_close(symnet_fast.Scorer(model).top_pairs(FEATURES, 2).scores, EXPECTED[name].topk(2)[0])
 
 
-@pytest.mark.parametrize("name", ["zero_shot_v1", "zero_shot_symnet_v1", "zero_shot_v2"])
+@pytest.mark.parametrize("name", ["zero_shot_v1", "zero_shot_symnet_v1", "zero_shot_v2", "zero_shot_v3"])
 def test_a_zero_shot_model_still_gives_its_results(name):
     scorer = zsl.ClassScorer(symnet_fast.load(DATA / f"{name}.safetensors"))
     assert scorer.classes == ["ant", "bat", "cat", "dog", "elk"]
     torch.testing.assert_close(scorer.logits(FEATURES).softmax(dim=1), EXPECTED[name])
+
+
+@pytest.mark.filterwarnings("ignore:no pair and no attribute is accepted")
+@pytest.mark.parametrize("name", ["model_v4", "model_groups_v4"])
+def test_a_model_still_gives_its_wide_rows(name, tmp_path):
+    options = {"target_precision": 0.3, "wide": True} | (
+        {} if "groups" in name else {"unseen_share": 0.3, "world": "open"}
+    )
+    symnet_fast.score(DATA / f"{name}.safetensors", FEATURES, out=tmp_path / "t.jsonl", **options)
+    assert read_records(tmp_path / "t.jsonl") == [
+        pytest.approx(row, abs=1e-5) for row in read_records(DATA / f"{name}.jsonl")
+    ]
 
 
 def test_a_zero_shot_export_of_format_1_still_gives_its_results():

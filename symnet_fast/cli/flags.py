@@ -2,6 +2,7 @@
 
 import inspect
 import re
+import shlex
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import is_dataclass
 from pathlib import Path
@@ -32,7 +33,7 @@ def in_flags(text: str) -> str:
             return match[0]
         if value == "False":
             return flag_of(f"no_{name}")
-        return flag_of(name) if value is None else f"{flag_of(name)} {value.strip(chr(39))}"
+        return flag_of(name) if value is None else f"{flag_of(name)} {shlex.quote(value.strip(chr(39)))}"
 
     return re.sub(r"`(\w+)(?:=([^`]+))?`", spelt, text)
 

@@ -16,6 +16,7 @@ from symnet_fast.formats.text import clean, folded
 _MARKS = ("\n", ";", ",", "#", "/")  # other separators, the least likely to be part of a name first
 _YES, _NO = {"1", "1.0", "+1", "true", "yes", "y", "x"}, {"0", "0.0", "false", "no", "n"}
 _MINUS = {"-1", "-1.0"}
+_FLAGS = _YES | _NO | _MINUS
 
 Tags = list[list[str]]
 
@@ -35,8 +36,10 @@ def tags_in(table: Table, cells: Sequence[str], separator: str | None) -> tuple[
 
 
 def are_flags(cells: Sequence[str]) -> bool:
-    values = set(map(folded, set(cells)))
-    return values != {""} and values <= {*_YES, *_NO, *_MINUS, ""}
+    """A few stray cells are their rows' faults, and do not make the column something else."""
+    counts = Counter(cells)
+    flags = sum(count for cell, count in counts.items() if folded(cell) in _FLAGS)
+    return len(cells) - counts[""] - flags <= min(flags / 2, 1 + flags / 50) and flags > 0
 
 
 def flagged(table: Table, columns: Mapping[str, Sequence[str]]) -> Tags:
@@ -46,12 +49,13 @@ def flagged(table: Table, columns: Mapping[str, Sequence[str]]) -> Tags:
         raise SymNetError(f"{table.path} has flags of 1, 0 and -1; write 0 or -1 for absent, and remove unsure rows")
     tags: Tags = [[] for _ in range(len(table))]
     for name, cells in columns.items():
-        meaning = {cell: folded(cell) in _YES for cell in set(cells)}
+        spelt = {cell: folded(cell) for cell in set(cells)}
         for row, cell in enumerate(cells):
-            if meaning[cell]:
+            if spelt[cell] in _YES:
                 tags[row].append(name)
-            elif not cell and values & (_NO | _MINUS):
-                table.faults.setdefault(table.lines[row], f"the flag {name!r} is empty; fill it in or remove the row")
+            elif spelt[cell] not in _FLAGS and (cell or values & (_NO | _MINUS)):
+                fault = f"the flag {name!r} is {repr(cell) if cell else 'empty'}; write 1 or 0, or remove the row"
+                table.faults.setdefault(table.lines[row], fault)
     return tags
 
 
@@ -72,7 +76,11 @@ def _items_of(cell: str) -> list[str]:
 def _are_vectors(lists: Tags) -> bool:
     """A list of names repeats none."""
     items = [item + "0" * item.endswith(".") for item in chain.from_iterable(lists)]
-    return len(set(map(len, lists))) == 1 and are_flags(items) and any(len(set(own)) < len(own) for own in lists)
+    return (
+        len(set(map(len, lists))) == 1
+        and set(map(folded, items)) <= _FLAGS
+        and any(len(set(own)) < len(own) for own in lists)
+    )
 
 
 def _of_vectors(table: Table, vectors: Tags) -> tuple[Tags, list[str]]:

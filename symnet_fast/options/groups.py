@@ -96,7 +96,8 @@ class ImageColumns(Options):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.images is not None and not re.search(r"\{[^{}]+\}", str(self.images)):
+        object.__setattr__(self, "images", None if self.images is None else str(self.images))  # it may be a Path
+        if self.images is not None and not re.search(r"\{[^{}]+\}", self.images):
             raise SymNetError(f"`images` must name a column in braces, as in 'photos/{{id}}.jpg'; got {self.images!r}")
 
     def refuse_for(self, source: object) -> None:
