@@ -23,9 +23,8 @@ class DiesOnce(cluster._Worker):
 
 
 class AlwaysDies(cluster._Worker):
-    def __call__(self, batch):
+    def _results_of(self, part):
         os.kill(os.getpid(), signal.SIGKILL)
-        yield
 
 
 folder = Path(sys.argv[1])
@@ -35,7 +34,7 @@ with cluster._connected("local") as ray:
     done = symnet_fast.score(
         folder / "m", folder / "shards", out=folder / "ray.parquet", precision="int8", ray="local", ray_cores=1
     )
-    cluster._Worker, cluster._RETRIES = AlwaysDies, 1
+    cluster._Worker, cluster._MOST_TRIES = AlwaysDies, 1
     try:
         symnet_fast.score(folder / "m", folder / "bad.parquet", out=folder / "never.csv", ray="local")
     except symnet_fast.SymNetError as error:

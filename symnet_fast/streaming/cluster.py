@@ -1,14 +1,16 @@
 """Spreads a scoring job over Ray Data actors. Each reads its own parts, so only records cross the network."""
 
+import functools
 import json
 import logging
 import os
 import site
 import tempfile
+from collections import Counter
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import pyarrow as pa
 import torch
@@ -25,7 +27,7 @@ from symnet_fast.streaming.sources import Shards, Source
 from symnet_fast.tagging.tagger import Tagger
 
 _USUAL_CORES = 8  # of an actor on the CPU
-_RETRIES = 3  # Ray's own default is to try for ever
+_MOST_TRIES = 4  # of one part; Ray would try for ever
 _WHAT_RAN = ("backend", "precision", "engine", "engine_precision")
 
 
@@ -65,29 +67,25 @@ class Cluster:
         work = data.from_items([{"id": number} for number in range(len(parts))], override_num_blocks=len(parts))
         work.context.execution_options.preserve_order = True
         work.context.enable_progress_bars = False
+        starts = self._ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=-1)(_Starts).remote()
+        job = _Job(
+            self._tagger, self._options, self._source.needs, parts, start, resources["num_cpus"], starts, _MOST_TRIES
+        )
         results = work.map_batches(
             _Worker,
-            fn_constructor_args=(self._tagger, self._options, self._source.needs, parts, start, resources["num_cpus"]),
+            fn_constructor_args=(job,),
             batch_size=1,
             batch_format="pyarrow",
             compute=data.ActorPoolStrategy(size=min(actors, len(parts))),
-            max_task_retries=_RETRIES,
             **resources,
         )
-        try:
-            for result in results.iter_rows():
-                facts = json.loads(result["facts"])
-                if "error" in facts:
-                    raise SymNetError(facts["error"])
-                vars(self).update({name: facts.pop(name) for name in _WHAT_RAN})
-                records = pa.ipc.read_record_batch(pa.py_buffer(result["records"]), layout.indexed)
-                yield ScoredPiece(records=records, **facts)
-                start = facts["end"]
-        except (self._ray.exceptions.RayActorError, self._ray.exceptions.OutOfMemoryError) as error:
-            raise SymNetError(
-                f"workers died {1 + _RETRIES} times at or just after {self._source.parts(start)[0]}; look there for "
-                "a damaged or huge image, or give each worker more memory, and go on with `resume`"
-            ) from error
+        for result in results.iter_rows():
+            facts = json.loads(result["facts"])
+            if "error" in facts:
+                raise SymNetError(facts["error"])
+            vars(self).update({name: facts.pop(name) for name in _WHAT_RAN})
+            records = pa.ipc.read_record_batch(pa.py_buffer(result["records"]), layout.indexed)
+            yield ScoredPiece(records=records, **facts)
 
     def _pool(self) -> tuple[int, dict[str, int]]:
         """The number of actors, and what each one takes."""
@@ -106,24 +104,55 @@ class Cluster:
         return actors, {"num_cpus": cores, "num_gpus": int(self._on_gpus)}
 
 
+class _Starts:
+    """An actor that outlives the workers, and counts how often each part was begun."""
+
+    def __init__(self) -> None:
+        self._counts = Counter[int]()
+
+    def add(self, part: int) -> int:
+        self._counts[part] += 1
+        return self._counts[part]
+
+
+class _Job(NamedTuple):
+    tagger: Tagger
+    options: Records
+    needs: InputNeeds
+    parts: list[Part]
+    start: int
+    cores: int
+    starts: Any  # the handle of a _Starts
+    most_tries: int
+
+
 class _Worker:
-    def __init__(
-        self, tagger: Tagger, options: Records, needs: InputNeeds, parts: list[Part], start: int, cores: int
-    ) -> None:
-        torch.set_num_threads(cores)
-        self._tagger, self._options, self._needs, self._parts, self._start = tagger, options, needs, parts, start
+    def __init__(self, job: _Job) -> None:
+        torch.set_num_threads(job.cores)
+        self._job = job
 
     def __call__(self, batch: pa.Table) -> Iterator[pa.Table]:
         """A user's mistake travels as a result, which keeps its message whole and stops Ray from trying again."""
+        job = self._job
         try:
-            pipeline = Pipeline.of(self._tagger, self._options)
-            for part in (self._parts[number] for number in batch["id"].to_pylist()):
-                pieces = part.pieces(self._needs, self._start, pipeline.rows_at_once(part.contents.of_images))
-                for scored in pipeline.stream(pieces):
-                    ran = {name: getattr(self._tagger, name) for name in _WHAT_RAN}
-                    yield _result(scored.facts() | ran, scored.records.serialize().to_pybytes())
+            for number in batch["id"].to_pylist():
+                if import_extra("ray", "ray").get(job.starts.add.remote(number)) > job.most_tries:
+                    raise SymNetError(
+                        f"workers died {job.most_tries} times on {job.parts[number]}; look there for a damaged or "
+                        "huge image, or give each worker more memory, and go on with `resume`"
+                    )
+                yield from self._results_of(job.parts[number])
         except (SymNetError, OSError) as error:
             yield _result({"error": str(error)}, b"")
+
+    def _results_of(self, part: Part) -> Iterator[pa.Table]:
+        job = self._job
+        pipeline = Pipeline.of(job.tagger, job.options)
+        for scored in pipeline.stream(
+            part.pieces(job.needs, job.start, pipeline.rows_at_once(part.contents.of_images))
+        ):
+            ran = {name: getattr(job.tagger, name) for name in _WHAT_RAN}
+            yield _result(scored.facts() | ran, scored.records.serialize().to_pybytes())
 
 
 def _result(facts: dict[str, Any], records: bytes) -> pa.Table:
@@ -146,12 +175,17 @@ def _connected(address: str) -> Iterator[Any]:
         if ray.is_initialized():
             yield ray
             return
-        with tempfile.TemporaryDirectory() as home:
-            try:
-                _start(ray, address, home)
-                yield ray
-            finally:
-                ray.shutdown()
+        try:
+            _start(ray, address, _home_for_ray().name)
+            yield ray
+        finally:
+            ray.shutdown()
+
+
+@functools.cache
+def _home_for_ray() -> tempfile.TemporaryDirectory[str]:
+    """It lasts as long as the process, because Ray keeps a token there that its next instance also needs."""
+    return tempfile.TemporaryDirectory()
 
 
 def _start(ray: Any, address: str, home: str) -> None:
