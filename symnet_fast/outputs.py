@@ -15,10 +15,8 @@ Result = TypeVar("Result")
 
 _PICTURE = re.compile(rb"\xff\xd8\xff|\x89PNG|GIF8|RIFF....WEBP|II\*\0|MM\0\*|....ftyp(avif|hei|mif1)", re.DOTALL)
 _SAFETENSORS = re.compile(rb'.{4}\0{4}\{"', re.DOTALL)
-# How our files say what they are, or else the first line of our tables and pages.
-_OURS = re.compile(
-    rb"symnet_fast|SymNet report|^epoch,total|^[^\n]*\b(id\b.*score|ablation\b.*seed)|PAR1.*score", re.DOTALL
-)
+_OURS = re.compile(rb"symnet_fast|SymNet report")
+_OUR_HEADINGS = re.compile(rb"\b((object_|label_)?score|val_\w+|ablation)\b")  # every table of ours has one
 
 
 def require_output(path: StrPath, inputs: Iterable[object] = (), *, is_picture: bool = False) -> Path:
@@ -76,9 +74,15 @@ def _as_data(path: Path, sources: list[Path], is_picture: bool) -> str | None:
     with path.open("rb") as file:
         start = file.read(1 << 12)
         file.seek(max(file.seek(0, 2) - (1 << 14), 0))
-        is_ours = _OURS.search(start.partition(b"\n")[0] if path.suffix == ".csv" else start + file.read())
+        end = file.read()
+    headings = end if start.startswith(b"PAR1") else start.partition(b"\n")[0]
+    is_ours = _OURS.search(start + end) or (
+        path.suffix.lower() in (".csv", ".jsonl", ".parquet") and _OUR_HEADINGS.search(headings)
+    )
     if b"symnet_fast features" in start[:100]:
         return "the ids of extracted features"
+    if path.suffix.lower() == ".json" and start:  # no command writes one there
+        return "a JSON file, such as a backbone's settings"
     if _PICTURE.match(start) and not is_picture:
         return "a picture"
     if _SAFETENSORS.match(start) and b"symnet_fast" not in start:

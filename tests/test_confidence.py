@@ -107,6 +107,12 @@ def test_attribute_probabilities_are_sums_of_the_pairs():
     torch.testing.assert_close(Scorer(model).log_probabilities(features), model(features))
 
 
+def test_the_sums_over_a_huge_table():
+    model, features = calibrated(random_model(attributes=600, objects=900)), torch.randn(5, 12)
+    wanted, scorer = model.pair_scores(features, "open"), Scorer(model)
+    torch.testing.assert_close(scorer.pair_sums(features, scorer.rule("open")), (wanted.sum(dim=2), wanted.sum(dim=1)))
+
+
 @pytest.mark.parametrize("share", [0.1, 0.8])
 def test_the_true_unseen_share_is_more_accurate_and_calibrated(noisy, share):
     table = joined(

@@ -92,6 +92,22 @@ def test_stored_images_may_be_asked_for_in_any_order(monkeypatch):
     assert [stored(row)[0] for row in rows] == rows
 
 
+def test_images_beside_a_samples_own_and_beside_shards_are_counted(photos, model):
+    Path("in").mkdir()
+    file = (photos.folder / "000.png").read_bytes()
+    write_tar("in/0.tar", [(name, file) for name in ("a.png", "a.2.png", "b.png")])
+    Path("in/preview.png").write_bytes(file)
+    with pytest.warns(SymNetWarning, match="1 images are passed over"), pytest.warns(match="1 files in in are passed"):
+        assert symnet_fast.extract("in", out="f.npy", like=model).images == 2
+
+
+def test_parquet_shards_follow_their_numbers():
+    Path("in").mkdir()
+    for number, rows in enumerate(np.split(FEATURES, 11)):
+        pyarrow.parquet.write_table(pa.table({"features": list(rows)}), f"in/part-{number}.parquet")
+    assert np.array_equal(open_features("in").matrix, FEATURES)
+
+
 def test_a_cut_tar_file_is_refused(photos, model):
     whole = Path(write_photos("tar", photos), "0.tar").read_bytes()
     with tarfile.open("shards/0.tar") as archive:

@@ -57,6 +57,9 @@ def matched(table, features, **options):
         ({"id": [7, 8]}, {"ID": ["8", "7"]}),
         ({"id": [7.0, 8.0]}, {"id": [b"8", b"7"]}),
         ({"sku": ["a", "b"]}, {"SKU": ["b", "a"], "shop": ["x", "x"]}),
+        ({"product": ["a", "b"], "index": [0, 1]}, {"sku": ["b", "a"], "index": [0, 1]}),
+        ({"id": ["a", "b"], "index": [0, 1]}, {"id": ["b", "a"], "index": [0, 1]}),
+        ({"id": ["a", "b"], "photo": ["yes", "no"]}, {"product_id": ["b", "a"], "path": ["Home", "Home"]}),
         ({"product": ["a", "b"]}, {"id": ["b.jpg", "a.jpg"]}),
         ({"id": [0, 0], "image": ["a/0.jpg", "b/0.jpg"]}, {"id": [0, 0], "image": ["b/0.jpg", "a/0.jpg"]}),
         ({"image": [NFD, "a.png"]}, {"id": ["a.png", "é.png"]}),
@@ -73,6 +76,8 @@ def test_any_unique_key_serves(table, features):
         ({"id": [0, 0], "split": ["train", "test"]}, {"id": [0, 1]}, "row 2: the id '0' is also on row 1"),
         ({"id": [0, 1]}, {"id": [0, 1, 0]}, "several rows for the id '0'"),
         ({"id": [0, 1], "image": ["a", "b"]}, {"id": [0, 1], "image": ["b", "a"]}, "name different rows"),
+        ({"id": [0, 1, 2], "image": ["a", "b", "c"]}, {"id": [0, 1, 2], "image": ["b", "a", "x"]}, "different rows"),
+        ({"sku": list("abcde")}, {"sku": list("edcbaa")}, "several rows for the sku 'a'"),
         ({"sku": ["a", "c"]}, {"sku": ["a", "b"]}, "no features for the sku 'c'"),
         ({"image": ["a b.png", "a  b.png"]}, {"id": ["a b.png"]}, "no features for the image 'a  b.png'"),
         ({"image": ["a  b.png", "a b.png"]}, {"id": ["a b.png"]}, "no features for the image 'a  b.png'"),
@@ -90,6 +95,10 @@ def test_position_and_skipping_are_never_silent():
     with pytest.warns(SymNetWarning, match="skipped a row: .*no features for the id 'c'"):
         assert matched({"id": ["c", "a"]}, {"id": ["b", "a"]}, on_error="skip") == [1]
     assert matched({"no": ["a", "b"]}, {"id": ["b", "a"]}, named=NamedColumns(id_column="No")) == [1, 0]
+    with pytest.raises(SymNetError, match="`id_column` cannot serve"):
+        matched({"no": ["x", "y"]}, {"sku": ["b", "a"]}, named=NamedColumns(id_column="no"))
+    np.savez("f.npz", features=[[1.0], [2.0]], sku=["b", "a"])
+    assert matched({"sku": ["a", "b"]}, "f.npz") == [1, 0]
 
 
 def test_features_of_one_folder_do_not_serve_another(photos):

@@ -43,7 +43,9 @@ def tags_of(text, name="t.csv", rows=4, **named):
         ("['hat']", "['hat', \"red\"]", "['red']", "[]"),
         ("['hat']", "['hat' 'red']", "['red']", "[]"),
         ('["hat"]', '["hat","red"]', '["red"]', ""),
-        ("{hat}", "{hat,red}", "{red}", "{}"),
+        ("{hat}", '{hat,"red"}', "{red}", "{}"),
+        ("hat", "['hat', 'red']", "['red']", "nan"),
+        ('{"hat": true, "red": false}', "{'hat': 1, 'red': 1}", '{"red": true}', "{}"),
     ],
 )
 @pytest.mark.parametrize("heading", ["attributes", "Tags"])
@@ -53,8 +55,13 @@ def test_tags_in_one_cell(cells, heading):
 
 
 def test_a_doubtful_separator_names_the_option_that_settles_it():
-    with pytest.warns(SymNetWarning, match="split at ' '"):
-        assert tags_of("id,attributes\n1,hat\n2,hat red\n3,red\n4,\n") == WANTED
+    with pytest.warns(SymNetWarning, match="split at spaces"):
+        assert tags_of("id,attributes\n1,hat\n2,hat red\n3,red\n4,red hat\n")[:3] == WANTED[:3]
+    for cell in ("hat/red", '"hat, red|big"'):
+        with pytest.warns(SymNetWarning, match="taken for one attribute; `separator="):
+            assert len(tags_of(f"id,attributes\n1,hat\n2,{cell}\n3,red\n", rows=3)[1]) == 1 + ("|" in cell)
+    with pytest.raises(SymNetError, match="line 2: the attributes must be a list of names"):
+        tags_of("id,attributes\n1,[{'name': 'red'}]\n", rows=1)
     text = 'id,attributes\n1,"black, glossy"\n2,navy blue\n'
     with pytest.raises(SymNetError, match=r"one attribute or several; give `separator=','`"):
         tags_of(text, rows=2)
@@ -69,7 +76,7 @@ def test_a_doubtful_separator_names_the_option_that_settles_it():
     ("name", "text"),
     [
         ("t.csv", "image,hat,red\na,1,0\nb,1,1\nc,0,1\nd,0,0\n"),
-        ("t.csv", "Faces\n\nimage_id;hat;red\na;1;-1\nb;1;1\nc;-1;1\nd;-1;-1\n"),
+        ("t.csv", "Faces\n\nimage_id;hat;red\na.jpg;1;-1\nb.jpg;1;1\nc.jpg;-1;1\nd.jpg;-1;-1\n"),
         ("t.csv", "id,hat,red\na,x,\nb,x,X\nc,,x\nd,,\n"),
         ("t.txt", "4\nhat red \na.jpg  1 -1\nb.jpg  1  1\nc.jpg -1  1\nd.jpg -1 -1\n"),
         ("t.jsonl", "".join(json.dumps({name: name in own for name in ("hat", "red")}) + "\n" for own in WANTED)),
@@ -83,6 +90,8 @@ def test_flags_that_cannot_be_read_as_they_are():
     with pytest.warns(SymNetWarning, match="vectors of flags"):
         got = tags_of('{"attributes": [1, 0, 0]}\n{"attributes": [0, 1, 1]}\n', "t.jsonl", 2)
     assert got == [{"attribute_1"}, {"attribute_2", "attribute_3"}]
+    with pytest.warns(SymNetWarning, match="vectors of flags"):
+        assert tags_of('id,attributes\n1,"1,0"\n2,"0,1"\n', rows=2) == [{"attribute_1"}, {"attribute_2"}]
     with pytest.raises(SymNetError, match="line 4: the flag 'b' is 'n/a'"):
         tags_of("a,b,c\n1,0,0\n0,1,1\n1,n/a,0\n", rows=3)
     for text, message in (("a,b\n1,0\n-1,1\n", "1, 0 and -1"), ("a,b\n1,0\n,1\n", "line 3: the flag 'a' is empty")):
@@ -96,6 +105,11 @@ def test_a_row_for_each_tag(heading):
     assert tags_of(text) == WANTED
     data = read_dataset("t.csv", open_features(np.eye(4)[[0, 1, 2, 1, 3]]), default_split=None)
     assert data.attribute.sum(axis=1).tolist() == [1, 2, 1, 0] and np.array_equal(data.features, np.eye(4))
+
+
+def test_columns_beside_the_tags():
+    assert tags_of("image,tag,Confidence\na,hat,1\na,red,0\n", rows=1) == [{"hat"}]
+    assert tags_of("path,tags\nHome,hat\nHome,red\n", rows=2) == [{"hat"}, {"red"}]  # that is no image's path
 
 
 @pytest.mark.parametrize(
@@ -210,6 +224,16 @@ def test_a_split_holds_out_pairs_and_keeps_every_row_in_its_place(toy, symnet):
     assert symnet_fast.check_data("s.csv", attribute_column="colour") == symnet_fast.check_data(
         "s.parquet", attribute_column="colour"
     )
+
+
+def test_a_split_marks_the_rows_that_it_skips(toy, symnet):
+    write_table(
+        Path("t.csv"),
+        [("Mug", "large", "red", "mug"), *(("x", a, o) for a, o, _ in toy.rows)],
+        ("name", "attribute", "object"),
+    )
+    assert symnet("data", "split", "t.csv", "--on-error", "skip", "--out", "s.csv")[0] == 0
+    assert "line 2: the split is 'skipped'" in symnet("data", "check", "s.csv")[2]
 
 
 def test_too_many_attributes_are_refused_before_any_image_is_read():

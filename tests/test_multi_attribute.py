@@ -164,5 +164,5 @@ def test_the_two_kinds_of_model_and_data_do_not_mix(animals, animal_symnet, toy,
         symnet_fast.score(animal_symnet, animals.features, out=tmp_path / "s.csv", world="open")
     with pytest.raises(SymNetError, match="need multi-attribute data"):
         symnet_fast.train(toy.labels, features=toy.features, out=tmp_path / "m", settings={"orthogonality_weight": 1})
-    with pytest.warns(SymNetWarning, match="name the column 'attributes'"):
+    with pytest.warns(SymNetWarning, match="give `separator"):
         symnet_fast.check_data(write_table(tmp_path / "t.csv", animals.multi_rows))

@@ -43,6 +43,7 @@ def test_a_second_run_on_one_output_is_refused_at_once(toy, toy_model, command):
 def test_an_output_never_replaces_the_users_data(photos, symnet):
     shutil.copytree(photos.folder, "data/r_half"), shutil.copytree(photos.backbone, "backbone")
     Path("data/notes.txt").write_text("mine")
+    Path("data/meta.csv").write_text("id,name,review_score\n")
     symnet_fast.extract(photos.labels, out="f.npy", backbone="backbone")
     Path("hard").hardlink_to("f.npy")
     train = ["train", photos.labels, "--features", "f.npy", "--epochs", 1]
@@ -54,6 +55,8 @@ def test_an_output_never_replaces_the_users_data(photos, symnet):
         (*train, "--out", "f.json"),
         (*train, "--out", "hard"),
         ("train", "data", "--out", "data/notes.txt"),
+        ("score", "m", "data", "--out", "data/meta.csv"),
+        ("export", "m", "--out", "backbone/config.json"),
         ("retrieve", "m", "data", "--attribute", "r", "--sheet", "data/r_half/000.png"),
     ]:
         before, (status, _, notes) = Path(out).read_bytes(), symnet(*command, out)

@@ -41,7 +41,8 @@ def main() -> None:
         rows = []
         for case in cases:
             runs = [measure(case, seed) for seed in range(options.seeds)]
-            figures = {name: mean_and_spread(run[name] for run in runs) for name in runs[0]}
+            values = {name: [run[name] for run in runs] for name in runs[0]}
+            figures = {name: "undefined" if None in own else mean_and_spread(own) for name, own in values.items()}
             rows.append({"Features": case.features.stem} | figures)
         print(f"{measure.__doc__}\n\n{markdown_table(rows)}\n", flush=True)
 

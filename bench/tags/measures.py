@@ -86,7 +86,7 @@ def scores(case: Case, seed: int) -> Figures:
     deployed = case.evaluate(case.model(seed))["deployed"]
     figures = {"Accuracy": deployed["accuracy"], "Calibration error": deployed["calibration_error"]}
     (pair,) = (point for point in deployed["by_target"]["pair"] if point["target"] == 0.9)
-    return figures | {"Precision": pair["precision"] or 0, "Pairs accepted": pair["coverage"]}
+    return figures | {"Precision": pair["precision"], "Pairs accepted": pair["coverage"]}
 
 
 def refit(case: Case, seed: int) -> Figures:

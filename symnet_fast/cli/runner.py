@@ -1,5 +1,6 @@
 """Runs a command's function, and shows its progress, its warnings and its result or error."""
 
+import functools
 import json
 import logging
 import warnings
@@ -33,7 +34,8 @@ def run(action: Action, given: dict[str, Any], progress_label: str | None) -> No
     with warnings.catch_warnings(), _showing_the_log():
         warnings.simplefilter("always", SymNetWarning)
         warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # an error of our own follows it
-        warnings.showwarning = lambda message, *_, **__: note(in_flags(f"warning: {message}"))
+        note_once = functools.lru_cache(256)(note)  # a table may be read more than once
+        warnings.showwarning = lambda message, *_, **__: note_once(in_flags(f"warning: {message}"))
         try:
             status = _act(action, given, progress_label)
         except BrokenPipeError:

@@ -1,5 +1,6 @@
 """Finds which form of labels a table has: pairs, groups, tags, flags, or classes."""
 
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -16,6 +17,9 @@ from symnet_fast.formats.columns import Columns, MissingColumns
 from symnet_fast.formats.table import Table, whole_table
 from symnet_fast.formats.text import folded
 from symnet_fast.options.groups import NamedColumns, TableOrPath
+
+# A column that says whether its row's tag applies, as in Open Images and CUB.
+_PRESENCE = re.compile(r"confidence|(is[ _]?)?present|value", re.IGNORECASE)
 
 
 def read_label_table(source: TableOrPath, named: NamedColumns, with_keys: bool, by_class: bool) -> Labels:
@@ -148,6 +152,12 @@ class _Reader:
 
     def tagged(self, table: Table, cells: list[str], separator: str | None = None) -> Labels:
         lists, names = tags.tags_in(table, cells, separator or self._named.separator)
+        for heading, flags in table.others.items():
+            if _PRESENCE.fullmatch(heading) and tags.are_flags(flags):
+                log.info(f"note: a row's tags count only where its {heading} says so")
+                lists = [
+                    own * len(flag) for own, flag in zip(lists, tags.flagged(table, {heading: flags}), strict=True)
+                ]
         table.columns["attributes"] = list(map(SEPARATOR.join, lists))
         return Labels(table, attributes=names, has_tags=True)
 

@@ -13,26 +13,41 @@ from symnet_fast.errors import SymNetError, log, quoted, warn
 from symnet_fast.formats.table import Table
 from symnet_fast.formats.text import clean, folded
 
-_MARKS = ("\n", ";", ",", "#", "/")  # other separators, the least likely to be part of a name first
+_MARKS = (
+    "\n",
+    ";",
+    ",",
+    "\uff1b",
+    "\uff0c",
+    "\u3001",
+    "#",
+)  # other separators, the least likely to be part of a name first
 _YES, _NO = {"1", "1.0", "+1", "true", "yes", "y", "x"}, {"0", "0.0", "false", "no", "n"}
 _MINUS = {"-1", "-1.0"}
 _FLAGS = _YES | _NO | _MINUS
+
+_NO_LIST = {"", "nan", "none", "null"}  # how a missing one is printed
+_QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 
 Tags = list[list[str]]
 
 
 def are_lists(cells: Sequence[str]) -> bool:
     """As JSON, Python and NumPy print them."""
-    return any(cells) and all(re.fullmatch(r"\[.*\]|\{.*\}", cell, re.DOTALL) for cell in cells if cell)
+    filled = [cell for cell in cells if cell.casefold() not in _NO_LIST]
+    return 2 * sum(map(_is_list, filled)) > len(filled)
 
 
 def tags_in(table: Table, cells: Sequence[str], separator: str | None) -> tuple[Tags, list[str] | None]:
     """Each row's names; and all the names in order, if the cells are vectors of flags."""
     if separator is None and are_lists(cells):
-        lists = [_items_of(cell) for cell in cells]
-        return _of_vectors(table, lists) if _are_vectors(lists) else (lists, None)
-    mark = _separator_of(table, set(cells)) if separator is None else separator.replace("\\t", " ").replace("\t", " ")
-    return [_split(cell, mark) for cell in cells], None
+        lists = [_items_of(cell, table.where(row)) for row, cell in enumerate(cells)]
+    else:
+        mark = (
+            _separator_of(table, set(cells)) if separator is None else separator.replace("\\t", " ").replace("\t", " ")
+        )
+        lists = [_split(cell, mark) for cell in cells]
+    return _of_vectors(table, lists) if _are_vectors(lists) else (lists, None)
 
 
 def are_flags(cells: Sequence[str]) -> bool:
@@ -63,28 +78,43 @@ def _split(cell: str, mark: str) -> list[str]:
     return list(filter(None, map(clean, cell.split(mark))))
 
 
-def _items_of(cell: str) -> list[str]:
-    inner = cell[1:-1]
-    with suppress(ValueError):
-        return [clean(str(item)) for item in json.loads(f"[{inner}]") if item not in (None, "")]
-    if texts := re.findall(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""", inner):
+def _is_list(cell: str) -> bool:
+    return cell[:1] + cell[-1:] in ("[]", "{}")
+
+
+def _items_of(cell: str, where: str) -> list[str]:
+    if not _is_list(cell):
+        return [] if cell.casefold() in _NO_LIST else [cell]
+    if not re.search(r"[\[{]" if cell[0] == "[" else r"[\[{:]", re.sub(_QUOTED, "", cell[1:])):
+        return _listed_in(cell[1:-1])
+    flags = dict(re.findall(rf"({_QUOTED})\s*:\s*([^,}}]+)", cell)) if cell[0] == "{" else {}
+    if flags and all(folded(flag) in _FLAGS for flag in flags.values()):
+        return [clean(_unquoted(name)) for name, flag in flags.items() if folded(flag) in _YES]
+    raise SymNetError(f"{where}: the attributes must be a list of names, or names with flags; got {cell[:60]!r}")
+
+
+def _listed_in(text: str) -> list[str]:
+    """Items may be quoted or not. NumPy leaves out the commas."""
+    items = re.findall(rf"{_QUOTED}|[^,\s]+" if re.fullmatch(r"[-\d.\s]*", text) else rf"{_QUOTED}|[^,\s][^,]*", text)
+    names = (_unquoted(item) for item in items if item.strip() not in ("None", "null", "nan"))
+    return list(filter(None, map(clean, names)))
+
+
+def _unquoted(item: str) -> str:
+    for parse in (json.loads, ast.literal_eval) if re.fullmatch(_QUOTED, item) else ():
         with suppress(ValueError, SyntaxError):
-            return list(filter(None, (clean(ast.literal_eval(text)) for text in texts)))
-    return _split(inner, " " if re.fullmatch(r"[-\d.\s]*", inner) else ",")
+            return str(parse(item))
+    return item
 
 
 def _are_vectors(lists: Tags) -> bool:
-    """A list of names repeats none."""
-    items = [item + "0" * item.endswith(".") for item in chain.from_iterable(lists)]
-    return (
-        len(set(map(len, lists))) == 1
-        and set(map(folded, items)) <= _FLAGS
-        and any(len(set(own)) < len(own) for own in lists)
-    )
+    lengths, items = set(map(len, lists)) - {0}, set(chain.from_iterable(lists))
+    return len(lengths) == 1 < min(lengths) and {folded(item.removesuffix(".")) for item in items} <= _FLAGS
 
 
 def _of_vectors(table: Table, vectors: Tags) -> tuple[Tags, list[str]]:
-    names = [f"attribute_{place + 1}" for place in range(len(vectors[0]))]
+    names = [f"attribute_{place + 1}" for place in range(max(map(len, vectors)))]
+    vectors = [own or [""] * len(names) for own in vectors]
     warn(
         f"{table.path} has vectors of flags, so its attributes are {names[0]} to {names[-1]}; "
         "to name them, give each a column"
@@ -95,32 +125,31 @@ def _of_vectors(table: Table, vectors: Tags) -> tuple[Tags, list[str]]:
 
 def _separator_of(table: Table, cells: set[str]) -> str:
     """A mark is a separator if the pieces that it leaves also occur without one another."""
-    if any(SEPARATOR in cell for cell in cells):
-        return SEPARATOR
-    for mark in (*_MARKS, " "):
-        if not (joined := sorted(cell for cell in cells if mark in cell)):
-            continue
+    mark = next((mark for mark in (SEPARATOR, *_MARKS) if any(mark in cell for cell in cells)), None)
+    if mark is None:  # a space is common within names, so it needs more proof
+        spaced = {cell for cell in cells if " " in cell}
+        if len(spaced) > 1 and {word for cell in spaced for word in cell.split()} <= cells:
+            warn(f"{table.path}: cells such as {min(spaced)!r} are split at spaces; `separator='|'` keeps them whole")
+            return " "
+    elif mark != SEPARATOR:
+        joined = sorted(cell for cell in cells if mark in cell)
         uses = Counter(folded(piece) for cell in cells for piece in set(_split(cell, mark)))
-        pieces, alone = {folded(piece) for cell in joined for piece in _split(cell, mark)}, set(map(folded, cells))
-        choice = f"give `separator={mark!r}` to split such cells, or `separator='|'` to keep them whole"
-        if mark in " /":  # these are common within names
-            if pieces <= alone:
-                warn(
-                    f"{table.path}: cells such as {joined[0]!r} are split at {mark!r}; `separator='|'` keeps them whole"
-                )
-                return mark
-            if len(uses) >= len(cells):
-                continue
-        elif (
-            mark == "\n"
-            or 2 * sum(uses[piece] > 1 for piece in pieces) >= len(pieces)
-            or (mark == "#" and all(cell[0] == mark for cell in joined))
-        ):
-            log.info(f"note: the tags of {table.path} are split at {mark!r}")
-            return mark
-        raise SymNetError(f"{table.path}: {quoted(joined, 2)} could be one attribute or several; {choice}")
-    if spaced := sorted(cell for cell in cells if " " in cell):
-        log.info(
-            f"note: each cell of {table.path}, such as {spaced[0]!r}, is one attribute; `separator` would split it"
+        recur = [uses[piece] > 1 for piece in {folded(piece) for cell in joined for piece in _split(cell, mark)}]
+        if not (mark == "\n" or 2 * sum(recur) >= len(recur) or all(cell[0] == "#" for cell in joined)):
+            raise SymNetError(
+                f"{table.path}: {quoted(joined, 2)} could be one attribute or several; "
+                f"give `separator={mark!r}` to split such cells, or `separator='|'` to keep them whole"
+            )
+        log.info(f"note: the tags of {table.path} are split at {mark!r}")
+    names = {name for cell in cells for name in _split(cell, mark or SEPARATOR)}
+    for other in (*_MARKS, *"/ " * (mark is None)):
+        joined, pieces = (
+            sorted(name for name in names if other in name),
+            {p for name in names for p in _split(name, other)},
         )
-    return SEPARATOR
+        if joined and (len(pieces) < len(names) or any(set(_split(name, other)) <= names for name in joined)):
+            warn(
+                f"{table.path}: each of {quoted(joined, 2)} is taken for one attribute; "
+                f"`separator={other!r}` would split it"
+            )
+    return mark or SEPARATOR

@@ -16,10 +16,10 @@ def boxes_in(table: Table) -> list[Box | None] | None:
     has_sizes = "box width" in table.columns
     names = (*BOX_COLUMNS[:2], "box width", "box height") if has_sizes else BOX_COLUMNS
     if lacking := [name for name in names if name not in table.columns]:
-        if "packed box" in table.columns:
+        if "other box" in table.columns:
             warn(
-                f"{table.path}: whole images are used, because a bbox may hold corners or sizes; "
-                f"split it into the columns {quoted(BOX_COLUMNS)}"
+                f"{table.path}: whole images are used, because a box as one list or by its centre is not read; "
+                f"give it as the columns {quoted(BOX_COLUMNS)}"
             )
         elif len(lacking) < len(names):
             warn(f"{table.path} has no boxes, because it lacks the columns {quoted(lacking)}; whole images are used")

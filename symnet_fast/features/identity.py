@@ -46,22 +46,18 @@ def rows_for(table: Table, notes: Notes, features: Path, are_equal: _AreEqual) -
     """The row of features for each row of the table, or None for their positions. A row that has none gets a fault."""
     attempts = list(_attempts(table, notes, features, are_equal))
     if not attempts:
-        if notes.ids and notes.ids != list(map(str, range(len(notes.ids)))):
-            warn(
-                f"rows are matched by position, because no column of {table.path} has the ids of {features}, "
-                f"such as {notes.ids[0]!r}; add one, or name it with `id_column`"
-            )
+        _mention_position(table, notes, features)
         return None
     best = min(attempts, key=lambda attempt: (attempt.missing, attempt.ambiguity is not None))
     if best.ambiguity:
         raise SymNetError(f"{best.ambiguity}; give both sides a unique column, and name it with `id_column`")
     for other in attempts:
         differs = np.flatnonzero((other.rows != best.rows) & (best.rows >= 0) & (other.rows >= 0)).tolist()
-        is_as_good = other.column != best.column and other.missing == best.missing and not other.ambiguity
-        if is_as_good and (rows := [row for row in differs if not are_equal([best.rows[row], other.rows[row]])]):
+        counts = other.column != best.column and not other.ambiguity and 2 * other.missing <= len(table)
+        if counts and (rows := [row for row in differs if not are_equal([best.rows[row], other.rows[row]])]):
             raise SymNetError(
                 f"{table.where(rows[0])}: its {best.column} and its {other.column} name different rows of {features}; "
-                "extract them again from this table"
+                "remove the column that is no key, or extract them again from this table"
             )
     _require_same_photos(table, notes, features, best.rows)
     for row in np.flatnonzero(best.rows == MISSING).tolist():
@@ -70,7 +66,7 @@ def rows_for(table: Table, notes: Notes, features: Path, are_equal: _AreEqual) -
         if best.missing == len(table):
             raise SymNetError(f"{table.where(row)}: {fault}")
         table.faults.setdefault(table.lines[row], fault)
-    if unused := len(notes.ids) - len(np.unique(best.rows[best.rows >= 0])):
+    if unused := max(map(len, [notes.ids, *notes.others.values()])) - len(np.unique(best.rows[best.rows >= 0])):
         log.info(f"note: {unused:,} rows of {features} are not used, because {table.path} does not name them")
     return best.rows
 
@@ -106,20 +102,49 @@ def _attempts(table: Table, notes: Notes, features: Path, are_equal: _AreEqual) 
         if by_path.missing == len(table) and not any("/" in path for path in paths):
             yield by_name("image", paths, _renamed({k: own for k, own in index.items() if "/" in k}, _file_name))
 
-    # Other columns count if the features have one of that name, or else if they hold exactly the features' ids.
-    others = {folded(heading): cells for heading, cells in table.others.items()}
+    # Another column is a key if the features have one of that name. With no other key, it may hold the values of any.
     id_heading = folded(table.found_with.renamed.get("id", "id") if table.found_with else "id")
-    if "id" in table.columns:
-        others[id_heading] = table.columns["id"]
-    for heading, keys in notes.others.items():
-        if folded(heading) in others and (len(set(keys)) == len(keys) or folded(heading) == id_heading):
-            yield by_name(heading, others[folded(heading)], _index(keys, []))
-    for heading, cells in () if has_usual_key or not notes.ids else table.others.items():
-        for index in (of_ids, _renamed(of_ids, _stem)):
-            if len(set(cells)) == len(cells) > 1 and all(cell in index for cell in cells):
+    own = table.others | {
+        name: table.columns[role] for role, name in (("id", id_heading), ("image", "image")) if role in table.columns
+    }
+    theirs = {
+        folded(name): keys for name, keys in notes.others.items() if _tells_rows_apart(keys) and keys != notes.ids
+    }
+    shared = [heading for heading in own if folded(heading) in theirs and not (has_usual_key and heading == "image")]
+    counting = [heading for heading in shared if _counts_rows(theirs[folded(heading)])]
+    keys = [(heading, _index(theirs[folded(heading)], [])) for heading in shared if heading not in counting]
+    if not (has_usual_key or keys):
+        indices = [of_ids, _renamed(of_ids, _stem), *(_index(k, []) for k in theirs.values() if not _counts_rows(k))]
+        for heading, cells in own.items():
+            holding = (index for index in indices if 2 * sum(cell in index for cell in set(cells)) > len(cells))
+            if len(cells) > 1 and (found := next(holding, None)):
                 log.info(f"note: rows are matched to {features} by the column {heading!r}")
-                yield by_name(heading, cells, index)
-                break
+                keys.append((heading, found))
+        keys = keys or [(heading, _index(theirs[folded(heading)], [])) for heading in counting]
+    yield from (by_name(heading, own[heading], index) for heading, index in keys)
+
+
+def _tells_rows_apart(keys: list[str]) -> bool:
+    """Mostly. A few repeats are a fault to report, and do not make it something else."""
+    return len(set(keys)) >= 0.8 * len(keys)
+
+
+def _counts_rows(keys: list[str]) -> bool:
+    """Such a column says no more than the rows' positions do."""
+    return any(keys == list(map(str, range(first, first + len(keys)))) for first in (0, 1))
+
+
+def _mention_position(table: Table, notes: Notes, features: Path) -> None:
+    unused = [
+        keys
+        for keys in (notes.ids, *notes.others.values())
+        if keys and _tells_rows_apart(keys) and not _counts_rows(keys)
+    ]
+    cause = f"no column of {table.path} has the ids of {features}" + (f", such as {unused[0][0]!r}" if unused else "")
+    if unused and table.found_with and "id" in table.found_with.renamed:
+        raise SymNetError(f"`id_column` cannot serve, because {cause}")
+    if unused:
+        warn(f"rows are matched by position, because {cause}; add one, or name it with `id_column`")
 
 
 def _file_name(path: str) -> str:

@@ -3,6 +3,7 @@
 import os
 import unicodedata
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from symnet_fast.features.boxes import BOX_COLUMNS, Box, boxes_in, ids_in
 from symnet_fast.files import StrPath, is_path, require_file
 from symnet_fast.formats import suffixes
 from symnet_fast.formats.columns import Columns
-from symnet_fast.formats.folders import file_names, image_names, mention_unused
+from symnet_fast.formats.folders import file_names, image_names, mention_unused, shard_names
 from symnet_fast.formats.table import Table, shards_of, whole_table
 from symnet_fast.formats.text import with_slashes
 from symnet_fast.options.groups import ImageColumns
@@ -84,10 +85,15 @@ def list_images(source: StrPath, named: ImageColumns | None = None, on_error: st
     source, named = Path(source), named or ImageColumns()
     if source.is_dir():
         names = file_names(source)
-        if image_names(names) or not shards_of(source, names):
+        photos, shards, table = image_names(names), shards_of(source, names), None
+        with suppress(*[SymNetError] * bool(photos)):  # those beside photos need not be a table of images
+            table = whole_table(source, image_columns(located(named, source))) if shards else None
+        if table is None or (photos and (table.stored is None or len(table) <= len(photos))):
             named.refuse_for(source)
             return in_folder(source, names)
-    elif suffixes.has_suffix(source, suffixes.IMAGES):
+        mention_unused(source, shard_names(names, ""), [own.relative_to(source).as_posix() for own in shards], "shards")
+        return in_table(table, on_error)
+    if suffixes.has_suffix(source, suffixes.IMAGES):
         named.refuse_for(source)
         return as_given([require_file(source)])
     return in_table(whole_table(source, image_columns(located(named, source))), on_error)

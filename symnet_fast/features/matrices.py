@@ -1,7 +1,7 @@
 """Opens a matrix of backbone features, with whatever the file or its notes say about the rows."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,7 @@ from symnet_fast.features.notes import Notes, NotesFile
 from symnet_fast.features.shards import numbered_shards
 from symnet_fast.files import StrPath, folder_of, is_path, name_of, require_file
 from symnet_fast.formats.arrays import ARRAY_SUFFIXES, Array, as_numpy, naming_damage, open_arrays
-from symnet_fast.formats.columns import Columns
+from symnet_fast.formats.columns import VAGUE_HEADINGS, Columns
 from symnet_fast.formats.folders import file_names, shard_names
 from symnet_fast.formats.frames import as_arrow
 from symnet_fast.formats.table import shards_of
@@ -56,11 +56,23 @@ def open_features(source: FeaturesOrPath, width: int | None = None) -> Features:
         return _in_table(_read_parquet(path, with_features=True), path, width)
     with matrix_and_ids(path, width) as (rows, ids):
         if not is_npy(path):
-            return Features(path, rows[:], None if ids is None else Notes(as_ids(ids[:]).to_pylist(), [], None))
+            own, others = [] if ids is None else as_ids(ids[:]).to_pylist(), _other_arrays(path, rows.shape[0])
+            return Features(path, rows[:], Notes(own, [], None, others=others) if own or others else None)
     notes = beside.whole() if (beside := NotesFile.beside(path)) else None
     if notes:
         require_an_id_each(path, rows.shape[0], len(notes.ids))
     return Features(path, np.lib.format.open_memmap(path, mode="r"), notes)
+
+
+def _other_arrays(path: Path, rows: int) -> dict[str, list[str]]:
+    """Those that could be keys."""
+    found = {}
+    with open_arrays(path) as arrays:
+        for name in arrays if len(arrays) > 1 else ():
+            with suppress(ValueError, TypeError):  # of an array that is never used
+                if (array := arrays[name]()).shape == (rows,) and (values := array[:]).dtype.kind in "iuUS":
+                    found[name] = as_ids(values).to_pylist()
+    return found
 
 
 def _in_folder(folder: Path, width: int | None) -> Features:
@@ -164,7 +176,8 @@ def id_column_in(schema: pa.Schema, named: str | None = None) -> str | None:
 
 
 def _image_column_in(schema: pa.Schema) -> str | None:
-    names = [own.name for own in schema if _could_be_key(own.type)]
+    """Not one named just `path` or the like, which may be anything."""
+    names = [own.name for own in schema if _could_be_key(own.type) and folded(own.name) not in VAGUE_HEADINGS]
     return next((names[place] for place in Columns(["image"]).places_in(names).get("image", [])), None)
 
 

@@ -9,8 +9,9 @@ from symnet_fast.errors import SymNetError, quoted
 from symnet_fast.formats.text import clean, folded
 
 # Where no heading is the name itself, the first of these serves. Spaces, underscores and hyphens do not count.
+VAGUE_HEADINGS = ("img", "file", "path", "photo", "picture")
 _USUAL_HEADINGS = {
-    "image": "imagepath imgpath filepath filename imagefile imagename img file path photo picture imageid".split(),  # noqa: SIM905
+    "image": ["imagepath", "imgpath", "filepath", "filename", "imagefile", "imagename", *VAGUE_HEADINGS, "imageid"],
     "attributes": ["tags", "tag"],
 }
 _CORNERS, _SIZES = ("xmin", "ymin", "xmax", "ymax"), ("xmin", "ymin", "box width", "box height")
@@ -18,7 +19,7 @@ _CORNERS, _SIZES = ("xmin", "ymin", "xmax", "ymax"), ("xmin", "ymin", "box width
 _USUAL_BOXES = [
     *((_CORNERS, own) for own in ("xmin ymin xmax ymax", "x0 y0 x1 y1", "x1 y1 x2 y2", "left top right bottom")),
     *((_SIZES, f"{at} {size}") for at in ("x y", "xmin ymin", "x1 y1", "left top") for size in ("width height", "w h")),
-    (("packed box",), "bbox"),
+    *((("other box",), own) for own in ("bbox", "xcenter", "centerx", "cx")),
 ]
 _OPTIONS = {"attribute": "`attribute_column`", "object": "`object_column`", "image": "`images='{column}'`"}
 _FIELD = re.compile(r"\{([^{}]+)\}")
@@ -72,8 +73,9 @@ class Columns:
     def are_in(self, header: Sequence[str]) -> bool:
         return self.places_in(header).keys() >= self.needed.keys()
 
-    def missing_from(self, path: Path, header: Sequence[str]) -> MissingColumns:
-        lacking = {name: own for name, own in self.needed.items() if name not in self.places_in(header)}
+    def missing_from(self, path: Path, header: Sequence[str], found: Collection[str] | None = None) -> MissingColumns:
+        found = self.places_in(header) if found is None else found
+        lacking = {name: own for name, own in self.needed.items() if name not in found}
         options = [_OPTIONS[name] for name in lacking if self.has_options and name in _OPTIONS]
         headings = list(filter(None, map(clean, header)))
         return MissingColumns(

@@ -40,9 +40,10 @@ def shard_names(names: Sequence[str], suffixes: tuple[str, ...] | str) -> list[s
     return [name for name in names if has_suffix(name, suffixes) and not re.search("(^|/)_", name)]
 
 
-def by_number(name: str) -> list[str | int]:
+def by_number(name: str) -> list[list[str | int]]:
     """A key that sorts part_9 before part_10."""
-    return [int(part) if place % 2 else part for place, part in enumerate(re.split(r"(\d+)", name))]
+    pieces = (enumerate(re.split(r"([0-9]+)", part)) for part in name.split("/"))
+    return [[int(piece) if place % 2 else piece for place, piece in own] for own in pieces]
 
 
 def mention_unused(folder: Path, names: Sequence[str], used: Sequence[str], kind: str) -> None:

@@ -13,7 +13,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet
 
-from symnet_fast.errors import SymNetError
+from symnet_fast.errors import SymNetError, quoted, warn
 from symnet_fast.formats.suffixes import IMAGES, has_suffix
 from symnet_fast.formats.text import text_lines
 
@@ -77,8 +77,10 @@ def parquet_images(paths: Sequence[Path], column: str) -> Iterator[bytes | None]
 
 def tar_records(paths: Sequence[Path], numbers_as_text: bool = True) -> Iterator[Record]:
     """A sample's key is its id. Its .json file's fields, and its .txt and .cls files, are columns."""
+    passed_over = list[str]()
     for path, key, files in _samples(paths, lambda name: has_suffix(name, (".json", ".txt", ".cls"))):
         record = {"id": key, "image": _image_among(path, key, files)}
+        passed_over += [name for name in files if has_suffix(name, IMAGES) and name != record["image"]]
         for name, content in files.items():
             if has_suffix(name, ".json"):
                 if (fields := _json_object(content, numbers_as_text)) is None:
@@ -87,6 +89,10 @@ def tar_records(paths: Sequence[Path], numbers_as_text: bool = True) -> Iterator
             elif content:
                 record[name[len(key) + 1 :]] = content.decode(errors="replace").strip()
         yield record
+    if passed_over:
+        warn(
+            f"{len(passed_over):,} images are passed over, because their samples have another: {quoted(passed_over, 3)}"
+        )
 
 
 def tar_images(paths: Sequence[Path]) -> Iterator[bytes | None]:
@@ -112,7 +118,9 @@ def _samples(paths: Sequence[Path], is_read: Callable[[str], bool]) -> Iterator[
 
     for path in paths:
         for key, files in groupby(_members(path, is_read), lambda file: key_of(file[0])):
-            yield path, key, dict(files)
+            if len(by_name := dict(listed := list(files))) < len(listed):
+                raise SymNetError(f"{path}: the sample {key!r} has two files with one name; write the shard again")
+            yield path, key, by_name
 
 
 def _members(path: Path, is_read: Callable[[str], bool]) -> Iterator[tuple[str, bytes]]:

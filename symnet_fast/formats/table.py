@@ -24,7 +24,7 @@ from symnet_fast.options.groups import TableOrPath
 
 MOST_BYTES = 2 << 30  # of a text table that is read whole
 
-_MAY_BE_LISTS = ("attribute", "attributes", "packed box")  # a list becomes JSON
+_MAY_BE_LISTS = ("attribute", "attributes", "other box")  # a list becomes JSON
 
 
 @dataclass(frozen=True)
@@ -104,8 +104,8 @@ def table_of(batch: pa.Table, path: Path, first_row: int, columns: Columns) -> T
 def shards_of(folder: Path, names: Sequence[str] | None = None) -> list[Path]:
     """A tar shard may have a Parquet file of metadata beside it, so those come first."""
     names = file_names(folder) if names is None else names
-    found = sorted(shard_names(names, suffixes.TARS), key=by_number) or sorted(shard_names(names, ".parquet"), key=Path)
-    return [folder / name for name in found]
+    found = shard_names(names, suffixes.TARS) or shard_names(names, ".parquet")
+    return [folder / name for name in sorted(found, key=by_number)]
 
 
 def files_of(source: TableOrPath) -> list[Path]:
@@ -217,6 +217,7 @@ class _Gatherer:
     def __init__(self, empty: Table, columns: Columns) -> None:
         self._empty, self._columns = replace(empty, found_with=columns), columns
         self._names: dict[str, None] = {}
+        self._lists_images = False
         self._places: dict[tuple[str, ...], tuple[dict[str, int], dict[str, int]]] = {}
 
     def table_of(self, rows: Iterable[_Row]) -> Table:
@@ -270,10 +271,23 @@ class _Gatherer:
     def _where(self, row: _Row) -> str:
         return f"{self._empty.path}, {self._empty.unit} {row.line}"
 
+    def _doubt_images(self, table: Table) -> None:
+        """A column such as `path` is taken for the images only if its first cells name some."""
+        if self._columns.image_pattern or self._lists_images or "image" not in table.columns:
+            return
+        heading = clean(next(header[named["image"]] for header, (named, _) in self._places.items() if "image" in named))
+        names_some = any(has_suffix(cell, suffixes.IMAGES) for cell in table.columns["image"])
+        if not (names_some or heading.casefold() == "image"):
+            table.others[heading] = table.columns.pop("image")
+        self._lists_images = "image" in table.columns
+
     def _checked(self, table: Table) -> Table:
         columns = self._columns
+        self._doubt_images(table)
         if not table.columns.keys() >= columns.needed.keys():
-            raise columns.missing_from(table.path, list(dict.fromkeys(chain.from_iterable(self._places))))
+            raise columns.missing_from(
+                table.path, list(dict.fromkeys(chain.from_iterable(self._places))), table.columns
+            )
         for name in (*columns.required, *columns.optional):
             if name not in columns.may_be_empty and "" in (cells := table.columns.get(name, [])):
                 fault = f"the {columns.renamed.get(name, name)} is empty; fill it in or remove the row"

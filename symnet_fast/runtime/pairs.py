@@ -76,9 +76,20 @@ def marginals_in_blocks(attributes: Tensor, objects: Tensor, rule: PairRule) -> 
     """Its memory is bounded."""
     pairs = rule.listed.numel() if rule.listed.numel() > 0 else rule.bias.numel()
     step = max(1, (1 << 20 if attributes.is_cpu else 1 << 22) // pairs)
+    if attributes.is_cpu and rule.listed.numel() == 0 and step == 1 and attributes.size(0) > 4:
+        return _marginals_by_products(attributes, objects, rule.bias)
     of_attributes, of_objects = attributes.split(step), objects.split(step)
     parts = [marginals(of_attributes[block], of_objects[block], rule) for block in range(len(of_attributes))]
     return torch.cat([part[0] for part in parts]), torch.cat([part[1] for part in parts])
+
+
+def _marginals_by_products(attributes: Tensor, objects: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
+    """For a huge table, which all the rows then share. Each factor is scaled alone, which needs float64's range."""
+    of_attributes, of_objects = attributes.double().softmax(dim=1), objects.double().softmax(dim=1)
+    of_pairs = (bias.double() - bias.max()).exp_()
+    by_attribute, by_object = of_attributes * (of_objects @ of_pairs.t()), of_objects * (of_attributes @ of_pairs)
+    total = by_attribute.sum(dim=1, keepdim=True)
+    return (by_attribute / total).to(attributes.dtype), (by_object / total).to(objects.dtype)
 
 
 def tags_of(

@@ -25,11 +25,13 @@ from symnet_fast.outputs import require_output
 
 
 def split_data(options: SplitData) -> dict[str, dict[str, int]]:
-    """Every row stays in its place, so that features still follow the table. One that is skipped is marked train."""
+    """Every row stays in its place, so that features still follow the table. A skipped one is marked so."""
     require_record_format(out := require_output(options.out, options.inputs))
     labels = read_labels(options.data, with_keys=True, named=options.part(NamedColumns), uses_splits=False)
-    if (whole := labels.table).stored is not None and whole.path.suffix != ".parquet":
-        raise SymNetError(f"{options.data} holds its images, which a copy would lack; split the shards themselves")
+    if (whole := labels.table).stored is not None and not whole.path.suffix == out.suffix == ".parquet":
+        raise SymNetError(
+            f"{options.data} holds its images, so it can be split only from one Parquet file into another"
+        )
     if "image" in whole.columns and whole.stored is None and options.on_error == "skip":
         _note_missing_images(whole)
     table, _ = one_row_an_image(labels, whole.only(sound_rows(whole, options.on_error)))
@@ -39,23 +41,22 @@ def split_data(options: SplitData) -> dict[str, dict[str, int]]:
     if data.kind == "pairs":  # a pair that val holds out is not tested too
         is_held = np.isin(data.pair, np.setdiff1d(data.only("val").pair, data.only("train").pair))
         data = replace(data, split=np.where(is_held, "val", data.split))
-    if not all(split in data.split for split in SPLITS):
-        raise SymNetError(f"{options.data} has too few rows to spare some for val and for test; add images")
 
     # An image that has several rows goes with the first, so that it is never in two splits.
-    keys, of_line = (
-        images_of(whole) or [(str(line),) for line in whole.lines],
-        dict(zip(table.lines, data.split, strict=True)),
+    images = [key[0] or key[1] for key in images_of(whole) or [("", str(line)) for line in whole.lines]]
+    image_on, split_of = dict(zip(whole.lines, images, strict=True)), dict[str, str]()
+    data = replace(
+        data,
+        split=np.array(
+            [split_of.setdefault(image_on[line], str(own)) for line, own in zip(table.lines, data.split, strict=True)]
+        ),
     )
-    first: dict[str, str] = {}
-    for key, line in zip(keys, whole.lines, strict=True):
-        if line in of_line:
-            first.setdefault(key[0] or key[1], str(of_line[line]))
-    splits = [first.get(key[0] or key[1], "train") for key in keys]
+    if not all(split in data.split for split in SPLITS):
+        raise SymNetError(f"{options.data} has too few images to spare some for val and for test; add some")
+    splits = ["skipped" if line in whole.faults else split_of[image_on[line]] for line in whole.lines]
     copy = _copy_of(options, whole, out).append_column("split", pa.array(splits))
     write_tables(out, [copy], copy.schema)
-    by_line = dict(zip(whole.lines, splits, strict=True))
-    return replace(data, split=np.array([by_line[line] for line in table.lines])).split_counts()
+    return data.split_counts()
 
 
 def _note_missing_images(table: Table) -> None:
