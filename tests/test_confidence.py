@@ -109,8 +109,12 @@ def test_attribute_probabilities_are_sums_of_the_pairs():
 
 def test_the_sums_over_a_huge_table():
     model, features = calibrated(random_model(attributes=600, objects=900)), torch.randn(5, 12)
-    wanted, scorer = model.pair_scores(features, "open"), Scorer(model)
-    torch.testing.assert_close(scorer.pair_sums(features, scorer.rule("open")), (wanted.sum(dim=2), wanted.sum(dim=1)))
+    scorer, wanted = (
+        Scorer(model),
+        model.double().pair_scores(features, "open"),
+    )  # float32 is too coarse here
+    got = scorer.pair_sums(features, scorer.rule("open"))
+    torch.testing.assert_close(got, (wanted.sum(dim=2).float(), wanted.sum(dim=1).float()))
 
 
 @pytest.mark.parametrize("share", [0.1, 0.8])
