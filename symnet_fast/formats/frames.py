@@ -44,7 +44,7 @@ def _are_pixels(cells: Any) -> bool:
 def _cells_of(cells: Any) -> Iterator[Any]:
     if not isinstance(cells, pa.Array | pa.ChunkedArray):
         return iter(cells)
-    return (cell.to_numpy() if isinstance(cell, pa.FixedShapeTensorScalar) else cell.as_py() for cell in cells)
+    return (cell.to_numpy() if hasattr(cell, "to_numpy") else cell.as_py() for cell in cells)
 
 
 def _as_files(pictures: Any) -> pa.Array:
