@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from symnet_fast.errors import SymNetError, log, quoted, warn
 from symnet_fast.files import StrPath
 from symnet_fast.formats.table import read_table
-from symnet_fast.formats.text import decimal_mark_of, number_in
+from symnet_fast.formats.text import counts_rows, decimal_mark_of, number_in
 
 MISSING = -1
 
@@ -87,8 +87,7 @@ def read_class_table(path: StrPath) -> ClassTable:
 
 
 def _numbers_the_rows(heading: str, cells: list[str]) -> bool:
-    counts_up = any(cells == list(map(str, range(first, first + len(cells)))) for first in (0, 1))
-    return bool(_INDEX_HEADING.fullmatch(heading)) or (counts_up and len(cells) >= 5)
+    return bool(_INDEX_HEADING.fullmatch(heading)) or (counts_rows(cells) and len(cells) >= 5)
 
 
 def class_table(

@@ -21,7 +21,7 @@ from symnet_fast.features.boxes import boxes_in, paths_in
 from symnet_fast.features.listing import root_of
 from symnet_fast.features.notes import Notes
 from symnet_fast.formats.table import Table
-from symnet_fast.formats.text import clean, folded, with_slashes
+from symnet_fast.formats.text import clean, counts_rows, folded, with_slashes
 
 SKIPPED, MISSING = -1, -2  # in place of a row of features: its image could not be read, or it is not there at all
 
@@ -60,10 +60,11 @@ def rows_for(table: Table, notes: Notes, features: Path, are_equal: _AreEqual) -
                 "remove the column that is no key, or extract them again from this table"
             )
     _require_same_photos(table, notes, features, best.rows)
+    missing = best.missing
     for row in np.flatnonzero(best.rows == MISSING).tolist():
         fault = f"{features} has no features for the {best.column} {best.cells[row]!r}"
-        fault += f" ({best.missing:,} rows are like this); extract them from this table"
-        if best.missing == len(table):
+        fault += f" ({missing:,} rows are like this); extract them from this table"
+        if missing == len(table):
             raise SymNetError(f"{table.where(row)}: {fault}")
         table.faults.setdefault(table.lines[row], fault)
     if unused := max(map(len, [notes.ids, *notes.others.values()])) - len(np.unique(best.rows[best.rows >= 0])):
@@ -111,10 +112,10 @@ def _attempts(table: Table, notes: Notes, features: Path, are_equal: _AreEqual) 
         folded(name): keys for name, keys in notes.others.items() if _tells_rows_apart(keys) and keys != notes.ids
     }
     shared = [heading for heading in own if folded(heading) in theirs and not (has_usual_key and heading == "image")]
-    counting = [heading for heading in shared if _counts_rows(theirs[folded(heading)])]
+    counting = [heading for heading in shared if counts_rows(theirs[folded(heading)])]
     keys = [(heading, _index(theirs[folded(heading)], [])) for heading in shared if heading not in counting]
     if not (has_usual_key or keys):
-        indices = [of_ids, _renamed(of_ids, _stem), *(_index(k, []) for k in theirs.values() if not _counts_rows(k))]
+        indices = [of_ids, _renamed(of_ids, _stem), *(_index(k, []) for k in theirs.values() if not counts_rows(k))]
         for heading, cells in own.items():
             holding = (index for index in indices if 2 * sum(cell in index for cell in set(cells)) > len(cells))
             if len(cells) > 1 and (found := next(holding, None)):
@@ -129,16 +130,11 @@ def _tells_rows_apart(keys: list[str]) -> bool:
     return len(set(keys)) >= 0.8 * len(keys)
 
 
-def _counts_rows(keys: list[str]) -> bool:
-    """Such a column says no more than the rows' positions do."""
-    return any(keys == list(map(str, range(first, first + len(keys)))) for first in (0, 1))
-
-
 def _mention_position(table: Table, notes: Notes, features: Path) -> None:
     unused = [
         keys
         for keys in (notes.ids, *notes.others.values())
-        if keys and _tells_rows_apart(keys) and not _counts_rows(keys)
+        if keys and _tells_rows_apart(keys) and not counts_rows(keys)
     ]
     cause = f"no column of {table.path} has the ids of {features}" + (f", such as {unused[0][0]!r}" if unused else "")
     if unused and table.found_with and "id" in table.found_with.renamed:

@@ -99,15 +99,15 @@ def _in_folder(folder: Path, width: int | None) -> Features:
 def _read_parquet(path: Path, with_features: bool) -> pa.Table:
     with naming_damage(path):
         schema = pyarrow.parquet.read_schema(path)
-        names = [own.name for own in schema if _could_be_key(own.type) or own.name == id_column_in(schema)]
         return pyarrow.parquet.read_table(
-            path, columns=names + ([feature_column(schema, path)] if with_features else [])
+            path, columns=_key_columns_in(schema) + ([feature_column(schema, path)] if with_features else [])
         )
 
 
 def _in_table(table: pa.Table, path: Path, width: int | None) -> Features:
     """They are a column of lists, or else every column but the ids."""
-    others = [table[name] for name in table.column_names if name != id_column_in(table.schema)]
+    of_ids = id_column_in(table.schema)
+    others = [table[name] for name in table.column_names if name != of_ids]
     if others and all(pa.types.is_floating(column.type) for column in others):
         matrix = np.column_stack([column.to_numpy() for column in others])
         _require_matrix(path, matrix.shape, matrix.dtype, width)
@@ -118,14 +118,15 @@ def _in_table(table: pa.Table, path: Path, width: int | None) -> Features:
 
 def _notes_in(table: pa.Table) -> Notes | None:
     of_ids = id_column_in(table.schema)
-    keys = {
-        own.name: as_ids(table[own.name]).to_pylist()
-        for own in table.schema
-        if _could_be_key(own.type) or own.name == of_ids
-    }
+    keys = {name: as_ids(table[name]).to_pylist() for name in _key_columns_in(table.schema)}
     of_images = _image_column_in(table.schema)
     images = keys.get(of_images or "", []) if of_images != of_ids else []
     return Notes(keys[of_ids] if of_ids else [], [], None, None, images, keys) if keys else None
+
+
+def _key_columns_in(schema: pa.Schema) -> list[str]:
+    of_ids = id_column_in(schema)
+    return [own.name for own in schema if _could_be_key(own.type) or own.name == of_ids]
 
 
 def _could_be_key(kind: pa.DataType) -> bool:

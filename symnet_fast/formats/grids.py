@@ -11,7 +11,7 @@ from typing import NamedTuple
 from symnet_fast.errors import SymNetError, quoted, warn
 from symnet_fast.formats.columns import Columns
 from symnet_fast.formats.suffixes import WORKBOOKS, has_suffix, refuse_unread_format
-from symnet_fast.formats.text import clean, folded, text_lines, unescaped
+from symnet_fast.formats.text import clean, folded, text_lines, text_of, unescaped
 
 _DELIMITERS = ",;\t|"
 _END = "\x03"  # added as a last row, which only an unclosed quote can swallow
@@ -110,7 +110,7 @@ def _sheets(path: Path, columns: Columns) -> list[Callable[[], _Rows]]:
         raise SymNetError(f"{path} is not a whole workbook, or has a password ({error})") from error
 
     def rows(name: str) -> _Rows:
-        texts = (list(map(_text_of, row)) for row in sheets[name])
+        texts = (list(map(text_of, row)) for row in sheets[name])
         return ((number, cells) for number, cells in enumerate(texts, start=1) if any(map(clean, cells)))
 
     def is_wanted(cells: list[str]) -> bool:
@@ -120,8 +120,3 @@ def _sheets(path: Path, columns: Columns) -> list[Callable[[], _Rows]]:
     if len(wanted) > 1:
         raise SymNetError(f"{path} has such a table on each of the sheets {quoted(wanted)}; join them, or keep one")
     return [partial(rows, name) for name in wanted or sheets]
-
-
-def _text_of(value: object) -> str:
-    """A workbook stores 15970 as 15970.0."""
-    return str(int(value) if isinstance(value, float) and value.is_integer() else value)

@@ -19,7 +19,7 @@ from symnet_fast.formats.folders import by_number, file_names, shard_names
 from symnet_fast.formats.frames import as_arrow
 from symnet_fast.formats.grids import read_grid
 from symnet_fast.formats.suffixes import has_suffix
-from symnet_fast.formats.text import as_written, clean
+from symnet_fast.formats.text import as_written, clean, text_of
 from symnet_fast.options.groups import TableOrPath
 
 MOST_BYTES = 2 << 30  # of a text table that is read whole
@@ -234,7 +234,7 @@ class _Gatherer:
                 cells["image"] = self._columns.image_of(cells)
             _append(table.columns, cells, len(table))
             if others:
-                _append(table.others, {name: _text_of(row.values[place]) for name, place in others.items()}, len(table))
+                _append(table.others, {name: _as_key(row.values[place]) for name, place in others.items()}, len(table))
             table.lines.append(row.line)
         for cells_of_column in table.others.values():
             cells_of_column += [""] * (len(table) - len(cells_of_column))
@@ -257,13 +257,13 @@ class _Gatherer:
     def _cell(self, row: _Row, name: str, value: Any) -> str:
         if not isinstance(value, str):
             if isinstance(value, list) and name in _MAY_BE_LISTS:
-                return json.dumps([_text_of(item) for item in value if item is not None])
+                return json.dumps([_as_key(item) for item in value if item is not None])
             if isinstance(value, bytes | dict | list):
                 raise SymNetError(
                     f"{self._where(row)}: the {name} must be text or a number, not {type(value).__name__}"
                 )
         is_key = name in ("id", "image") or name.startswith("{")
-        cell = _text_of(value) if is_key else "" if value is None else clean(str(value))
+        cell = _as_key(value) if is_key else "" if value is None else clean(str(value))
         if "\n" in cell and self._empty.unit == "line" and name != "attributes":
             raise SymNetError(f"{self._where(row)}: the {name} spans lines; look for an unclosed quote above")
         return cell
@@ -312,8 +312,7 @@ def _append(columns: dict[str, list[str]], cells: Mapping[str, str], earlier_row
         column.append(cells.get(name, ""))
 
 
-def _text_of(value: object) -> str:
-    """pandas turns whole numbers into floats wherever a column has a gap."""
+def _as_key(value: object) -> str:
     if value is None or isinstance(value, bytes | dict | list):
         return ""
-    return as_written(str(int(value) if isinstance(value, float) and value.is_integer() else value))
+    return as_written(text_of(value))

@@ -72,6 +72,16 @@ def unescaped(cell: str) -> str:
     return cell[1:] if cell[:2] in ("'-", "'=", "'+", "'@") else cell
 
 
+def text_of(value: object) -> str:
+    """A workbook stores 15970 as 15970.0, and so does pandas wherever a column has a gap."""
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
+def counts_rows(cells: list[str]) -> bool:
+    """Such a column says no more than the rows' positions do."""
+    return any(cells == list(map(str, range(first, first + len(cells)))) for first in (0, 1))
+
+
 def decimal_mark_of(cells: Iterable[str]) -> str | None:
     """That of the numbers which leave no doubt, if they agree."""
     telling = (

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from symnet_fast.datasets.labels import sound_rows
 from symnet_fast.errors import SymNetError
-from symnet_fast.features.boxes import BOX_COLUMNS
 from symnet_fast.features.identity import rows_for
+from symnet_fast.features.listing import KEY_COLUMNS
 from symnet_fast.features.matrices import is_npy
 from symnet_fast.features.notes import Notes, NotesFile
 from symnet_fast.formats.columns import Columns
@@ -47,8 +47,8 @@ class WithObjects(Source):
         return chain.from_iterable(table.columns[self._column] for table in tables)
 
     def _matched_by_id(self, source_path: Path, on_error: str) -> list[str] | None:
-        own, keys = [self._column], ("id", "image", *BOX_COLUMNS)
-        table = read_table(self._table, own, keys, may_be_empty=(*own, *keys), with_others=True)
+        own = [self._column]
+        table = read_table(self._table, own, KEY_COLUMNS, may_be_empty=(*own, *KEY_COLUMNS), with_others=True)
         if (
             not self.of_images
             and source_path.is_file()
