@@ -90,6 +90,17 @@ def test_a_bad_query_is_a_clear_error(collection, query, message):
         symnet_fast.retrieve(random_model(), collection[0], **query)
 
 
+def test_a_row_whose_distance_overflows_is_a_bad_row(collection):
+    (path, x), query = collection, {"like": "0", "distance_only": True, "top_k": 70}
+    x[5] *= 1e25
+    np.save(path, x.numpy())
+    with pytest.raises(SymNetError, match="row 5"):
+        symnet_fast.retrieve(random_model(), path, **query)
+    with pytest.warns(SymNetWarning, match="row 5"):
+        found = symnet_fast.retrieve(random_model(), path, on_error="skip", **query)
+    assert {match["id"] for match in found.matches} == set(range(70)) - {0, 5}
+
+
 def test_the_contact_sheet_shows_the_query_and_its_matches(photos, tmp_path):
     model = symnet_fast.train(photos.labels, out=tmp_path / "m", backbone=photos.backbone, epochs=1)
     example, options = photos.folder / "007.png", {"top_k": 2, "sheet": tmp_path / "s.png"}

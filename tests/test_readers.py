@@ -78,6 +78,11 @@ def test_a_missing_split_column_is_reported(tmp_path):
         (CLEAN.encode() + "4,Rosé,x,val\n".encode("cp1252"), "line 5: this is not UTF-8"),
         (CLEAN.encode("cp1252") + "4,Grün,x,val\n".encode(), "line 3: this is not UTF-8"),
         (bytes(range(256)), "not a text table"),
+        pytest.param(
+            (CLEAN + "4,a,b,val\n" * 20_000 + "5,a\ud800,b,val\n").encode("utf-16", "surrogatepass"),
+            "not a text table",
+            id="UTF-16 that is damaged late",
+        ),
     ],
 )
 def test_a_bad_table_names_its_fault(tmp_path, content, message):

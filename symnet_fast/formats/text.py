@@ -28,12 +28,19 @@ def text_lines(path: Path) -> Iterator[str]:
             "encoding"
         ]
     ):
-        raise SymNetError(f"{path} is not a text table; save it as CSV in UTF-8")
-    with path.open(encoding=encoding, errors="surrogateescape" if "16" not in encoding else "replace") as file:
-        for number, line in enumerate(file, start=1):
-            if not line.isascii() and _is_misread(line, encoding):
-                raise _mixed_encodings(path, number)
-            yield line
+        raise _not_text(path)
+    try:
+        with path.open(encoding=encoding, errors="strict" if "16" in encoding else "surrogateescape") as file:
+            for number, line in enumerate(file, start=1):
+                if not line.isascii() and _is_misread(line, encoding):
+                    raise _mixed_encodings(path, number)
+                yield line
+    except UnicodeDecodeError as error:
+        raise _not_text(path) from error
+
+
+def _not_text(path: Path) -> SymNetError:
+    return SymNetError(f"{path} is not a text table; save it as CSV in UTF-8")
 
 
 def _is_misread(line: str, encoding: str) -> bool:

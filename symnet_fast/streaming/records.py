@@ -77,7 +77,8 @@ class MatchRecords(RecordMaker):
         self._score, self.columns = score, {"score": float}
 
     def compute(self, features: Tensor, objects: Tensor | None) -> dict[str, Tensor]:
-        return {"score": self._score(features)}
+        scores = self._score(features)
+        return {"score": scores.masked_fill(~scores.isfinite(), float("nan"))}
 
     def records(self, results: Results, places: NDArray[np.int64]) -> tuple[NDArray[np.int64], list[Any]]:
         return np.flatnonzero(places >= 0), [results["score"][places[places >= 0]]]
