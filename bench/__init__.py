@@ -1,1 +1,1 @@
-"""Benchmarks: `python -m bench` for the CPU and `python -m bench.gpu` for a GPU. See docs/speed.md."""
+"""The benchmarks: `python -m bench --help` lists them, and docs/results.md has their results and methods."""

@@ -43,6 +43,12 @@ def median_of(values: Iterable[float], style: str = ",.0f") -> Figure:
 Row = dict[str, Figure | str | None]  # by column heading; text names the case, and None was not measured
 Tables = dict[str, list[Row]]
 
+TARGETS = "targets"  # the table of verdicts, which is printed but never saved
+
+
+def verdict(target: str, measured: str, is_met: object) -> Row:
+    return {"Target": target, "Measured": measured, "Met": "yes" if is_met else "NO"}
+
 
 @dataclass(frozen=True)
 class Result:
