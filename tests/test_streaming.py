@@ -1,5 +1,6 @@
 """Long scoring jobs: their inputs and options, and what a kill, a full disk or a bad row leaves behind."""
 
+import inspect
 import os
 import shutil
 import signal
@@ -286,3 +287,28 @@ def test_the_batch_scorer_gives_the_files_records(form):
     assert_same(scorer(form({"id": np.arange(ROWS), "features": features})).to_pylist(), score(top_k=2))
     with pytest.raises(SymNetError, match="needs an id column"):
         scorer(form({"features": features}))
+
+
+def test_the_batch_scorer_lacks_only_the_options_of_a_whole_job():
+    of_job, of_batches = (set(inspect.signature(f).parameters) for f in (symnet_fast.score, symnet_fast.BatchScorer))
+    assert of_job - of_batches == {"features", "out", "resume", "ray", "ray_cores", "progress"}
+
+
+def test_the_batch_scorer_takes_known_objects_from_a_table():
+    rows = [(id_, ["o1", "O3", ""][row % 3]) for row, id_ in enumerate(IDS) if row % 5][::-1]
+    options = {"objects": write_table(Path("k.csv"), rows, ("id", "Kind")), "object_column": "kind", "top_k": 2}
+    scorer = symnet_fast.BatchScorer("m", **options)
+    halves = [scorer({"id": IDS[part], "features": FEATURES[part]}) for part in (slice(100), slice(100, None))]
+    assert_same(records := pa.concat_tables(halves).to_pylist(), score(write_input("extracted"), **options))
+    assert {record["object"] for record in records if record["id"] == "0003"} == {"o1"}
+    with pytest.warns(SymNetWarning, match="has none of a batch's ids, such as '3'"):
+        scorer({"id": ["3"], "features": FEATURES[:1]})
+    with pytest.raises(SymNetError, match="needs the column 'id'"):
+        symnet_fast.BatchScorer("m", objects=write_table(Path("k.csv"), [["o1"]], ["object"]))
+    with pytest.raises(SymNetError, match="'7' has the object 'o1' on an earlier row"):
+        symnet_fast.BatchScorer("m", objects=write_table(Path("k.csv"), [(7, "o1"), (7, "o2")], ["id", "object"]))
+
+
+def test_the_batch_scorer_refuses_known_objects_for_classes():
+    with pytest.raises(SymNetError, match="known objects do not apply"):
+        symnet_fast.BatchScorer(Path(__file__).with_name("data") / "zero_shot_v3.safetensors", object_column="kind")

@@ -10,6 +10,7 @@ from symnet_fast.options.choices import (
     METHOD_NAMES,
     Average,
     ExportFormat,
+    ExportInput,
     Protocol,
     Resize,
     Split,
@@ -66,6 +67,7 @@ class Score(groups.Tagging, groups.Records, groups.Reporting):
 @dataclass(frozen=True, kw_only=True)
 class ScoreBatches(groups.Tagging, groups.Records):
     image_root: Annotated[StrPath, "The folder that images' paths are relative to."] = "."
+    objects: Annotated[StrPath | None, "A table of known objects by id, for batches that have no such column."] = None
 
 
 @dataclass(frozen=True)
@@ -131,7 +133,12 @@ class Export(groups.Acceptance):
     format: Annotated[ExportFormat | None, "By default torchscript, or aoti for .pt2 and onnx for .onnx."] = None
     with_backbone: Annotated[bool, "Include the model's backbone, so that the file takes images."] = False
     backbone: Annotated[str | None, "Include this backbone, by hub name or folder."] = None
-    top_k: Annotated[int | None, "For aoti and onnx: how many pairs to give, by default 5."] = None
+    input: Annotated[
+        ExportInput | None,
+        "What the file takes: features; images, resized and from 0 to 1; or pixels, uint8 RGB of any size. "
+        "The last two include the backbone.",
+    ] = None
+    top_k: Annotated[int | None, "For aoti and onnx: how many tags to give, by default 5."] = None
     world: Annotated[World | None, "For aoti and onnx: the candidates, by default closed."] = None
     wide: Annotated[bool, "For aoti and onnx: add outputs that say how sure a tag is, and if it is unknown."] = False
     device: Annotated[groups.Device | None, "For aoti: the device to compile for, by default cpu."] = None

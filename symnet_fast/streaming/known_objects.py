@@ -1,19 +1,20 @@
 """Joins a table of objects that are already known to an input that has no column for them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
 
 from symnet_fast.datasets.labels import sound_rows
-from symnet_fast.errors import SymNetError
+from symnet_fast.errors import SymNetError, warn
 from symnet_fast.features.identity import rows_for
 from symnet_fast.features.listing import KEY_COLUMNS
 from symnet_fast.features.matrices import is_npy
 from symnet_fast.features.notes import Notes, NotesFile
 from symnet_fast.formats.columns import Columns
 from symnet_fast.formats.other_columns import OtherColumns
-from symnet_fast.formats.table import read_table, table_pieces
+from symnet_fast.formats.table import Table, read_table, table_pieces
+from symnet_fast.formats.text import folded
 from symnet_fast.streaming.pieces import Piece
 from symnet_fast.streaming.sources import Source
 
@@ -61,10 +62,33 @@ class WithObjects(Source):
             notes = Notes([id_ for piece in pieces if piece.ids for id_ in piece.ids.to_pylist()], [], None)
         if (rows := rows_for(table, notes, source_path, are_equal=lambda _: False)) is None:
             return None
-        names, found = table.columns[self._column], dict[str, str]()
-        for row in (row for row in sound_rows(table, on_error) if rows[row] >= 0 and names[row]):
-            if (earlier := found.setdefault(id_ := notes.ids[rows[row]], names[row])).casefold() != names[
-                row
-            ].casefold():
-                raise SymNetError(f"{table.where(row)}: {id_!r} has the object {earlier!r} on an earlier row; keep one")
+        ids = {row: notes.ids[rows[row]] for row in sound_rows(table, on_error) if rows[row] >= 0}
+        found = _objects_by_id(table, self._column, ids)
         return [found.get(id_, "") for id_ in notes.ids]
+
+
+class ObjectsOfBatches:
+    """A batch shows too little of the input for a key to be inferred, so the table spells its ids as the batches do."""
+
+    def __init__(self, path: Path, column: str, id_column: str | None) -> None:
+        column, keys = folded(column), [folded(id_column)] if id_column else ["id", "image"]
+        table = read_table(path, [column], keys, may_be_empty=[column, *keys])
+        if (ids := next((table.columns[key] for key in keys if key in table.columns), None)) is None:
+            raise SymNetError(f"{path} needs the column {keys[0]!r}, because a batch's rows have no fixed numbers")
+        self._path, self._by_id = path, _objects_by_id(table, column, dict(enumerate(ids)))
+
+    def of(self, ids: Sequence[str]) -> list[str]:
+        if ids and not any(id_ in self._by_id for id_ in ids):
+            warn(f"{self._path} has none of a batch's ids, such as {ids[0]!r}, so no object of that batch is known")
+        return [self._by_id.get(id_, "") for id_ in ids]
+
+
+def _objects_by_id(table: Table, column: str, ids: Mapping[int, str]) -> dict[str, str]:
+    """`ids` are by the table's row. An object that is not known is empty."""
+    found: dict[str, str] = {}
+    for row, id_ in ids.items():
+        name, earlier = table.columns[column][row], found.get(id_, "")
+        if name and earlier and name.casefold() != earlier.casefold():
+            raise SymNetError(f"{table.where(row)}: {id_!r} has the object {earlier!r} on an earlier row; keep one")
+        found[id_] = earlier or name
+    return found
