@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
@@ -20,6 +21,7 @@ from tiny_backbones import save_backbone
 import symnet_fast
 from symnet_fast import SymNetError, SymNetWarning
 from symnet_fast.features import images
+from symnet_fast.features.cache import FeatureCache
 
 SMALL = {"epochs": 2, "settings": {"embedding_dim": 8, "hidden_dim": 8, "attention_dim": 8, "classifier_dim": 8}}
 
@@ -67,6 +69,16 @@ def test_the_cache_goes_by_content_and_backbone(photos, tmp_path, decoded):
     extract(photos, tmp_path / "f.npy", resize="crop")
     extract(photos, tmp_path / "f.npy", cache=False)
     assert len(decoded) == 1 + 2 * 48
+
+
+@pytest.mark.parametrize("width", [384, 512, 768, 1344])
+def test_the_cache_takes_little_more_than_four_bytes_a_feature(width, feature_cache):
+    entries = [(np.random.default_rng(row).bytes(32), np.full(width, row, np.float32)) for row in range(200)]
+    with closing(FeatureCache("backbone")) as cache:
+        cache.put(entries)
+        assert all(np.array_equal(cache.get(digest), features) for digest, features in entries)
+    (file,) = feature_cache.iterdir()
+    assert file.stat().st_size < 4.6 * width * len(entries)
 
 
 def test_new_weights_under_an_old_name_miss_the_cache(photos, tmp_path):

@@ -16,7 +16,9 @@ from symnet_fast.cache import cache_folder
 from symnet_fast.errors import SymNetError, warn
 
 # The checksums have a table of their own, because release 0.1.0 wrote none, and may share the file.
+# With SQLite's usual pages of 4 KiB, a row of 512 features takes a whole page. An existing file keeps its page size.
 _SCHEMA = """
+PRAGMA page_size = 512;
 CREATE TABLE IF NOT EXISTS features (sha256 BLOB PRIMARY KEY, float32 BLOB NOT NULL);
 CREATE TABLE IF NOT EXISTS checks (sha256 BLOB PRIMARY KEY, crc32 INTEGER NOT NULL) WITHOUT ROWID;
 """
