@@ -1,28 +1,18 @@
 """A torch.export program, compiled by AOTInductor into a package for one kind of device."""
 
-import copy
 import shutil
 import tempfile
 from pathlib import Path
 
-import torch
-
 from symnet_fast.errors import SymNetError
 from symnet_fast.exporting.request import Loaded, Request
-from symnet_fast.runtime.exported import Inputs
-
-
-def trace(request: Request) -> torch.export.ExportedProgram:
-    module = request.contents.single_call(Inputs(request.input_shape, copy.deepcopy(request.backbone)))
-    example = request.sample(2).to(request.device)
-    rows = torch.export.Dim.DYNAMIC
-    return torch.export.export(module.eval().to(request.device), (example,), dynamic_shapes=({0: rows},))
+from symnet_fast.exporting.tracing import single_call, trace
 
 
 def write(request: Request, path: Path) -> None:
     from torch._inductor import aoti_compile_and_package, exc
 
-    program = trace(request)
+    program = trace(single_call(request), request)
     options = {"aot_inductor.metadata": {"symnet_fast": request.description(single_call=True)}}
     with tempfile.TemporaryDirectory() as folder:  # torch insists on the suffix
         try:

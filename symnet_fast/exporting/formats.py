@@ -9,9 +9,10 @@ import torch
 from symnet_fast.errors import SymNetError
 from symnet_fast.exporting import aoti, onnx, torchscript
 from symnet_fast.exporting.request import Loaded, Request
+from symnet_fast.exporting.samples import checks
+from symnet_fast.exporting.tracing import rows_at_once
 from symnet_fast.files import replacing
 
-_BATCHES = (1, 5)  # neither is the size that was traced
 _TOLERANCE = 1e-4
 _LOOSE_TOLERANCE = 1e-3  # a deep network's sums change order between runtimes
 
@@ -38,8 +39,7 @@ def write_checked(request: Request, out: Path) -> float:
     with torch.no_grad(), torch.autocast("cpu", enabled=False), replacing(out) as partial:
         format.write(request, partial)
         loaded = format.load(request, partial)
-        for inputs in map(request.sample, _BATCHES):
-            features = inputs if request.backbone is None else request.backbone(inputs)
+        for inputs, features in checks(request, (1, rows_at_once(request) + 3 if format.has_one_function else 5)):
             outputs = {name: output.cpu() for name, output in loaded(inputs).items()}
             errors.append(request.contents.error_of(outputs, features))
         error, loosely = float(torch.stack(errors).max()), request.backbone is not None or request.contents.is_iterative

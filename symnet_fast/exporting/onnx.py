@@ -5,8 +5,8 @@ from pathlib import Path
 import torch
 
 from symnet_fast.errors import import_extra
-from symnet_fast.exporting.aoti import trace
 from symnet_fast.exporting.request import Loaded, Request
+from symnet_fast.exporting.tracing import free_sizes, rows_at_once, single_call, trace
 
 _OPSET = 18
 
@@ -15,17 +15,19 @@ def write(request: Request, path: Path) -> None:
     for name in ("onnx", "onnxscript", "onnxruntime"):
         import_extra(name, "onnx")
     program = torch.onnx.export(
-        trace(request),
-        input_names=[request.input_name],
+        trace(single_call(request), request),
+        input_names=[request.input],
         output_names=request.contents.outputs,
-        dynamic_shapes=({0: "rows"},),
+        dynamic_shapes=(free_sizes(request),),
         opset_version=_OPSET,
         verbose=False,
     )
     assert program is not None
+    from symnet_fast.exporting.onnx_graphs import in_chunks, remove_traces
+
     proto = program.model_proto
-    for node in proto.graph.node:
-        del node.metadata_props[:]  # stack traces, which name this machine's folders
+    remove_traces(proto.graph)
+    proto.graph.CopyFrom(in_chunks(proto.graph, rows_at_once(request)))
     proto.metadata_props.add(key="symnet_fast", value=request.description(single_call=True))
     path.write_bytes(proto.SerializeToString())
 

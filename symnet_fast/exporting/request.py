@@ -8,7 +8,9 @@ import torch
 from torch import Tensor
 
 from symnet_fast.backbones.backbone import Backbone
+from symnet_fast.features.images import resizing_facts
 from symnet_fast.model.config import BackboneRecord
+from symnet_fast.options.choices import ExportInput
 from symnet_fast.tagging.exports import Exports
 
 # Raise it when a program written for the older files would misread a new one. csrc/include repeats it.
@@ -22,34 +24,28 @@ Loaded = Callable[[Tensor], Mapping[str, Tensor]]
 class Request:
     contents: Exports
     format: str
-    backbone: Backbone | None  # to include in the file
+    input: ExportInput
+    backbone: Backbone | None  # to include in the file, unless it takes features
     record: BackboneRecord | None  # of that one, or else of the model's
     device: torch.device
 
-    def sample(self, rows: int) -> Tensor:
-        """Seeded images, or features on the scale of the training data."""
-        generator = torch.Generator().manual_seed(rows)
-        if self.backbone is not None:
-            side = self.backbone.record.image_size
-            return torch.rand(rows, 3, side, side, generator=generator)
-        mean, scale = self.contents.mean_and_scale()
-        return (mean.cpu() + torch.randn(rows, len(mean), generator=generator) / scale.cpu()).float()
-
     @property
-    def input_shape(self) -> list[int]:
-        """Of one row."""
-        return list(self.sample(0).shape[1:])
-
-    @property
-    def input_name(self) -> str:
-        return "features" if self.backbone is None else "images"
+    def row_shape(self) -> list[int]:
+        """Of the floating point rows that the network or its backbone takes."""
+        if self.backbone is None:
+            return [len(self.contents.mean_and_scale()[0])]
+        return [3, *[self.backbone.record.image_size] * 2]
 
     def description(self, single_call: bool = False) -> str:
+        record = self.record
         facts = self.contents.facts | {
             "format_version": FORMAT_VERSION,
             "format": self.format,
-            "input": self.input_name,
-            "input_shape": self.input_shape,
-            "backbone": None if self.record is None else self.record.stored(),
+            "input": self.input,
+            "input_shape": [None, None, 3] if self.input == "pixels" else self.row_shape,
+            "backbone": None if record is None else record.stored(),
+            "resizing": None
+            if record is None
+            else resizing_facts(record.image_size, record.resize, record.jpeg_margin),
         }
         return json.dumps(facts | (self.contents.fixed_choices if single_call else {}))

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from symnet_fast.backbones.backbone import Backbone
 from symnet_fast.exporting.request import FORMAT_VERSION, Loaded, Request
 from symnet_fast.runtime.exported import Inputs
+from symnet_fast.runtime.resizing import Resizer
 
 
 class TracedBackbone(nn.Module):
@@ -43,7 +44,9 @@ def _follow_the_input(graph: Any) -> None:
 
 
 def write(request: Request, path: Path) -> None:
-    inputs = Inputs(request.input_shape, None if request.backbone is None else TracedBackbone(request.backbone))
+    inputs = Inputs(request.row_shape, None, None)
+    if request.backbone is not None:  # it takes both images and pixels, whichever was asked for
+        inputs = Inputs(request.row_shape, TracedBackbone(request.backbone), Resizer(request.backbone.record))
     module = request.contents.scripted(inputs, fused=request.format == "torchscript")
     # The version has a file of its own, because C++ has no JSON parser and must read it even if the code fails to load.
     extra_files = {"symnet_fast.json": request.description(), "symnet_fast_version": str(FORMAT_VERSION)}

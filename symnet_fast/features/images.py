@@ -34,7 +34,8 @@ _TURNS = {
 
 PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY  # a print profile is larger than Pillow's 1 MiB
 
-_CROP_SHARE = 224 / 256
+CROP_SHARE = 224 / 256
+_TALLEST_RATIO = 100  # widening a taller strip first could take gigabytes
 
 Content = bytes | Image.Image  # a file's bytes, or pixels that are loaded already
 
@@ -73,7 +74,7 @@ def decode(content: Content, path: Path, size: int, resize: str, jpeg_margin: in
         with _naming_faults(path):
             return np.asarray(_square(_upright_rgb(content, path), size, resize))
     with _opened(content, path) as image:
-        least = math.ceil(size * max(jpeg_margin, 1 / _CROP_SHARE if resize == "crop" else 1))
+        least = _least_jpeg_side(size, resize, jpeg_margin)
         image.draft(None, (least, least))  # a large JPEG decodes at a half, a quarter or an eighth
         return np.asarray(_square(_upright_rgb(image, path), size, resize))
 
@@ -162,8 +163,32 @@ def _in_rgb(image: Image.Image) -> Image.Image:
 
 
 def _square(image: Image.Image, size: int, resize: str) -> Image.Image:
-    if resize == "stretch":
-        return image.resize((size, size), Image.Resampling.BICUBIC)
-    side = min(image.size) * _CROP_SHARE
-    left, top = (image.width - side) / 2, (image.height - side) / 2
-    return image.resize((size, size), Image.Resampling.BILINEAR, box=(left, top, left + side, top + side))
+    """`runtime/resizing.py` repeats this for exports, and `resizing_facts` describes it."""
+    (width, height), kernel = image.size, Image.Resampling.BICUBIC
+    left, top, right, bottom = 0.0, 0.0, float(width), float(height)
+    if resize == "crop":
+        side, kernel = min(width, height) * CROP_SHARE, Image.Resampling.BILINEAR
+        left, top = (width - side) / 2, (height - side) / 2
+        right, bottom = left + side, top + side
+    if height > _TALLEST_RATIO * width:
+        return image.resize((size, size), kernel, (left, top, right, bottom))
+    # The width comes first. In one call, the order and so the rounding would depend on Pillow's version.
+    narrowed = image.resize((size, height), kernel, (left, 0, right, height))
+    return narrowed.resize((size, size), kernel, (0, top, size, bottom))
+
+
+def resizing_facts(size: int, resize: str, jpeg_margin: int) -> dict[str, object]:
+    """For a program that must prepare images as `decode` does."""
+    return {
+        "side": size,
+        "region": "centre" if resize == "crop" else "whole",
+        "centre_share": CROP_SHARE if resize == "crop" else None,
+        "filter": "triangle" if resize == "crop" else "cubic, a = -0.5",
+        "antialias": True,
+        "passes": "width, then height, each rounded to 8 bits",
+        "least_jpeg_side": _least_jpeg_side(size, resize, jpeg_margin),
+    }
+
+
+def _least_jpeg_side(size: int, resize: str, jpeg_margin: int) -> int:
+    return math.ceil(size * max(jpeg_margin, 1 / CROP_SHARE if resize == "crop" else 1))

@@ -29,6 +29,45 @@ class OperatingPoint(NamedTuple):
     thresholds: Tensor | None = None  # [3, PRECISIONS]: for the pair, its attribute and its object
 
 
+class Setting(NamedTuple):
+    """All that decides an operating point but its candidates. A TorchScript export holds one for each world."""
+
+    prior: Tensor  # [A, O]
+    seen: Tensor  # [A, O]
+    expected: Tensor  # [A, O] the pairs' log weights with no bias, if the bias follows from a share; otherwise empty
+    share: float  # of unseen inputs, or -1 for the model's own bias
+    bias: float  # that bias, or the fitted excess over what the share calls for
+    bias_sharpness: float  # at which the excess was fitted
+    sharpness: Tensor  # [2]: for candidates that are all seen, and for others
+    thresholds: Tensor  # [2, 3, ...] likewise; empty if there are none
+
+
+def point_among(setting: Setting, candidates: Tensor) -> OperatingPoint:
+    """TorchScript compiles this, and the three below."""
+    seen, bias = setting.seen, setting.bias
+    if setting.share == 0.0 or setting.share == 1.0:
+        candidates = candidates & (seen if setting.share == 0.0 else ~seen)
+    elif setting.share > 0.0:
+        bias = bias_for_share(setting, candidates)
+    table, place = biased(setting.prior, seen, candidates, bias), int((candidates & ~seen).any())
+    thresholds = setting.thresholds[place] if setting.thresholds.numel() > 0 else None
+    return OperatingPoint(table, int(candidates.sum()), float(setting.sharpness[place]), thresholds)
+
+
+def biased(prior: Tensor, seen: Tensor, candidates: Tensor, of_unseen: float) -> Tensor:
+    return torch.where(seen, prior, prior + of_unseen).masked_fill(~candidates, -math.inf)
+
+
+def bias_for_share(setting: Setting, candidates: Tensor) -> float:
+    """Bayes' rule for a change of prior: the unseen pairs' log odds move by as much as their share's do."""
+    by_priors = log_odds_of_unseen(setting.expected, setting.seen, candidates)
+    return (math.log(setting.share / (1 - setting.share)) - by_priors + setting.bias) / setting.bias_sharpness
+
+
+def log_odds_of_unseen(expected: Tensor, seen: Tensor, candidates: Tensor) -> float:
+    return float(expected[candidates & ~seen].logsumexp(0) - expected[candidates & seen].logsumexp(0))
+
+
 class PairCalibration(nn.Module):
     """What held-out rows say of each world. Place 0 is the model's own operating point, and UNSEEN_SHARES follow."""
 
@@ -72,27 +111,41 @@ class PairTable(NamedTuple):
         return self.known if world == "closed" else torch.ones_like(self.known)
 
     def bias(self, candidates: Tensor, of_unseen: float) -> Tensor:
-        return torch.where(self.seen, self.prior, self.prior + of_unseen).masked_fill(~candidates, -torch.inf)
+        return biased(self.prior, self.seen, candidates, of_unseen)
 
     def point(self, world: str, candidates: Tensor | None = None, unseen_share: float | None = None) -> OperatingPoint:
         """With no `unseen_share`, it is the model's own. The `world` chooses the calibration for other `candidates`."""
         require_choice("world", world, WORLDS)
-        candidates, index = self.candidates(world) if candidates is None else candidates, WORLDS.index(world)
-        of_unseen = float(self.unseen_bias[index])
+        candidates = self.candidates(world) if candidates is None else candidates
         if unseen_share is not None:
             self._require_possible(candidates, unseen_share)
-            if 0 < unseen_share < 1:
-                of_unseen = self.bias_for_share(index, candidates, unseen_share)
-            else:
-                candidates = candidates & (self.seen if unseen_share == 0 else ~self.seen)
-        point = OperatingPoint(self.bias(candidates, of_unseen), int(candidates.sum()))
+        return point_among(self.setting(world, unseen_share), candidates)
+
+    def setting(self, world: str, unseen_share: float | None) -> Setting:
+        index, nothing = WORLDS.index(world), self.prior.new_empty(0)
+        share, bias = -1.0 if unseen_share is None else float(unseen_share), float(self.unseen_bias[index])
+        setting = Setting(self.prior, self.seen, nothing, share, bias, 1.0, torch.ones(2), nothing)
+        if 0 < share < 1:
+            excess, sharpness = self._bias_fit(index)
+            setting = setting._replace(expected=self._expected(), bias=excess, bias_sharpness=sharpness)
         if self.calibration is None:
-            return point
-        sharpness, thresholds = self.calibration.at(index, unseen_share if (candidates & ~self.seen).any() else 0.0)
-        return point._replace(sharpness=sharpness, thresholds=thresholds)
+            return setting
+        each, thresholds = zip(*(self.calibration.at(index, own) for own in (0.0, unseen_share)), strict=True)
+        return setting._replace(sharpness=torch.tensor(each, dtype=torch.float64), thresholds=torch.stack(thresholds))
 
     def bias_for_share(self, world: int, candidates: Tensor, unseen_share: float) -> float:
-        """Bayes' rule for a change of prior: the unseen pairs' log odds move by as much as their share's do."""
+        return bias_for_share(self.setting(WORLDS[world], unseen_share), candidates)
+
+    def prior_log_odds(self, candidates: Tensor) -> float:
+        """Of the unseen candidates against the seen ones, with no bias. It carries a bias over to other candidates."""
+        return log_odds_of_unseen(self._expected(), self.seen, candidates)
+
+    def _expected(self) -> Tensor:
+        assert self.calibration is not None
+        of_attributes, of_objects = self.calibration.log_frequencies.split(list(self.seen.shape))
+        return self.prior + of_attributes[:, None] + of_objects  # the classifiers have learnt the frequencies
+
+    def _bias_fit(self, world: int) -> list[float]:
         if self.calibration is None:
             raise SymNetError(f"an `unseen_share` between 0 and 1 needs a calibration that training stores; {RETRAIN}")
         if not self.calibration.knows_unseen_pairs(world):
@@ -100,15 +153,7 @@ class PairTable(NamedTuple):
                 "an `unseen_share` between 0 and 1 needs a model whose val rows had both seen and unseen pairs; "
                 "put some pairs only in val, or train with no val rows, which holds some out"
             )
-        excess, sharpness = self.calibration.bias_fit[world].tolist()
-        return (math.log(unseen_share / (1 - unseen_share)) - self.prior_log_odds(candidates) + excess) / sharpness
-
-    def prior_log_odds(self, candidates: Tensor) -> float:
-        """Of the unseen candidates against the seen ones, with no bias. It carries a bias over to other candidates."""
-        assert self.calibration is not None
-        of_attributes, of_objects = self.calibration.log_frequencies.split(list(self.seen.shape))
-        weights = self.prior + of_attributes[:, None] + of_objects  # the classifiers have learnt the frequencies
-        return float(weights[candidates & ~self.seen].logsumexp(0) - weights[candidates & self.seen].logsumexp(0))
+        return self.calibration.bias_fit[world].tolist()
 
     def _require_possible(self, candidates: Tensor, unseen_share: float) -> None:
         if not 0 <= unseen_share <= 1:

@@ -13,6 +13,7 @@ Resize = Literal["stretch", "crop"]
 OnError = Literal["stop", "skip"]
 StepName = Literal["auto", "fused", "reference"]
 ExportFormat = Literal["torchscript", "torchscript-portable", "aoti", "onnx"]
+ExportInput = Literal["features", "images", "pixels"]
 
 WORLDS: tuple[World, ...] = get_args(World)
 SPLITS: tuple[Split, ...] = get_args(Split)

@@ -1,4 +1,4 @@
-"""What a program sees of an exported Network. TorchScript compiles these classes, and torch.export traces the last."""
+"""What a program sees of a Network in a TorchScript file."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -7,18 +7,29 @@ import torch
 from torch import Tensor, nn
 
 from symnet_fast.model.folding import Folded
+from symnet_fast.names import values_of
 from symnet_fast.runtime.members import store
 from symnet_fast.runtime.network import Network
 from symnet_fast.runtime.pairs import PairRule, PairTags, TopPairs
+from symnet_fast.runtime.resizing import Resizer
+from symnet_fast.runtime.stored_rules import StoredWorld
 
-_IMAGES_AT_ONCE = (32, 256)  # on the CPU and on a GPU
+_IMAGES_AT_ONCE = (8, 256)  # on the CPU and on a GPU
 
 
 class Inputs(NamedTuple):
     """What an export takes."""
 
-    shape: list[int]  # of one row
+    shape: list[int]  # of one row of floating point
     backbone: nn.Module | None  # turns such rows into features, unless they are features
+    resizer: Resizer | None  # turns pixels into such rows
+
+
+class Groups(NamedTuple):
+    """What a multi-attribute model's tags need."""
+
+    sizes: dict[str, int]
+    thresholds: Tensor
 
 
 class ChunkedExport(nn.Module):
@@ -28,10 +39,23 @@ class ChunkedExport(nn.Module):
         super().__init__()
         self.network: Any = network.float()
         self.backbone, self.input_shape = nn.Identity() if inputs.backbone is None else inputs.backbone, inputs.shape
+        self.resizer = inputs.resizer
         self.chunk_rows = chunk_rows if inputs.backbone is None else list(map(min, chunk_rows, _IMAGES_AT_ONCE))
 
+    @torch.jit.export
+    def resized(self, pixels: Tensor) -> Tensor:
+        if self.resizer is None:
+            raise ValueError("this file takes features, not pixels; export it with --input pixels")
+        else:
+            if pixels.dtype != torch.uint8 or pixels.dim() != 4 or pixels.size(3) != 3 or 0 in pixels.shape[1:]:
+                raise ValueError(f"pixels must be uint8 RGB of shape [B, H, W, 3], got the shape {pixels.shape}")
+            # One at a time, because a photo may be large.
+            images = [self.resizer.forward(own.to(self.network.device())) for own in pixels.split(1)]
+            return torch.cat(images).contiguous(memory_format=torch.channels_last)
+
     def _chunks(self, rows: Tensor, shape: list[int]) -> list[Tensor]:
-        if list(rows.shape[1:]) != shape or not rows.is_floating_point():
+        is_pixels = rows.dtype == torch.uint8 and len(shape) > 1
+        if not is_pixels and (list(rows.shape[1:]) != shape or not rows.is_floating_point()):
             raise ValueError(f"the input must be floating point rows of shape {shape}, got the shape {rows.shape}")
         return self._split(rows)
 
@@ -42,37 +66,33 @@ class ChunkedExport(nn.Module):
         return chunk.detach().to(self.network.device(), torch.float32)
 
     def _features(self, chunk: Tensor) -> Tensor:
-        return self.backbone(self._placed(chunk))
-
-
-class _StoredRule(nn.Module):
-    """As buffers, its tensors follow the export to a device."""
-
-    bias: Tensor
-    listed: Tensor
-    seen: Tensor
-    thresholds: Tensor
-
-    def __init__(self, rule: PairRule) -> None:
-        super().__init__()
-        store(self, bias=rule.bias, listed=rule.listed, seen=rule.seen, thresholds=rule.thresholds)
-        self.sharpness, self.candidates = rule.sharpness, rule.candidates
-
-    def rule(self) -> PairRule:
-        return PairRule(self.bias, self.listed, self.seen, self.thresholds, self.sharpness, self.candidates)
+        return self.backbone(self.resized(chunk) if chunk.dtype == torch.uint8 else self._placed(chunk))
 
 
 class Export(ChunkedExport):
-    """Its methods and attributes are public: docs/export.md lists them."""
+    """Its methods and attributes are public: docs/deployment.md lists them."""
+
+    groups: list[str]
+    group_thresholds: Tensor
 
     def __init__(
-        self, network: Network, inputs: Inputs, chunk_rows: list[int], folded: Folded, rules: Mapping[str, PairRule]
+        self,
+        network: Network,
+        inputs: Inputs,
+        chunk_rows: list[int],
+        folded: Folded,
+        worlds: Mapping[str, StoredWorld],
+        groups: Groups,
     ) -> None:
         super().__init__(network, inputs, chunk_rows)
         self.attributes, self.objects, self.multi_attribute = folded.attributes, folded.objects, folded.multi_attribute
+        self.groups = list(groups.sizes)
+        self.values = values_of(folded.attributes, groups.sizes) if groups.sizes else folded.attributes
+        self.most_attributes = max(groups.sizes.values(), default=len(folded.attributes))
+        store(self, group_thresholds=groups.thresholds.float())
         self.embedding_shape = [folded.architecture.embedding_dim]
-        self.candidates = {world: rule.candidates for world, rule in rules.items()}
-        self.closed_world, self.open_world = _StoredRule(rules["closed"]), _StoredRule(rules["open"])
+        self.candidates = {name: world.candidates for name, world in worlds.items()}
+        self.closed_world, self.open_world = worlds["closed"], worlds["open"]
 
     def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
         parts = [self.network.scores(self._features(chunk))[2:] for chunk in self._chunks(features, self.input_shape)]
@@ -105,15 +125,31 @@ class Export(ChunkedExport):
         )
 
     @torch.jit.export
-    def tags(self, features: Tensor, k: int = 1, world: str = "closed") -> PairTags:
+    def tags(
+        self,
+        features: Tensor,
+        k: int = 1,
+        world: str = "closed",
+        objects: Tensor | None = None,
+        candidates: Tensor | None = None,
+    ) -> PairTags:
         if self.multi_attribute:
-            raise ValueError("this model does not score pairs; call attribute_probabilities and novelty")
-        rule = self._rule(world, k)
+            if candidates is not None or world != "closed":
+                raise ValueError("this model does not score pairs, so a world or candidate pairs do not apply")
+            if k < 1 or k > self.most_attributes:
+                raise ValueError(f"k must be from 1 to {self.most_attributes}, the number of attributes, got {k}")
+        rule = self._rule(world, 1 if self.multi_attribute else k, candidates)
+        chunks = self._chunks(features, self.input_shape)
+        known = self._split(self._checked_objects(objects, features.size(0)))
         parts: list[list[Tensor]] = []
-        for chunk in self._chunks(features, self.input_shape):
-            rows = self._features(chunk)
-            _, _, attributes, objects = self.network.logits_with_text(rows)
-            tags = self.network.tags(attributes, objects, self.network.novelty_of(rows, objects), rule, k)
+        for index, chunk in enumerate(chunks):
+            rows, own = self._features(chunk), None if objects is None else known[index]
+            _, _, of_attributes, of_objects = self.network.logits_with_text(rows)
+            novelty = self.network.novelty_of(rows, of_objects)
+            if self.multi_attribute:
+                tags = self.network.attribute_tags(of_attributes, of_objects, novelty, self.group_thresholds, k, own)
+            else:
+                tags = self.network.tags(of_attributes, of_objects, novelty, rule, k, own)
             parts.append([field for field in tags])  # noqa: C416  (TorchScript has no list of a tuple)
         got = [torch.cat([part[field] for part in parts]) for field in range(len(parts[0]))]
         return PairTags(got[0], got[1], got[2], got[3], got[4], got[5], got[6], got[7], got[8], got[9])
@@ -141,12 +177,23 @@ class Export(ChunkedExport):
     def decouple(self, f: Tensor, attribute: Tensor) -> Tensor:
         return self._transform(f, attribute, True)
 
-    def _rule(self, world: str, k: int) -> PairRule:
+    def _rule(self, world: str, k: int, candidates: Tensor | None = None) -> PairRule:
         if world not in self.candidates:
             raise ValueError(f"unknown world '{world}'; choose from closed, open")
-        if k < 1 or k > self.candidates[world]:
-            raise ValueError(f"k must be from 1 to {self.candidates[world]}, the number of candidate pairs, got {k}")
-        return self.closed_world.rule() if world == "closed" else self.open_world.rule()
+        rule = self.closed_world.rule_among(candidates) if world == "closed" else self.open_world.rule_among(candidates)
+        if k < 1 or k > rule.candidates:
+            raise ValueError(f"k must be from 1 to {rule.candidates}, the number of candidate pairs, got {k}")
+        return rule
+
+    def _checked_objects(self, objects: Tensor | None, count: int) -> Tensor:
+        if objects is None:
+            return torch.empty([0])
+        if list(objects.shape) != [count] or objects.is_floating_point():
+            raise ValueError(f"objects must be {count} integer indices, got the shape {objects.shape}")
+        indices = objects.to(self.network.device(), torch.int64)
+        if bool(((indices < -1) | (indices >= len(self.objects))).any()):
+            raise ValueError(f"objects must hold indices from 0 to {len(self.objects) - 1}, or -1")
+        return indices
 
     def _transform(self, f: Tensor, attribute: Tensor, decouple: bool) -> Tensor:
         chunks = self._chunks(f, self.embedding_shape)
@@ -169,21 +216,3 @@ class FusedExport(Export):
     @torch.jit.export
     def set_cpu_precision(self, precision: str) -> None:
         self.network.set_cpu_precision(precision)
-
-
-class SingleCall(nn.Module):
-    """For the formats that hold one function, and so fix k, the operating point and the outputs."""
-
-    def __init__(self, network: Network, inputs: Inputs, rule: PairRule, k: int, outputs: list[str]) -> None:
-        super().__init__()
-        self.network, self.backbone, self.world = network.float(), inputs.backbone, _StoredRule(rule)
-        self.k, self.outputs = k, outputs
-
-    def forward(self, inputs: Tensor) -> tuple[Tensor, ...]:
-        """What is not returned is dropped from the trace."""
-        network, features = self.network, inputs if self.backbone is None else self.backbone(inputs)
-        plus, minus, attributes, objects = network.logits_with_text(features)
-        novelty = network.novelty_of(features, objects)
-        tags = network.tags(attributes, objects, novelty, self.world.rule(), self.k, in_blocks=False)
-        others = {"rmd": minus - plus, "attribute_probabilities": network.normalised(attributes).exp()}
-        return tuple((tags._asdict() | others)[name] for name in self.outputs)

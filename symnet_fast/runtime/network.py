@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from symnet_fast.model.folding import Affine, Folded, Head
 from symnet_fast.model.scores import attribute_log_probabilities, certain_of, scaled_rmd, text_logits
 from symnet_fast.ops.torch_operators import CPU_BLOCK_ELEMENTS, GPU_BLOCK_ELEMENTS
+from symnet_fast.runtime.attribute_tags import attribute_tags
 from symnet_fast.runtime.dense import PackedDense
 from symnet_fast.runtime.kernels import BackendKernels, Kernels
 from symnet_fast.runtime.members import store
@@ -118,6 +119,19 @@ class Network(nn.Module):
         top = self.kernels.top_pairs(attributes, objects, rule.bias, rule.listed, k)
         sums = marginals_in_blocks(attributes, objects, rule) if in_blocks else marginals(attributes, objects, rule)
         return tags_of(top, sums, novelty, rule)
+
+    def attribute_tags(
+        self,
+        attributes: Tensor,
+        objects: Tensor,
+        novelty: Tensor | None,
+        thresholds: Tensor,
+        k: int,
+        known_objects: Tensor | None = None,
+    ) -> PairTags:
+        """A multi-attribute model's, from logits."""
+        by_attribute, by_object = self.normalised(attributes), objects.log_softmax(dim=1)
+        return attribute_tags(by_attribute, by_object, novelty, self.group_sizes, thresholds, k, known_objects)
 
     def pair_sums(self, attributes: Tensor, objects: Tensor, rule: PairRule) -> tuple[Tensor, Tensor]:
         """The probabilities of the attributes and of the objects that agree with the pairs', from logits."""

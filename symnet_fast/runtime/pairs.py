@@ -46,13 +46,19 @@ class PairTags(NamedTuple):
 
 def rule_for(point: OperatingPoint, seen: Tensor, target_precision: float | None, like: Tensor) -> PairRule:
     """On the device of `like`, and in its type."""
-    bias = (point.sharpness * point.bias).to(like)
-    thresholds = bias.new_empty(0) if target_precision is None else thresholds_at(point.thresholds, target_precision)
+    thresholds = None if target_precision is None else thresholds_at(point.thresholds, target_precision)
+    return rule_of(point._replace(thresholds=thresholds), seen, like)
+
+
+def rule_of(point: OperatingPoint, seen: Tensor, like: Tensor) -> PairRule:
+    """For a point that has only the thresholds of the target precision, or none."""
+    bias, given = (point.sharpness * point.bias).to(like), point.thresholds
+    thresholds = bias.new_empty([0]) if given is None else given.to(like)
     listed = (bias.flatten() != -torch.inf).nonzero()[:, 0]
     # On the CPU, a listed pair costs as much as three of the table, and each of its rows as much as 64 more.
-    is_faster = point.candidates == len(listed) < bias.numel() and 3 * len(listed) <= bias.numel() + 64 * len(bias)
-    kept = listed if is_faster else listed.new_empty(0)
-    return PairRule(bias, kept, seen.to(like.device), thresholds.to(like), point.sharpness, point.candidates)
+    is_faster = len(listed) < bias.numel() and 3 * len(listed) <= bias.numel() + 64 * len(bias)
+    kept = listed if is_faster and len(listed) == point.candidates else listed.new_empty([0])
+    return PairRule(bias, kept, seen.to(like.device), thresholds, point.sharpness, point.candidates)
 
 
 def marginals(attributes: Tensor, objects: Tensor, rule: PairRule) -> tuple[Tensor, Tensor]:

@@ -8,10 +8,10 @@ from torch import Tensor
 from symnet_fast.datasets.dataset import SEPARATOR
 from symnet_fast.errors import SymNetError
 from symnet_fast.formats.layout import Column, NameSet
-from symnet_fast.model.scores import certain_of
 from symnet_fast.model.symnet import Rows
+from symnet_fast.runtime.attribute_tags import attribute_tags, group_thresholds
 from symnet_fast.tagging.figures import Counting, ScoredSplit
-from symnet_fast.tagging.symnet_task import SymNetTask
+from symnet_fast.tagging.symnet_task import SymNetTask, details_of
 from symnet_fast.tagging.task import Candidates, Ranked, refuse_options
 
 
@@ -21,13 +21,11 @@ class AttributeTask(SymNetTask):
     ranks, labels_needed = "attributes", "an 'attributes' column, or `classes`"
 
     def rank(self, features: Rows, top_k: int, objects: Tensor | None) -> Sequence[Tensor]:
-        ranked = self._ranked(*self.scorer.log_probabilities(features), top_k, objects)
-        return [ranked[name] for name in ("score", *self.names)]
+        details = self._details(*self.scorer.log_probabilities(features), None, top_k, objects)
+        return [details[name] for name in ("score", *self.names)]
 
     def details(self, features: Rows, top_k: int, objects: Tensor | None) -> dict[str, Tensor]:
-        by_attribute, by_object, novelty = self.scorer.log_probabilities_and_novelty(features)
-        ranked = self._ranked(by_attribute, by_object, top_k, objects)
-        return ranked | ({} if novelty is None else {"unknown": (novelty > 0)[:, None].expand_as(ranked["score"])})
+        return self._details(*self.scorer.log_probabilities_and_novelty(features), top_k, objects)
 
     def wide_columns(self) -> dict[str, Column]:
         return {"attributes": NameSet(self.model.attributes, SEPARATOR), **self._object_columns(), "unknown": bool}
@@ -52,17 +50,12 @@ class AttributeTask(SymNetTask):
     def _object_columns(self) -> dict[str, Column]:
         return {"object": self.model.objects, "object_score": float} if any(self.model.objects) else {}
 
-    def _ranked(self, by_attribute: Tensor, by_object: Tensor, top_k: int, objects: Tensor | None) -> dict[str, Tensor]:
-        logs, attributes = by_attribute.topk(top_k, dim=1)  # a NaN comes first
-        return {"score": logs.exp(), "attribute": attributes} | self._beside(logs.exp(), by_object, objects)
-
-    def _beside(self, scores: Tensor, by_object: Tensor, objects: Tensor | None) -> dict[str, Tensor]:
-        log, likeliest = (by_object if objects is None else certain_of(by_object, objects)).max(dim=1, keepdim=True)
-        return {
-            "object": likeliest.expand_as(scores),
-            "attribute_score": scores,
-            "object_score": log.exp().expand_as(scores),
-        }
+    def _details(
+        self, by_attribute: Tensor, by_object: Tensor, novelty: Tensor | None, top_k: int, objects: Tensor | None
+    ) -> dict[str, Tensor]:
+        thresholds = group_thresholds(self.model, self.target_precision).to(by_attribute)
+        sizes = list(self.model.groups.values())
+        return details_of(attribute_tags(by_attribute, by_object, novelty, sizes, thresholds, top_k, objects))
 
     def _choose(self, candidates: Candidates) -> None:
         refuse_options(candidates, "classes")

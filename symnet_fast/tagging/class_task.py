@@ -25,7 +25,7 @@ class ClassTask(Task[ZeroShotModel, ClassScorer]):
         return {"classes": self.by_name(features, min(top_k, self.count))}
 
     def exports(self, choices: ExportChoices) -> ClassExports:
-        return ClassExports(self.model)
+        return ClassExports(self.model, choices)
 
     def _choose(self, candidates: Candidates) -> None:
         refuse_options(candidates, "classes")

@@ -8,20 +8,25 @@ import torch
 from torch import Tensor, nn
 
 from symnet_fast.errors import SymNetError, warn
-from symnet_fast.model.acceptance import RETRAIN
+from symnet_fast.model.acceptance import RETRAIN, thresholds_at
 from symnet_fast.model.folding import Folded, fold
 from symnet_fast.model.pairs import OperatingPoint
 from symnet_fast.model.symnet import SymNet
 from symnet_fast.options.choices import WORLDS
-from symnet_fast.runtime.exported import Export, FusedExport, Inputs, SingleCall
+from symnet_fast.runtime.attribute_tags import attribute_tags, group_thresholds
+from symnet_fast.runtime.exported import Export, FusedExport, Groups, Inputs
 from symnet_fast.runtime.kernels import ScriptedKernels, plain_kernels
 from symnet_fast.runtime.network import Network, chunk_rows
 from symnet_fast.runtime.pairs import PairRule, PairTags, rule_for
 from symnet_fast.runtime.scorer import Scorer
+from symnet_fast.runtime.single_call import SingleCall
+from symnet_fast.runtime.stored_rules import StoredWorld
 from symnet_fast.zsl.model import ZeroShotModel
-from symnet_fast.zsl.network import CHUNK_ROWS, ClassExport, ClassNetwork, FusedClassExport, SymNetEvidence
+from symnet_fast.zsl.network import CHUNK_ROWS, ClassCall, ClassExport, ClassNetwork, FusedClassExport, SymNetEvidence
 from symnet_fast.zsl.rules import Evidence
 from symnet_fast.zsl.scorer import ClassScorer
+
+Comparisons = list[tuple[Tensor, Tensor]]  # what a file gave, and what it should have
 
 
 class ExportChoices(NamedTuple):
@@ -30,6 +35,11 @@ class ExportChoices(NamedTuple):
     top_k: int | None = None
     world: str = "closed"
     wide: bool = False
+
+    def checked_top_k(self, count: int, usual: int, of: str) -> int:
+        if self.top_k is not None and not 1 <= self.top_k <= count:
+            raise SymNetError(f"`top_k` must be from 1 to {count}, the number of {of}, got {self.top_k}")
+        return self.top_k or min(usual, count)
 
 
 class Exports(ABC):
@@ -43,8 +53,12 @@ class Exports(ABC):
     def scripted(self, inputs: Inputs, fused: bool) -> nn.Module: ...
 
     @abstractmethod
-    def single_call(self, inputs: Inputs) -> nn.Module:
-        """It returns the `outputs`."""
+    def single_call(self) -> nn.Module:
+        """From features to the `outputs`."""
+
+    @abstractmethod
+    def chunk_rows(self, fused: bool) -> list[int]:
+        """How many rows of features to take at once, on the CPU and on a GPU."""
 
     @abstractmethod
     def outputs_of(self, scripted: Any, inputs: Tensor) -> dict[str, Tensor]: ...
@@ -60,21 +74,24 @@ class Exports(ABC):
 
 
 class SymNetExports(Exports):
-    """Every kind of SymNet's file ranks pairs."""
+    """Every kind of SymNet's file ranks pairs, but a multi-attribute one's tags rank attributes, as its Tagger does."""
 
     symnet: SymNet
 
     def __init__(
         self, model: SymNet, choices: ExportChoices, unseen_share: float | None, target_precision: float | None
     ) -> None:
-        if target_precision is not None and model.multi_attribute:
-            raise SymNetError("only an export of a model of pairs takes `target_precision`")
         self.symnet, self._folded, self._world = model, fold(model), choices.world
         self._unseen_share, self._target_precision = unseen_share, target_precision
-        count = self._rule(self._world).candidates
-        self._top_k = top_k = min(5, count) if choices.top_k is None else choices.top_k
-        if not 1 <= top_k <= count:
-            raise SymNetError(f"`top_k` must be from 1 to {count}, the number of candidate pairs, got {top_k}")
+        self._of_pairs, self._of_groups = (
+            (None, target_precision) if model.multi_attribute else (target_precision, None)
+        )
+        self._ranks_attributes = model.multi_attribute and choices.wide
+        if self._ranks_attributes:
+            most = max(model.groups.values(), default=len(model.attributes))
+            self._top_k = top_k = choices.checked_top_k(most, 1 if model.groups else 5, "attributes")
+        else:
+            self._top_k = top_k = choices.checked_top_k(self._rule(self._world).candidates, 5, "candidate pairs")
         self.outputs = ["rmd", "scores", "attributes", "objects", *["attribute_probabilities"] * model.multi_attribute]
         if choices.wide:
             self.outputs += self._wide_outputs()
@@ -86,14 +103,18 @@ class SymNetExports(Exports):
         self.fixed_choices = {"top_k": top_k, "world": self._world, "outputs": self.outputs}
 
     def scripted(self, inputs: Inputs, fused: bool) -> nn.Module:
-        rules: dict[str, PairRule] = {world: self._rule(world) for world in WORLDS}
-        folded, kind = self._folded, FusedExport if fused else Export
-        return kind(_network(folded, fused), inputs, chunk_rows(folded, fused), folded, rules)
+        worlds: dict[str, StoredWorld] = {world: self._stored_world(world) for world in WORLDS}
+        groups = Groups(dict(self.symnet.groups), group_thresholds(self.symnet, self._of_groups))
+        kind = FusedExport if fused else Export
+        return kind(_network(self._folded, fused), inputs, self.chunk_rows(fused), self._folded, worlds, groups)
 
-    def single_call(self, inputs: Inputs) -> nn.Module:
-        return SingleCall(
-            _network(self._folded, fused=False), inputs, self._rule(self._world), self._top_k, self.outputs
-        )
+    def single_call(self) -> nn.Module:
+        network, rule = _network(self._folded, fused=False), self._rule(self._world)
+        thresholds = group_thresholds(self.symnet, self._of_groups) if self._ranks_attributes else None
+        return SingleCall(network, rule, self._top_k, self.outputs, thresholds)
+
+    def chunk_rows(self, fused: bool) -> list[int]:
+        return chunk_rows(self._folded, fused)
 
     def outputs_of(self, scripted: Any, inputs: Tensor) -> dict[str, Tensor]:
         ranking = scripted.top_pairs if self.symnet.multi_attribute else scripted.tags
@@ -104,6 +125,18 @@ class SymNetExports(Exports):
     def error_of(self, outputs: Mapping[str, Tensor], features: Tensor) -> Tensor:
         scorer = Scorer(self.symnet, precision="fp64", backend="torch")
         by_attribute, by_object = scorer.log_probabilities(features)
+        compare = self._attributes_compared if self._ranks_attributes else self._pairs_compared
+        exact = scorer.rmd(features)
+        of_rmd = (outputs["rmd"] - exact).norm() / torch.maximum(exact.norm(), scorer.embed(features).norm())
+        magnified = max(self._point(self._world).sharpness, 1)  # the rounding of the logits grows by this much
+        errors = [of_rmd, *(_error(got, own) / magnified for got, own in compare(outputs, by_attribute, by_object))]
+        if "unknown" in outputs and outputs["unknown"].shape[1]:
+            novelty = scorer.novelty(features)
+            errors.append((novelty.abs() * (outputs["unknown"][:, 0] != (novelty > 0))).max())
+        return torch.stack(errors).max()
+
+    def _pairs_compared(self, outputs: Mapping[str, Tensor], by_attribute: Tensor, by_object: Tensor) -> Comparisons:
+        """Near-equal pairs may swap places, so the named pairs are judged by their scores."""
         point = self._point(self._world)
         table = point.sharpness * (by_attribute[:, :, None] + by_object[:, None] + point.bias)
         pairs = table.flatten(1).softmax(dim=1).view_as(table)
@@ -115,22 +148,27 @@ class SymNetExports(Exports):
             "object_scores": pairs.sum(dim=1).gather(1, objects),
             "attribute_probabilities": by_attribute.exp() if self.symnet.multi_attribute else pairs.sum(dim=2),
         }
-        # Near-equal pairs may swap places, so the named pairs are judged by their scores.
-        named = pairs.flatten(1).gather(1, attributes * len(scorer.objects) + objects)
-        compared = [(named, best), *((outputs[name], wanted[name]) for name in wanted if name in outputs)]
-        exact = scorer.rmd(features)
-        of_rmd = (outputs["rmd"] - exact).norm() / torch.maximum(exact.norm(), scorer.embed(features).norm())
-        # The sharpness magnifies the rounding of the logits.
-        errors = [of_rmd, *((got - own).norm() / own.norm() / max(point.sharpness, 1) for got, own in compared)]
-        if "unknown" in outputs and outputs["unknown"].shape[1]:
-            novelty = scorer.novelty(features)
-            errors.append((novelty.abs() * (outputs["unknown"][:, 0] != (novelty > 0))).max())
-        return torch.stack(errors).max()
+        named = pairs.flatten(1).gather(1, attributes * by_object.shape[1] + objects)
+        return [(named, best), *((outputs[name], wanted[name]) for name in wanted if name in outputs)]
+
+    def _attributes_compared(
+        self, outputs: Mapping[str, Tensor], by_attribute: Tensor, by_object: Tensor
+    ) -> Comparisons:
+        own = attribute_tags(by_attribute, by_object, None, self._folded.group_sizes, torch.empty(0), self._top_k)
+        named = by_attribute.exp().gather(1, outputs["attributes"].clamp(min=0)) * (outputs["attributes"] >= 0)
+        return [
+            *((got, own.scores) for got in (named, outputs["scores"], outputs["attribute_scores"])),
+            *(
+                (got, own.object_scores)
+                for got in (by_object.exp().gather(1, outputs["objects"]), outputs["object_scores"])
+            ),
+            (outputs["attribute_probabilities"], by_attribute.exp()),
+        ]
 
     def _wide_outputs(self) -> list[str]:
-        of_pairs = [] if self.symnet.multi_attribute else ["attribute_scores", "object_scores", "unseen"]
+        scores = ["attribute_scores", "object_scores", *["unseen"] * (not self.symnet.multi_attribute)]
         accepted = [] if self._target_precision is None else ["accepted", "attribute_accepted", "object_accepted"]
-        return [*of_pairs, *["unknown"] * (self.symnet.novelty is not None), *accepted]
+        return [*scores, *["unknown"] * (self.symnet.novelty is not None), *accepted]
 
     def _point(self, world: str) -> OperatingPoint:
         """A TorchScript file has both worlds, and the share cannot apply to one that has only seen pairs."""
@@ -139,35 +177,58 @@ class SymNetExports(Exports):
         return table.point(world, unseen_share=None if is_moot else self._unseen_share)
 
     def _rule(self, world: str) -> PairRule:
-        return rule_for(self._point(world), self._folded.pairs.seen, self._target_precision, torch.empty(0))
+        return rule_for(self._point(world), self._folded.pairs.seen, self._of_pairs, torch.empty(0))
+
+    def _stored_world(self, world: str) -> StoredWorld:
+        rule, setting = self._rule(world), self._folded.pairs.setting(world, self._unseen_share)
+        thresholds = torch.empty(0) if self._of_pairs is None else thresholds_at(setting.thresholds, self._of_pairs)
+        return StoredWorld(rule, setting._replace(thresholds=thresholds))
 
 
 class ClassExports(Exports):
-    def __init__(self, model: ZeroShotModel) -> None:
+    def __init__(self, model: ZeroShotModel, choices: ExportChoices) -> None:
+        if choices.wide or choices.world != "closed":
+            raise SymNetError("a zero-shot model scores classes, so `wide` and `world` do not apply")
         self._model, self.symnet, self.is_iterative = model, model.symnet, model.method == "rank-aggregation"
-        self.outputs, self.facts = ["probabilities"], {"kind": "zero-shot export", "classes": model.classes}
+        self._folded = None if model.symnet is None else fold(model.symnet)
+        self._top_k = choices.checked_top_k(len(model.classes), 5, "classes")
+        self.outputs = ["probabilities", "scores", "classes"]
+        self.facts = {"kind": "zero-shot export", "classes": model.classes}
+        self.fixed_choices = {"top_k": self._top_k, "outputs": self.outputs}
 
     def scripted(self, inputs: Inputs, fused: bool) -> nn.Module:
-        model = self._model
-        if model.symnet is None:
-            return ClassExport(ClassNetwork(Evidence(model.tensors), model.rule()), inputs, CHUNK_ROWS, model.classes)
-        evidence = SymNetEvidence(_network(folded := fold(model.symnet), fused), torch.tensor(model.symnet_columns()))
-        kind = FusedClassExport if fused else ClassExport
-        return kind(ClassNetwork(evidence, model.rule()), inputs, chunk_rows(folded, fused), model.classes)
+        kind = FusedClassExport if fused and self._folded is not None else ClassExport
+        return kind(self._class_network(fused), inputs, self.chunk_rows(fused), self._model.classes)
 
-    def single_call(self, inputs: Inputs) -> nn.Module:
-        raise SymNetError("a zero-shot model exports to torchscript and torchscript-portable, not to aoti or onnx")
+    def single_call(self) -> nn.Module:
+        return ClassCall(self._class_network(fused=False), self._top_k)
+
+    def chunk_rows(self, fused: bool) -> list[int]:
+        return CHUNK_ROWS if self._folded is None else chunk_rows(self._folded, fused)
 
     def outputs_of(self, scripted: Any, inputs: Tensor) -> dict[str, Tensor]:
-        return {"probabilities": scripted(inputs)}
+        return dict(zip(self.outputs, (scripted(inputs), *scripted.top_classes(inputs, self._top_k)), strict=True))
 
     def error_of(self, outputs: Mapping[str, Tensor], features: Tensor) -> Tensor:
         exact = ClassScorer(self._model, precision="fp64", backend="torch").logits(features).softmax(dim=1)
-        return (outputs["probabilities"] - exact).norm() / exact.norm()
+        best, named = exact.topk(self._top_k).values, exact.gather(1, outputs["classes"].clamp(min=0))
+        compared = (outputs["probabilities"], exact), (outputs["scores"], best), (named, best)
+        return torch.stack([_error(got, own) for got, own in compared]).max()
 
     def mean_and_scale(self) -> tuple[Tensor, Tensor]:
         tensors = self._model.tensors
         return (tensors["mean"], tensors["scale"]) if self.symnet is None else super().mean_and_scale()
+
+    def _class_network(self, fused: bool) -> ClassNetwork:
+        model = self._model
+        if self._folded is None:
+            return ClassNetwork(Evidence(model.tensors), model.rule())
+        evidence = SymNetEvidence(_network(self._folded, fused), torch.tensor(model.symnet_columns()))
+        return ClassNetwork(evidence, model.rule())
+
+
+def _error(got: Tensor, exact: Tensor) -> Tensor:
+    return (got - exact).norm() / exact.norm().clamp(min=1e-20)
 
 
 def _network(folded: Folded, fused: bool) -> Network:

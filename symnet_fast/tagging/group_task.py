@@ -6,16 +6,14 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from symnet_fast.datasets.dataset import Dataset
 from symnet_fast.errors import SymNetError, quoted
 from symnet_fast.formats.layout import Column
-from symnet_fast.model.acceptance import thresholds_at
 from symnet_fast.model.symnet import Rows
 from symnet_fast.names import group_slices, values_of
 from symnet_fast.options.groups import Labelled
-from symnet_fast.runtime.pairs import is_accepted
+from symnet_fast.runtime.attribute_tags import group_thresholds
 from symnet_fast.tagging.attribute_task import AttributeTask
 from symnet_fast.tagging.deployed import Choice, Deployed, Part
 from symnet_fast.tagging.figures import Counting, ScoredSplit
@@ -27,9 +25,6 @@ class GroupTask(AttributeTask):
     """A row's results hold each group's `top_k` best attributes in turn."""
 
     ranks, labels_needed = "values in the largest group", "an `attribute_column` for each of the model's groups"
-
-    def details(self, features: Rows, top_k: int, objects: Tensor | None) -> dict[str, Tensor]:
-        return self._details(*self.scorer.log_probabilities_and_novelty(features), top_k, objects)
 
     def wide_columns(self) -> dict[str, Column]:
         columns: dict[str, Column] = {}
@@ -101,30 +96,9 @@ class GroupTask(AttributeTask):
     def _details(
         self, by_attribute: Tensor, by_object: Tensor, novelty: Tensor | None, top_k: int, objects: Tensor | None
     ) -> dict[str, Tensor]:
-        details = self._ranked(by_attribute, by_object, top_k, objects)
-        scores, of_object = details["score"], details["object_score"]
-        if novelty is not None:
-            details["unknown"] = (novelty > 0)[:, None].expand_as(scores)
-        if self.target_precision is not None:
-            thresholds = thresholds_at(self.model.group_thresholds, self.target_precision).to(scores)
-            whole = scores[:, ::top_k].prod(dim=1, keepdim=True) * of_object
-            is_best = torch.arange(scores.shape[1], device=scores.device) % top_k == 0
-            details["accepted"] = is_accepted(whole, thresholds[0], novelty) & is_best
-            details["attribute_accepted"] = is_accepted(scores, thresholds[1:-1].repeat_interleave(top_k), novelty)
-            details["object_accepted"] = is_accepted(of_object, thresholds[-1], novelty)
-        return details
-
-    def _ranked(self, by_attribute: Tensor, by_object: Tensor, top_k: int, objects: Tensor | None) -> dict[str, Tensor]:
-        columns = []
-        for place, own in enumerate(group_slices(self.model.groups).values()):
-            logs, index = by_attribute[:, own].topk(min(top_k, own.stop - own.start), dim=1)
-            lacking = (0, top_k - index.shape[1])
-            indices = (
-                F.pad(values, lacking, value=-1) for values in (torch.full_like(index, place), own.start + index)
-            )
-            columns.append((F.pad(logs.exp(), lacking), *indices))
-        scores, groups, attributes = (torch.cat(parts, dim=1) for parts in zip(*columns, strict=True))
-        return {"score": scores, "group": groups, "attribute": attributes} | self._beside(scores, by_object, objects)
+        details = super()._details(by_attribute, by_object, novelty, top_k, objects)
+        groups = torch.arange(details["score"].shape[1], device=by_attribute.device) // top_k
+        return details | {"group": groups.where(details["attribute"] >= 0, -1)}
 
     def _choose(self, candidates: Candidates) -> None:
         refuse_options(candidates, "classes", "target_precision")
@@ -133,5 +107,5 @@ class GroupTask(AttributeTask):
         self.names = {"group": list(groups), **self.names, "attribute": values_of(self.model.attributes, groups)}
         self.count, self.usual_top_k = max(groups.values()), 1
         if self.target_precision is not None:
-            thresholds = thresholds_at(self.model.group_thresholds, self.target_precision)
+            thresholds = group_thresholds(self.model, self.target_precision)
             self._mention_unreached(thresholds, ["whole tag", *groups, "object"])

@@ -19,12 +19,8 @@ from symnet_fast.runtime.shortlist import require_attribute_head, require_room
 from symnet_fast.tagging.deployed import Choice, Deployed, Part
 from symnet_fast.tagging.figures import Counting, ScoredSplit
 from symnet_fast.tagging.notices import mention_no_unseen_pairs
-from symnet_fast.tagging.symnet_task import SymNetTask
+from symnet_fast.tagging.symnet_task import ACCEPTED, SCORES, SymNetTask, details_of
 from symnet_fast.tagging.task import Candidates, Ranked
-
-_SCORES = ("score", "attribute_score", "object_score")
-_ACCEPTED = ("accepted", "attribute_accepted", "object_accepted")
-_TAG_FIELDS = ("score", "attribute", "object", *_SCORES[1:], "unseen", "unknown", *_ACCEPTED)  # as in PairTags
 
 
 class PairTask(SymNetTask):
@@ -38,12 +34,11 @@ class PairTask(SymNetTask):
         return self.scorer.ranked(features, self._rule, top_k, objects, self.shortlist)
 
     def details(self, features: Rows, top_k: int, objects: Tensor | None) -> dict[str, Tensor]:
-        tags = self.scorer.tagged(features, self._rule, top_k, objects, self.shortlist)
-        return {name: values for name, values in zip(_TAG_FIELDS, tags, strict=True) if values.shape[1]}
+        return details_of(self.scorer.tagged(features, self._rule, top_k, objects, self.shortlist))
 
     def wide_columns(self) -> dict[str, Column]:
-        flags = ("unseen", "unknown", *(() if self.target_precision is None else _ACCEPTED))
-        return {**self.names, **dict.fromkeys(_SCORES, float), **dict.fromkeys(flags, bool)}
+        flags = ("unseen", "unknown", *(() if self.target_precision is None else ACCEPTED))
+        return {**self.names, **dict.fromkeys(SCORES, float), **dict.fromkeys(flags, bool)}
 
     def predictions(self, features: Rows, top_k: int) -> dict[str, Ranked]:
         pairs = self.by_name(features, min(top_k, self.count))
@@ -62,12 +57,12 @@ class PairTask(SymNetTask):
         tags = network.tags(
             scored.logits.to(device), scored.objects.to(device), self._novelty_in(scored), self._rule, 1
         )
-        top = {name: own[:, 0].cpu().numpy() for name, own in zip(_TAG_FIELDS, tags, strict=True) if own.shape[1]}
+        top = {name: own[:, 0].cpu().numpy() for name, own in details_of(tags).items()}
         attribute, object_, synonyms = top["attribute"], top["object"], counting.synonyms
         of_attribute = attribute == rows.attribute if synonyms is None else synonyms[rows.attribute, attribute]
         of_object, every = object_ == rows.object, np.ones(len(rows), bool)
         right, is_seen = of_attribute & of_object, scored.seen.ravel()[rows.pair]
-        scores, limits = [top[name].astype(float) for name in _SCORES], self._thresholds
+        scores, limits = [top[name].astype(float) for name in SCORES], self._thresholds
         thresholds = [None] * 3 if limits is None else list(limits)
         choices = {
             "attribute": Choice(

@@ -11,11 +11,21 @@ from symnet_fast.errors import SymNetError, warn
 from symnet_fast.model.acceptance import RETRAIN
 from symnet_fast.model.symnet import SymNet
 from symnet_fast.options.groups import Labelled
+from symnet_fast.runtime.pairs import PairTags
 from symnet_fast.runtime.scorer import Scorer
 from symnet_fast.tagging.deployed import Deployed
 from symnet_fast.tagging.exports import ExportChoices, SymNetExports
 from symnet_fast.tagging.figures import Counting, ScoredSplit, score_split
 from symnet_fast.tagging.task import Candidates, Ranked, Task
+
+SCORES = ("score", "attribute_score", "object_score")
+ACCEPTED = ("accepted", "attribute_accepted", "object_accepted")
+_TAG_FIELDS = ("score", "attribute", "object", *SCORES[1:], "unseen", "unknown", *ACCEPTED)  # as in PairTags
+
+
+def details_of(tags: PairTags) -> dict[str, Tensor]:
+    """What the model can tell, under the names of a Tag's fields."""
+    return {name: values for name, values in zip(_TAG_FIELDS, tags, strict=True) if values.shape[1]}
 
 
 class SymNetTask(Task[SymNet, Scorer]):

@@ -9,6 +9,7 @@ from symnet_fast.exporting.formats import FORMATS, write_checked
 from symnet_fast.exporting.request import Request
 from symnet_fast.ops import cpu_backend
 from symnet_fast.ops.backends import find_device
+from symnet_fast.options.choices import ExportInput
 from symnet_fast.options.commands import Export
 from symnet_fast.options.groups import Compute, ImageReading
 from symnet_fast.options.keywords import takes
@@ -29,7 +30,7 @@ class Exported:
 def export(options: Export) -> Exported:
     """Writes `out` only if the file, loaded back, agrees with the scorer."""
     out = require_output(options.out, options.inputs)
-    format = _format_of(options, out)
+    format, taken = _format_of(options, out), _input_of(options)
     # A TorchScript file has both worlds, so it can take any share that the open one can.
     has_both_worlds = options.unseen_share is not None and not FORMATS[format].has_one_function
     world = "open" if has_both_worlds else options.world or "closed"
@@ -41,10 +42,19 @@ def export(options: Export) -> Exported:
         format = "torchscript-portable"
     with without_library_noise():
         reader = FeatureReader(ImageReading(backbone=options.backbone), task.model)
-        backbone = reader.load_backbone() if options.with_backbone or options.backbone else None
+        backbone = reader.load_backbone() if taken != "features" else None
         record = task.model.backbone if backbone is None else backbone.record
-        request = Request(contents, format, backbone, record, find_device(options.device or "cpu"))
+        request = Request(contents, format, taken, backbone, record, find_device(options.device or "cpu"))
         return Exported(format, write_checked(request, out))
+
+
+def _input_of(options: Export) -> ExportInput:
+    has_backbone = options.with_backbone or options.backbone
+    if options.input == "features" and has_backbone:
+        raise SymNetError(
+            "a file with a backbone cannot take features; use `input='pixels'`, or leave the backbone out"
+        )
+    return options.input or ("images" if has_backbone else "features")
 
 
 def _format_of(options: Export, out: Path) -> str:

@@ -70,3 +70,15 @@ class FusedClassExport(ClassExport):
     @torch.jit.export
     def set_cpu_precision(self, precision: str) -> None:
         self.network.evidence.network.set_cpu_precision(precision)
+
+
+class ClassCall(nn.Module):
+    """For the formats that hold one function: the probabilities, then the best k classes' scores and indices."""
+
+    def __init__(self, network: ClassNetwork, k: int) -> None:
+        super().__init__()
+        self.network, self.k = network.float(), k
+
+    def forward(self, features: Tensor) -> tuple[Tensor, ...]:
+        logits = self.network.logits(features)
+        return logits.softmax(dim=1), *best_classes(logits, self.k)

@@ -1,0 +1,59 @@
+"""Pillow's resizing in built-in operators, so that an export sees the pixels that `features/images.py` gives Python.
+
+The runtimes' own filters differ from Pillow's, and from one another. As in Pillow, the width is resized first and then
+the height, and each pass is rounded to 8 bits. A pass is a product with a banded matrix: each block of outputs reads
+only its own window of the input. Sizes stay symbolic, so TorchScript compiles this and torch.export traces it.
+"""
+
+import torch
+from torch import Tensor, nn
+
+from symnet_fast.features.images import CROP_SHARE
+from symnet_fast.model.config import BackboneRecord
+
+
+class Resizer(nn.Module):
+    """From uint8 RGB pixels [B, H, W, 3] to what a Backbone takes."""
+
+    def __init__(self, record: BackboneRecord) -> None:
+        super().__init__()
+        self.side, self.crops = record.image_size, record.resize == "crop"
+        self.kept, self.whole = CROP_SHARE.as_integer_ratio() if self.crops else (1, 1)
+        self.support = 1 if self.crops else 2  # the filter's radius, in pixels of the coarser of the two grids
+        self.block = 8  # outputs that share a window
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        count, height, width, side = pixels.size(0), pixels.size(1), pixels.size(2), self.side
+        zero = torch.zeros([], dtype=torch.int64, device=pixels.device)
+        down, across = zero + height, zero + width
+        if self.crops:
+            down = across = down.minimum(across)
+        # Two-dimensional transposes bring each axis to the front, because they are what every runtime does fast.
+        columns = pixels.reshape(count * height, width * 3).t().reshape(width, 3 * count * height)
+        columns = self._resampled(columns, across)
+        rows = self._resampled(columns.reshape(side * 3 * count, height).t(), down)
+        return rows.reshape(side, side, 3, count).permute(3, 2, 0, 1) / 255
+
+    def _resampled(self, lines: Tensor, extent: Tensor) -> Tensor:
+        """`lines [N, any]` to [side, any]. The outputs span kept / whole of `extent` lines, around the middle one."""
+        length, blocks = lines.size(0), (self.side + self.block - 1) // self.block
+        # Positions are integers, `unit` to an input pixel, so that no rounding moves them.
+        unit, half_step = 2 * self.side * self.whole, extent * self.kept
+        outputs = torch.arange(blocks * self.block, device=lines.device).clamp(max=self.side - 1)
+        centres = ((2 * outputs + 1 - self.side) * half_step + length * (unit // 2)).view(blocks, self.block, 1)
+        stretch = (2 * half_step).clamp(min=unit)  # shrinking widens the filter, against aliasing
+        window = (self.block + 2 * self.support) * length // self.side + 2 * self.support + 2
+        first = (centres[:, :1] - self.support * stretch).clamp(min=0) // unit
+        inputs = first + torch.arange(window, device=lines.device)
+        distances = (inputs * unit + unit // 2 - centres).abs().float() / stretch.float()
+        weights = self._filter(distances) * (inputs < length).float()
+        windows = lines.index_select(0, inputs.flatten().clamp(max=length - 1)).float()
+        sums = (weights / weights.sum(dim=2, keepdim=True)) @ windows.view(blocks, window, lines.size(1))
+        return (sums.flatten(0, 1)[: self.side] + 0.5).clamp(0.0, 255.0).to(torch.uint8)
+
+    def _filter(self, x: Tensor) -> Tensor:
+        """A triangle for a crop, and otherwise the cubic with a = -0.5."""
+        if self.crops:
+            return (1 - x).clamp(min=0.0)
+        outer = x.clamp(max=2.0)
+        return torch.where(x < 1, (1.5 * x - 2.5) * x * x + 1, ((2.5 - 0.5 * outer) * outer - 4) * outer + 2)
