@@ -61,7 +61,7 @@ format: $(VENV)/.dev
 	$(BIN)/clang-format -i $(NATIVE)
 
 bench: dev
-	$(BIN)/python -m bench
+	for words in "precisions --save" "cpu --save" docs; do $(BIN)/python -m bench $$words || exit; done
 
 # Everything that needs a GPU, or only the STAGES that are named. It uses $(PYTHON)'s own packages and downloads nothing.
 gpu:

@@ -10,33 +10,38 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from bench.report import OURS
 from symnet_fast import Scorer, SymNet
 from symnet_fast.model.folding import fold
+
+OURS = "symnet_fast"
 
 Rmd = Callable[[Tensor], Tensor]
 
 
 class FoldedRmd(nn.Module):
-    """The folded model in built-in operators, working in place wherever it can."""
+    """The folded model in built-in operators, working in place wherever it can. `dtype` is of the transforms."""
 
-    def __init__(self, model: SymNet) -> None:
+    def __init__(self, model: SymNet, dtype: torch.dtype = torch.float32) -> None:
         super().__init__()
         folded = fold(model)
         self.mean, self.weight, self.offset = (frozen(t) for t in (folded.feature_mean, *folded.embedder))
-        self.networks: Any = nn.ModuleList(nn.ParameterList(frozen(t[n]) for t in folded.transforms) for n in (0, 1))
+        self.networks: Any = nn.ModuleList(
+            nn.ParameterList(frozen(t[n], dtype) for t in folded.transforms) for n in (0, 1)
+        )
+        self.dtype = dtype
 
     def forward(self, features: Tensor) -> Tensor:
         f = F.linear(features - self.mean, self.weight, self.offset)[:, None]
+        rounded = f.to(self.dtype)
         plus, minus = (
-            F.linear(F.linear(f * gate, w1).add_(shift).relu_(), w2, bias).sub_(f).norm(dim=2)
+            F.linear(F.linear(rounded * gate, w1).add_(shift).relu_(), w2, bias).float().sub_(f).norm(dim=2)
             for gate, shift, w1, w2, bias in self.networks
         )
         return minus - plus
 
 
-def frozen(tensor: Tensor) -> nn.Parameter:
-    return nn.Parameter(tensor.float().contiguous(), requires_grad=False)
+def frozen(tensor: Tensor, dtype: torch.dtype = torch.float32) -> nn.Parameter:
+    return nn.Parameter(tensor.to(dtype).contiguous(), requires_grad=False)
 
 
 def contenders(model: SymNet) -> dict[str, Callable[[], Rmd]]:
@@ -44,9 +49,9 @@ def contenders(model: SymNet) -> dict[str, Callable[[], Rmd]]:
     folded = FoldedRmd(model).eval()
     graph = to_onnx(folded, model.feature_dim)
     return {
-        "as written": lambda: model.rmd,
-        "folded PyTorch": lambda: folded,
-        "folded ONNX Runtime": lambda: _onnx_runtime(graph),
+        "As written": lambda: model.rmd,
+        "Folded PyTorch": lambda: folded,
+        "ONNX Runtime": lambda: _onnx_runtime(graph),
         OURS: lambda: Scorer(model, backend="cpu").rmd,
     }
 

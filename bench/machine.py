@@ -3,22 +3,25 @@
 import platform
 import re
 import sys
-from importlib.metadata import version
 from pathlib import Path
+
+import torch
 
 from symnet_fast.workflows.info import describe_installation
 
-# By module. A package's version is recorded if the benchmark has loaded it.
-_PACKAGES = {"sklearn": "scikit-learn"} | {
-    name: name for name in ("onnxruntime", "openvino", "timm", "transformers", "triton")
-}
+# A package's version is recorded if the benchmark has loaded it.
+_PACKAGES = ("symnet_fast", "torch", "numpy", "sklearn", "onnxruntime", "openvino", "timm", "transformers")
 
 
 def describe_machine() -> dict[str, str]:
-    info = describe_installation()
-    packages = ["symnet_fast", "torch", "numpy", *(name for module, name in _PACKAGES.items() if module in sys.modules)]
-    versions = (f"{name} {version(name)}" for name in packages)
+    info, gpu, packages = describe_installation(), {}, list(_PACKAGES)
+    if torch.cuda.is_initialized():
+        gpu["GPU"] = "{} (sm_{}{})".format(torch.cuda.get_device_name(), *torch.cuda.get_device_capability())
+        gpu["CUDA compiler"] = info["cuda"]["compiler"] if info["cuda"] else "none"
+        packages.append("triton")
+    versions = (f"{name} {sys.modules[name].__version__.partition('-')[0]}" for name in packages if name in sys.modules)
     return {
+        **gpu,
         "Processor": _processor(),
         "Threads": str(info["threads"]),
         "Kernel": f"{info['instruction_set']}, built by {info['compiler']}",

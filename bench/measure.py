@@ -5,16 +5,18 @@ import gc
 import math
 import re
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from bench.record import Figure, median_of
+
 Call = Callable[[], object]
 
-_TURN_SECONDS = 0.3
+_TURN_SECONDS = 0.2
 _SETTLE_SECONDS = 0.15  # lets the previous contender's thread pool stop spinning
 
 
@@ -45,9 +47,13 @@ def race(calls: Mapping[str, Call], rounds: int) -> dict[str, list[float]]:
     return times
 
 
-def rates(work: float, seconds: list[float]) -> dict[str, float]:
-    low, median, high = np.quantile(work / np.array(seconds), [0.25, 0.5, 0.75])
-    return {name: float(f"{value:.4g}") for name, value in (("median", median), ("q25", low), ("q75", high))}
+def rate(work: float, seconds: Sequence[float], style: str = ",.0f") -> Figure:
+    return median_of((work / time for time in seconds), style)
+
+
+def ratio(above: Sequence[float], below: Sequence[float]) -> Figure:
+    """Round by round, which cancels most of the machine's drift."""
+    return median_of(np.divide(above, below), ".2f")
 
 
 def added_mib(call: Call) -> float:
@@ -58,6 +64,11 @@ def added_mib(call: Call) -> float:
     before = _status_kib("VmRSS")
     call()
     return round((_status_kib("VmHWM") - before) / 1024, 1)
+
+
+def peak_mib() -> float:
+    """Of the whole process so far."""
+    return _status_kib("VmHWM") / 1024
 
 
 def _status_kib(field: str) -> int:

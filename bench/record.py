@@ -18,8 +18,11 @@ class Figure:
     spread: float | None = None
     runs: int = 1
     # Seeds give a mean and a standard deviation. Timings give a median and half the interquartile range.
-    average: Literal["mean", "median"] = "mean"
+    average: Literal["mean", "median", "mean with a 95% interval"] = "mean"
     style: str = ".1f"  # the format specification of the value and the spread
+
+    def __float__(self) -> float:
+        return float(self.value)
 
     def __str__(self) -> str:
         spread = "" if self.spread is None else f" ± {self.spread:{self.style.lstrip('+')}}"
@@ -30,6 +33,10 @@ def mean_of(values: Iterable[float], style: str = ".1f") -> Figure:
     runs = list(map(float, values))
     spread = _rounded(statistics.stdev(runs)) if len(runs) > 1 else None
     return Figure(_rounded(statistics.fmean(runs)), spread, len(runs), "mean", style)
+
+
+def percent_of(shares: Iterable[float], style: str = ".1f") -> Figure:
+    return mean_of((100 * share for share in shares), style)
 
 
 def median_of(values: Iterable[float], style: str = ",.0f") -> Figure:

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from bench.record import Figure, Row, Tables
 from symnet_fast import SymNet, load
-from symnet_fast.cli.reports import markdown_table
 from symnet_fast.datasets.dataset import Dataset
 from symnet_fast.datasets.labels import read_dataset
 from symnet_fast.features.matrices import open_features
@@ -19,7 +19,7 @@ from symnet_fast.runtime.queries import Query
 _DEPTH, _EDITS = 5, 500
 
 
-def measure(model: SymNet, data: Dataset, split: str) -> list[dict[str, str]]:
+def measure(model: SymNet, data: Dataset, split: str) -> list[Row]:
     """Every attribute and pair with at least five images is a query, and so are random edits towards such pairs.
 
     Nearest neighbours go by cosine to the query's mean training features: of the pair if it is seen, and otherwise the
@@ -63,24 +63,25 @@ def measure(model: SymNet, data: Dataset, split: str) -> list[dict[str, str]]:
             record("Edit, against shifted features", relevant, scores, shifted, row)
     titles = ("SymNet", "Nearest neighbours", "Chance")
     return [
-        {"Query": kind, "Queries": str(len(rows))}
-        | {t: f"{v:.3f}" for t, v in zip(titles, np.mean(rows, 0), strict=True)}
+        {
+            "Query": kind,
+            "Queries": Figure(len(rows), style=",.0f"),
+            **{
+                title: Figure(round(float(v), 4), style=".2f")
+                for title, v in zip(titles, np.mean(rows, 0), strict=True)
+            },
+        }
         for kind, rows in sorted(results.items())
     ]
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m bench.retrieval", description=__doc__)
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     for name in ("model", "labels", "features"):
         parser.add_argument(name, type=Path)
     parser.add_argument("--split", default="test")
-    options = parser.parse_args()
-    model, data = (
-        load(options.model),
-        read_dataset(options.labels, open_features(options.features), default_split="test"),
-    )
-    print(markdown_table(measure(model, data.in_vocabulary(model.attributes, model.objects), options.split)))
 
 
-if __name__ == "__main__":
-    main()
+def run(options: argparse.Namespace) -> Tables:
+    model = load(options.model)
+    data = read_dataset(options.labels, open_features(options.features), default_split="test")
+    return {"precision": measure(model, data.in_vocabulary(model.attributes, model.objects), options.split)}

@@ -1,10 +1,7 @@
-"""Times `score` from .npy to Parquet against the bare scorer, and measures its peak memory on ten times the rows."""
+"""Times `score` from .npy to Parquet against the bare scorer."""
 
 import argparse
-import multiprocessing
-import re
 import tempfile
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,8 +9,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from bench.measure import Call, race
+from bench.measure import Call, race, rate, ratio
 from bench.models import random_preset
+from bench.record import Figure, Row, Tables
 from symnet_fast import Scorer, SymNet, score
 from symnet_fast.model.config import Architecture
 from symnet_fast.training.recipes import find_recipe
@@ -40,7 +38,7 @@ def default_model() -> SymNet:
     ).eval()
 
 
-def speed(name: str, model: SymNet, folder: Path, rows: int, device: str, precision: Any, rounds: int) -> str:
+def _speed(model: SymNet, folder: Path, rows: int, device: str, precision: Any, rounds: int) -> Row:
     path, scorer = write_features(folder / "speed.npy", rows, model.feature_dim), Scorer(model, device, precision)
     features = torch.from_numpy(np.load(path)).to(device)
     calls: dict[str, Call] = {
@@ -50,39 +48,33 @@ def speed(name: str, model: SymNet, folder: Path, rows: int, device: str, precis
         "scorer": lambda: scorer.top_pairs(features, 5, "open").scores[-1].cpu(),
     }
     times = race(calls, rounds)
-    low, share, high = np.quantile(np.divide(times["scorer"], times["job"]), [0.25, 0.5, 0.75])
-    job, bare = (rows / np.median(seconds) for seconds in times.values())
-    return f"| {name} | {rows:,} | {job:,.0f} | {bare:,.0f} | {share:.2f} ({low:.2f} to {high:.2f}) |"
+    return {
+        "Rows": Figure(rows, style=",.0f"),
+        "`score`, images/s": rate(rows, times["job"]),
+        "Scorer, images/s": rate(rows, times["scorer"]),
+        "Ratio": ratio(times["scorer"], times["job"]),
+    }
 
 
-def peak_mib(path: Path, device: str) -> float:
-    score(tiny_model(), path, out=path.with_suffix(".parquet"), device=device)
-    return int(re.findall(r"VmHWM:\s+(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
-
-
-@torch.no_grad()
-def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m bench.streaming", description=__doc__)
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--precision", default="auto")
     parser.add_argument("--rows", type=int, default=8192, help="at the mit-states shape; give a GPU millions")
-    parser.add_argument("--many-rows", type=int, default=3_000_000, help="with the tiny model; 1 KiB of disk each")
-    parser.add_argument("--rounds", type=int, default=3)
-    options = parser.parse_args()
-    print("| Model | Rows | `score`, images/s | Scorer, images/s | Ratio, with quartiles |\n|---|--:|--:|--:|--:|")
-    with tempfile.TemporaryDirectory() as name:
-        folder, tenth = Path(name), options.many_rows // 10
-        for label, model, rows in (
-            ("mit-states", random_preset("mit-states"), options.rows),
-            ("default", default_model(), tenth // 2),
-            ("tiny", tiny_model(), tenth),
-        ):
-            print(speed(label, model, folder, rows, options.device, options.precision, options.rounds), flush=True)
-        for rows in (tenth, options.many_rows):
-            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
-                peak = fresh.submit(peak_mib, write_features(folder / "memory.npy", rows, 512), options.device).result()
-            print(f"\nPeak memory of a process that scores {rows:,} rows: {peak:,.0f} MiB")
+    parser.add_argument("--many-rows", type=int, default=300_000, help="with the small models; 1 KiB of disk each")
+    parser.add_argument("--rounds", type=int, default=5)
 
 
-if __name__ == "__main__":
-    main()
+@torch.no_grad()
+def run(options: argparse.Namespace) -> Tables:
+    cases = {
+        "mit-states": (random_preset("mit-states"), options.rows),
+        "The default recipe, 18 attributes": (default_model(), options.many_rows // 2),
+        "A tiny one, D = H = 8": (tiny_model(), options.many_rows),
+    }
+    with tempfile.TemporaryDirectory() as folder:
+        return {
+            "speed": [
+                {"Model": name, **_speed(model, Path(folder), rows, options.device, options.precision, options.rounds)}
+                for name, (model, rows) in cases.items()
+            ]
+        }

@@ -5,13 +5,14 @@ import copy
 import itertools
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
 import torch
 
-from bench.measure import Call, added_mib, race
+from bench.measure import Call, added_mib, race, ratio
+from bench.record import TARGETS, Figure, Row, Tables, median_of, verdict
 from symnet_fast import SymNet
 from symnet_fast.datasets.dataset import Dataset
 from symnet_fast.ops.backends import find_device
@@ -24,6 +25,7 @@ from symnet_fast.training.step import GraphedStep, Step
 from symnet_fast.training.trainer import Trainer, objective_for
 
 _SCHEDULE_IMAGES, _SCHEDULE_EPOCHS, _SCHEDULE_VAL_IMAGES = 34_562, 320, 1000
+_LEAST_SPEED_UP, _MOST_SHARE_OF_MEMORY = 2, 0.25  # on the CPU, at the mit-states shape
 _WARM_UP_ON_A_GPU = 6  # steps, past the capture of a graph
 
 
@@ -57,7 +59,8 @@ def contenders(preset: str, batch: int, device: torch.device) -> dict[str, tuple
     return steps | {f"fused, {fused.backend}": stepping(fused, GraphedStep if fused.on_gpu_kernels else Step)}
 
 
-def measure(preset: str, batch: int, device: torch.device, rounds: int) -> list[str]:
+def measure(preset: str, batch: int, device: torch.device, rounds: int) -> tuple[list[Row], list[Row]]:
+    """A row for each contender, and the verdicts."""
     steps, losses, peaks = contenders(preset, batch, device), {}, {}
     for name, (step, loss) in steps.items():
         torch.manual_seed(1)
@@ -66,13 +69,26 @@ def measure(preset: str, batch: int, device: torch.device, rounds: int) -> list[
         if abs(losses[name] / losses["reference"] - 1) > (1e-4 if device.type == "cpu" else 2e-2):
             raise SystemExit(f"{name} is wrong: its first loss is {losses[name]}, not {losses['reference']}")
     calls = {name: step if device.type == "cpu" else _waited(step) for name, (step, _) in steps.items()}
-    times, lines = race(calls, rounds), []
-    for name, seconds in times.items():
-        low, middle, high = 1e3 * np.quantile(seconds, [0.25, 0.5, 0.75])
-        speed_up, share = np.median(np.divide(times["reference"], seconds)), peaks[name] / max(peaks["reference"], 0.1)
-        cells = f"{middle:,.1f} ({low:,.1f} to {high:,.1f}) | {speed_up:.2f} | {peaks[name]:,.0f} | {share:.2f}"
-        lines.append(f"| {preset} | {name} | {cells} |")
-    return lines
+    times = race(calls, rounds)
+    speed_ups = {name: ratio(times["reference"], seconds) for name, seconds in times.items()}
+    rows: list[Row] = [
+        {
+            "Shape": preset,
+            "Step": name,
+            "ms": median_of((1e3 * time for time in seconds), ",.0f" if device.type == "cpu" else ",.2f"),
+            "Speed-up": None if name == "reference" else speed_ups[name],
+            "Peak added MiB": Figure(round(peaks[name], 1), style=",.0f"),
+        }
+        for name, seconds in times.items()
+    ]
+    if (preset, device.type) != ("mit-states", "cpu"):
+        return rows, []
+    *_, fused = steps
+    gain, share = speed_ups[fused], peaks[fused] / max(peaks["reference"], 0.1)
+    return rows, [
+        verdict(f"{_LEAST_SPEED_UP} times the reference's speed", str(gain), gain.value >= _LEAST_SPEED_UP),
+        verdict(f"At most {_MOST_SHARE_OF_MEMORY:.0%} of its memory", f"{share:.0%}", share <= _MOST_SHARE_OF_MEMORY),
+    ]
 
 
 def schedule_seconds(device: torch.device, epochs: int) -> float:
@@ -105,21 +121,22 @@ def _waited(step: Call) -> Call:
     return call
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m bench.training", description=__doc__)
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--presets", nargs="*", default=["mit-states", "sun", "cgqa"])
     parser.add_argument("--batch", type=int, default=512)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--epochs", type=int, default=0, help=f"also run so many of MIT-States' {_SCHEDULE_EPOCHS}")
-    options = parser.parse_args()
-    device = find_device(options.device)
-    print("| Shape | Step | ms, with quartiles | Speed-up | Peak added MiB | Share |\n|---|---|--:|--:|--:|--:|")
+
+
+def run(options: argparse.Namespace) -> Iterator[Tables]:
+    device, steps, verdicts = find_device(options.device), list[Row](), list[Row]()
     for preset in options.presets:
-        print(*measure(preset, options.batch, device, options.rounds), sep="\n", flush=True)
+        rows, judged = measure(preset, options.batch, device, options.rounds)
+        steps += rows
+        verdicts += judged
+        yield {"steps": steps, TARGETS: verdicts}
     if options.epochs:
-        print(f"\n{options.epochs} of {_SCHEDULE_EPOCHS} epochs took {schedule_seconds(device, options.epochs):,.0f} s")
-
-
-if __name__ == "__main__":
-    main()
+        seconds = Figure(round(schedule_seconds(device, options.epochs), 1), style=",.0f")
+        schedule: Row = {"Epochs": f"{options.epochs} of {_SCHEDULE_EPOCHS}", "Seconds": seconds}
+        yield {"steps": steps, "schedule": [schedule], TARGETS: verdicts}

@@ -45,9 +45,13 @@ def python(module: str, *arguments: str) -> list[str]:
 
 
 def stages(folder: Path) -> dict[str, list[Step]]:
-    def benchmark(name: str, *options: str) -> Step:
-        return Step("benchmark", python("bench.gpu", "--out", str(folder), "--name", f"gpu-{name}", *options))
+    def saving(name: str) -> list[str]:
+        return ["--results", str(folder), "--save-as", f"gpu-{name}"]
 
+    def benchmark(name: str, *options: str) -> Step:
+        return Step("benchmark", python("bench", "gpu", *options, *saving(name)))
+
+    training = python("bench", "training", "--device", "cuda", *saving("training"))
     sanitizer = os.environ.get("COMPUTE_SANITIZER") or shutil.which("compute-sanitizer")
     memcheck = [sanitizer or "/usr/local/cuda/bin/compute-sanitizer", "--tool", "memcheck", "--error-exitcode", "1"]
     return {
@@ -62,7 +66,7 @@ def stages(folder: Path) -> dict[str, list[Step]]:
         "mit-states": [benchmark("mit-states", "--presets", "mit-states")],
         "cgqa": [benchmark("cgqa", "--presets", "cgqa")],
         "other-shapes": [benchmark("other-shapes", "--presets", "ut-zappos", "apy", "sun")],
-        "training": [Step("benchmark", python("bench.training", "--device", "cuda"), {"SYMNET_GPU_BACKEND": "cuda"})],
+        "training": [Step("benchmark", training, {"SYMNET_GPU_BACKEND": "cuda"})],
     }
 
 

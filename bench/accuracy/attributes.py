@@ -1,12 +1,15 @@
-"""The multi-attribute baseline: scikit-learn's logistic regression, with its penalty chosen on validation data."""
+"""Several attributes an image: SymNet with and without its correlation losses, against logistic regression."""
 
 import argparse
+import tempfile
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.linear_model import LogisticRegression
 
+import symnet_fast
+from bench.record import Row, Tables, percent_of
 from symnet_fast.backbones.reader import FeatureReader
 from symnet_fast.datasets.dataset import Dataset
 from symnet_fast.metrics.attributes import aucs_of, average_precisions_of, varies
@@ -15,6 +18,8 @@ from symnet_fast.workflows.inputs import labelled
 from symnet_fast.workflows.train import with_validation
 
 INVERSE_PENALTIES = (1e-4, 1e-3, 1e-2, 1e-1, 1.0)
+
+_NO_CORRELATION = {"symmetry_triplet_weight": 0.0, "correlation_triplet_weight": 0.0}
 
 
 def logits(train: Dataset, scored: Dataset, inverse_penalty: float) -> NDArray[np.float64]:
@@ -28,20 +33,40 @@ def logits(train: Dataset, scored: Dataset, inverse_penalty: float) -> NDArray[n
     return result
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m bench.accuracy.attributes", description=__doc__)
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("data", type=Path)
-    parser.add_argument("--features", type=Path)
-    options = parser.parse_args()
-    given = LabelledImages(options.data, features=options.features)
-    data = with_validation(labelled(given, FeatureReader(given))[0], options.data, 0)
+    parser.add_argument("features", type=Path, nargs="+")
+    parser.add_argument("--refit", action="store_true", help="train every contender again with the val rows")
+    parser.add_argument("--seeds", type=int, default=1)
+
+
+def run(options: argparse.Namespace) -> Tables:
+    rows: list[Row] = []
+    for features in options.features:
+        runs = {"Logistic regression": [_regression(options.data, features, options.refit)]}
+        for name, settings in {"SymNet": {}, "SymNet, no correlation losses": _NO_CORRELATION}.items():
+            runs[name] = [
+                _symnet(options.data, features, options.refit, settings, seed) for seed in range(options.seeds)
+            ]
+        for name, own in runs.items():
+            mauc, mean_precision = map(percent_of, zip(*own, strict=True))
+            rows.append({"Features": features.stem, "Model": name, "mAUC": mauc, "mAP": mean_precision})
+    return {"test": rows}
+
+
+def _regression(labels: Path, features: Path, refit: bool) -> tuple[float, ...]:
+    """Test mAUC and mAP, with the penalty chosen on the val rows."""
+    given = LabelledImages(labels, features=features)
+    data = with_validation(labelled(given, FeatureReader(given))[0], labels, 0)
     train, val, test = map(data.only, ("train", "val", "test"))
     best = max(INVERSE_PENALTIES, key=lambda c: float(np.nanmean(aucs_of(val.present, logits(train, val, c)))))
-    for name, rows in (("train", train), ("train and val", data.rows(data.split != "test"))):
-        scores = logits(rows, test, best)
-        mauc, mean_precision = (np.nanmean(metric(test.present, scores)) for metric in (aucs_of, average_precisions_of))
-        print(f"Fitted on {name} with C = {best:g}: test mAUC {mauc:.4f}, mAP {mean_precision:.4f}")
+    scores = logits(data.rows(data.split != "test") if refit else train, test, best)
+    return tuple(float(np.nanmean(metric(test.present, scores))) for metric in (aucs_of, average_precisions_of))
 
 
-if __name__ == "__main__":
-    main()
+def _symnet(labels: Path, features: Path, refit: bool, settings: dict[str, float], seed: int) -> tuple[float, ...]:
+    with tempfile.TemporaryDirectory() as folder:
+        out = Path(folder, "model")
+        model = symnet_fast.train(labels, features=features, out=out, refit=refit, settings=settings, seed=seed)
+    figures = symnet_fast.evaluate(model, labels, features=features)
+    return figures["mauc"], figures["map"]

@@ -1,6 +1,7 @@
 """Trains each contender on a split's train and val rows, and measures its AUC on the rows that are asked for."""
 
 import functools
+import sys
 import tempfile
 from dataclasses import replace
 from itertools import product
@@ -67,7 +68,9 @@ def text_tower_alone(
     data: Dataset, backbone: BackboneRecord | None, split: str, seed: int, settings: dict[str, Any]
 ) -> Aucs:
     """The backbone's own logit for each pair's caption, with no training."""
-    assert backbone is not None and backbone.has_text_tower, "these features have no text tower"
+    if backbone is None or not backbone.has_text_tower:
+        print("These features have no text tower, so there is no untrained contender", file=sys.stderr)
+        return {}
     captions = _caption_vectors(backbone.name, tuple(product(data.attributes, data.objects)), _CPU)
     rows, seen = data.only(split), data.pairs_in("train").ravel()
     scores = text_logits(torch.from_numpy(rows.features).float(), captions)

@@ -1,1 +1,1 @@
-"""The GPU benchmark. `make gpu` runs it; docs/speed.md explains the method."""
+"""The GPU benchmark. `make gpu` runs it; docs/results.md explains the method."""

@@ -12,8 +12,9 @@ from torch import Tensor
 
 from bench.gpu import measure
 from bench.gpu.contenders import AS_WRITTEN, COMPILED, MMA, OURS, TOP_K, TRITON, Contenders, Run
-from bench.measure import Call, in_chunks, rates
+from bench.measure import Call, in_chunks, rate
 from bench.models import CHECKED_ROWS, checked_error, operations_per_image, random_preset
+from bench.record import Figure, median_of
 from symnet_fast import Scorer
 from symnet_fast.model.folding import fold
 from symnet_fast.ops import backends
@@ -27,9 +28,9 @@ MEMORY_BATCHES = (1, 8192, 65536)
 _TOLERANCE = 2e-2  # catches a wrong contender; the report holds fp16 to its own, tighter target
 
 
-def product_tflops(device: torch.device) -> dict[str, float]:
+def product_tflops(device: torch.device) -> Figure:
     square = torch.randn(PRODUCT_SIZE, PRODUCT_SIZE, device=device, dtype=torch.float16)
-    return rates(2 * PRODUCT_SIZE**3 / 1e12, measure.sustained_seconds(lambda: square @ square.T))
+    return rate(2 * PRODUCT_SIZE**3 / 1e12, measure.sustained_seconds(lambda: square @ square.T))
 
 
 def measure_preset(preset: str, device: torch.device, only_headline: bool = False) -> Iterator[dict[str, Any]]:
@@ -49,7 +50,7 @@ def measure_preset(preset: str, device: torch.device, only_headline: bool = Fals
         for name, run in runs.items():
             try:
                 found["contenders"][name] = result = _time(name, run, batch, exact)
-                result["tflops"] = round(result["images_per_s"]["median"] * operations_per_image(model) / 1e12, 1)
+                result["tflops"] = round(result["images_per_s"].value * operations_per_image(model) / 1e12, 1)
             except (Exception, SystemExit) as error:  # a wrong result, or a compiler's own error
                 traceback.print_exc()
                 found["failures"][name] = str(error).strip().partition("\n")[0]
@@ -84,21 +85,21 @@ def _time(name: str, run: Run, batch: Tensor, exact: Tensor) -> dict[str, Any]:
         call = partial(in_chunks(run, chunk), batch)
         try:
             error, peak = checked_error(name, call(), exact, _TOLERANCE), measure.added_mib(call)
-            speed = rates(len(batch), measure.sustained_seconds(measure.as_graph(call)))
+            speed = rate(len(batch), measure.sustained_seconds(measure.as_graph(call)))
         except torch.OutOfMemoryError:
             if not tried:
                 raise
             print(f"{name} has no room for {chunk} images at once", file=sys.stderr)
             continue
         tried.append({"chunk": chunk, "error": error, "peak_mib": peak, "images_per_s": speed})
-    return max(tried, key=lambda result: result["images_per_s"]["median"])
+    return max(tried, key=lambda result: result["images_per_s"].value)
 
 
-def single_image_microseconds(device: torch.device) -> dict[str, dict[str, float]]:
+def single_image_microseconds(device: torch.device) -> dict[str, Figure]:
     scorer = Scorer(random_preset(HEADLINE), device, "fp16", "cuda")
     call = partial(scorer.top_pairs, torch.randn(1, scorer.feature_dim, device=device), TOP_K)
     ways: dict[str, Call] = {"graph replay": measure.as_graph(call), "plain call": call}
-    return {name: rates(1e6, [1 / time for time in measure.waiting_seconds(way)]) for name, way in ways.items()}
+    return {name: median_of(1e6 * time for time in measure.waiting_seconds(way)) for name, way in ways.items()}
 
 
 def working_mib(preset: str, device: torch.device) -> dict[str, float]:
@@ -107,7 +108,7 @@ def working_mib(preset: str, device: torch.device) -> dict[str, float]:
     return {str(len(batch)): measure.added_mib(partial(scorer.top_pairs, batch, TOP_K, "open")) for batch in batches}
 
 
-def try_triton_tilings(preset: str, device: torch.device) -> dict[str, float]:
+def try_triton_tilings(preset: str, device: torch.device) -> dict[str, Figure]:
     """Images a second with other block sizes than kernels/tiling.py chooses, fastest first."""
     from symnet_fast.kernels import launch, tiling
     from triton.runtime.errors import OutOfResources
@@ -121,5 +122,5 @@ def try_triton_tilings(preset: str, device: torch.device) -> dict[str, float]:
             times = measure.sustained_seconds(partial(launch.moving_distances, f, packed, sizes))
         except OutOfResources:
             continue
-        found[str(sizes)] = rates(LARGE, times)["median"]
-    return dict(sorted(found.items(), key=lambda item: -item[1]))
+        found[str(sizes)] = rate(LARGE, times)
+    return dict(sorted(found.items(), key=lambda item: -item[1].value))

@@ -42,7 +42,3 @@ def added_mib(call: Call) -> float:
     added = torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated()
     del result
     return round(added / 2**20, 1)
-
-
-def machine() -> dict[str, str]:
-    return {"GPU": torch.cuda.get_device_name(), "Capability": "sm_{}{}".format(*torch.cuda.get_device_capability())}

@@ -1,4 +1,4 @@
-"""The folded model on ONNX Runtime and OpenVINO, in each precision and each way of using the threads."""
+"""The model on PyTorch, ONNX Runtime and OpenVINO, in each precision and each way of using the threads."""
 
 import tempfile
 import threading
@@ -17,7 +17,7 @@ from onnxruntime import quantization
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from bench.contenders import FoldedRmd, frozen, to_onnx
+from bench.contenders import FoldedRmd, Rmd, frozen, to_onnx
 from symnet_fast import SymNet
 from symnet_fast.backbones.conversion import import_openvino
 from symnet_fast.backbones.openvino_engine import has_bf16
@@ -31,13 +31,14 @@ Run = Callable[[Features], Sequence[NDArray[Any]]]  # gives RMD, the top scores,
 Engine = Callable[[bool], Run]  # takes whether each thread runs a call of its own
 
 
-class FoldedTopPairs(nn.Module):
+class TopPairs(nn.Module):
     """Ranks only the closed world's candidates, and skips the normalisations that their softmax makes needless."""
 
-    def __init__(self, model: SymNet) -> None:
+    def __init__(self, model: SymNet, rmd: Rmd) -> None:
         super().__init__()
         folded = fold(model)
-        self.rmd, self.is_sigmoid = FoldedRmd(model), model.architecture.attribute_scoring == "sigmoid"
+        self.rmd, self.mean = rmd, frozen(folded.feature_mean)
+        self.is_sigmoid = model.architecture.attribute_scoring == "sigmoid"
         heads = [folded.object_head, *filter(None, [folded.attribute_head])]
         self.heads: Any = nn.ModuleList(nn.ParameterList(map(frozen, head)) for head in heads)
         self.gamma = frozen(folded.gamma[0, 0])  # an untrained model has only one
@@ -45,7 +46,7 @@ class FoldedTopPairs(nn.Module):
         self.bias = frozen(folded.pairs.point("closed").bias[self.attribute, self.object])
 
     def forward(self, features: Tensor) -> tuple[Tensor, ...]:
-        rmd, centred = self.rmd(features), features - self.rmd.mean
+        rmd, centred = self.rmd(features), features - self.mean
         objects, *of_head = (F.linear(F.linear(centred, w1, b1).relu(), w2, b2) for w1, b1, w2, b2 in self.heads)
         attributes = sum(of_head, rmd * self.gamma)
         attributes = F.logsigmoid(attributes) if self.is_sigmoid else attributes
@@ -53,9 +54,21 @@ class FoldedTopPairs(nn.Module):
         return rmd, *pairs.softmax(dim=1).topk(TOP_K)
 
 
+def on_torch(model: SymNet) -> dict[str, Run]:
+    """They differ only in how they reach RMD."""
+
+    def run(top_pairs: TopPairs, features: Features) -> Sequence[NDArray[Any]]:
+        return [part.numpy() for part in top_pairs(torch.from_numpy(features))]
+
+    ways: dict[str, Rmd] = {"As written fp32": model.rmd, "Folded PyTorch fp32": FoldedRmd(model)}
+    if has_bf16():
+        ways["Folded PyTorch bf16"] = FoldedRmd(model, torch.bfloat16)
+    return {name: partial(run, TopPairs(model, rmd)) for name, rmd in ways.items()}
+
+
 def engines(model: SymNet, sample: Features) -> dict[str, list[Engine]]:
     """Each rival's variants. Static quantisation is calibrated on `sample`."""
-    plain = to_onnx(FoldedTopPairs(model).eval(), model.feature_dim)
+    plain = to_onnx(TopPairs(model, FoldedRmd(model)).eval(), model.feature_dim)
     # Without VNNI, 8-bit weights can saturate, so each quantiser is also tried with 7.
     dynamic = [_quantised(plain, quantization.quantize_dynamic, seven_bits) for seven_bits in (False, True)]
     static = [_quantised(plain, partial(_quantize_static, sample), seven_bits) for seven_bits in (False, True)]

@@ -84,7 +84,7 @@ class Case:
 def scores(case: Case, seed: int) -> Figures:
     """Deployed accuracy and calibration, and what a target precision of 0.9 accepts."""
     deployed = case.evaluate(case.model(seed))["deployed"]
-    figures = {"Accuracy": deployed["accuracy"], "Calibration error": deployed["calibration_error"]}
+    figures = {"Deployed accuracy": deployed["accuracy"], "Calibration error": deployed["calibration_error"]}
     (pair,) = (point for point in deployed["by_target"]["pair"] if point["target"] == 0.9)
     return figures | {"Precision": pair["precision"], "Pairs accepted": pair["coverage"]}
 
@@ -95,8 +95,8 @@ def refit(case: Case, seed: int) -> Figures:
     model = case.trained_on(case.data.rows(case.data.split != "test"), seed, refit=True)
     share = float(1 - model.seen_pairs.numpy().ravel()[case.data.only("test").pair].mean())
     own, told = (case.evaluate(model, world="open", unseen_share=given)["deployed"] for given in (None, share))
-    figures = {"Unseen share": share, "Accuracy": own["accuracy"], "Calibration error": own["calibration_error"]}
-    return figures | {"Accuracy, told": told["accuracy"], "Calibration error, told": told["calibration_error"]}
+    figures = {"Unseen share": share, "Accuracy": own["accuracy"], "Its calibration error": own["calibration_error"]}
+    return figures | {"Accuracy, told": told["accuracy"], "Its calibration error, told": told["calibration_error"]}
 
 
 def unknown(case: Case, seed: int) -> Figures:
@@ -107,9 +107,9 @@ def unknown(case: Case, seed: int) -> Figures:
     calls = {"tags": lambda: scorer.tagged(rows, rule, 1, None, None), "flag": lambda: network.novelty_of(rows, logits)}
     whole, own = map(np.median, race(calls, rounds=5).values())
     return {
-        "Ordinary": case.evaluate(case.model(seed))["deployed"]["unknown"],
-        "Foreign": float((scorer.novelty(np.load(case.others)) > 0).float().mean()),
-        "Time": float(own / whole),
+        "Ordinary flagged": case.evaluate(case.model(seed))["deployed"]["unknown"],
+        "Foreign flagged": float((scorer.novelty(np.load(case.others)) > 0).float().mean()),
+        "Share of the time": float(own / whole),
     }
 
 
@@ -118,7 +118,7 @@ def new_objects(case: Case, seed: int) -> Figures:
     data = case.data
     is_new = np.isin(data.object, np.random.default_rng(seed).choice(len(data.objects), _NEW_OBJECTS, replace=False))
     model, measured = case.trained_on(data.rows(~is_new), seed), data.split == case.split
-    return {"AUROC": roc_auc_score(is_new[measured], Scorer(model).novelty(data.features[measured]))}
+    return {"AUROC of new objects": roc_auc_score(is_new[measured], Scorer(model).novelty(data.features[measured]))}
 
 
 def review(case: Case, seed: int) -> Figures:
@@ -131,7 +131,10 @@ def review(case: Case, seed: int) -> Figures:
         rows = symnet_fast.review(case.model(0), out=Path(folder, "review.csv"), seed=seed, **options)
     rows.sort(key=lambda row: int(row["id"]))
     restored = np.array([row["suggested"] for row in rows]) == np.take(data.attributes, data.attribute)
-    return {"AUROC": roc_auc_score(changed, [-row["rank"] for row in rows]), "Restored": restored[changed].mean()}
+    return {
+        "Review AUROC": roc_auc_score(changed, [-row["rank"] for row in rows]),
+        "Restored": restored[changed].mean(),
+    }
 
 
 def groups(case: Case, seed: int) -> Figures:

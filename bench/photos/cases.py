@@ -1,4 +1,4 @@
-"""Times `score` on photos against bare backbones and against a release, and checks its memory and its rounding."""
+"""`score` on photos: its speed, beside bare backbones and on large files, and its memory and rounding."""
 
 import argparse
 import functools
@@ -8,7 +8,7 @@ import os
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterator
-from itertools import cycle, islice, product
+from itertools import cycle, islice
 from pathlib import Path
 
 import numpy as np
@@ -18,16 +18,15 @@ import torch
 from PIL import Image
 
 import symnet_fast
-from bench.measure import race, seconds_per_call
+from bench.measure import race, rate, ratio, seconds_per_call
 from bench.photos.engines import contenders
 from bench.photos.jobs import run_job
+from bench.record import TARGETS, Figure, Row, Tables, median_of, percent_of, verdict
 from symnet_fast.backbones.backbone import load_backbone
-from symnet_fast.cli.reports import markdown_table
+from symnet_fast.backbones.conversion import import_openvino
 from symnet_fast.features import images
 from symnet_fast.features.listing import list_images
 from symnet_fast.formats.table import read_table
-
-Row = dict[str, str]
 
 _LEAST_SHARE_OF_BARE, _MOST_MEMORY_GROWTH = 0.85, 1.1
 _LEAST_AGREEMENT, _MOST_AUC_CHANGE = 0.98, 0.3
@@ -39,6 +38,7 @@ _LARGE_SIZE, _LARGE_GRAIN = (4000, 3000), 4  # the grain brings a file to a came
 class Bench:
     def __init__(self, options: argparse.Namespace, work: Path) -> None:
         self._options, self._work = options, work
+        self.verdicts: list[Row] = []
         listing = list_images(options.labels)
         self._paths = [listing.path(row).resolve() for row in range(len(listing))]
         self._least_photos = 192 * torch.get_num_threads()  # a job's first results count as its start-up
@@ -49,46 +49,46 @@ class Bench:
         decoded = (images.decode(p.read_bytes(), p, record.image_size, record.resize) for p in cycle(self._paths))
         count = 8 * torch.get_num_threads() * math.ceil(self._rate(model) * _BARE_SECONDS / 8 / torch.get_num_threads())
         runs = contenders(load_backbone(record.name, like=record), np.stack([*islice(decoded, count)]))
-        calls = {(engine, way): run for engine, ways in runs.items() for way, run in enumerate(ways)}
+        calls = {(engine, way): call for engine, ways in runs.items() for way, call in enumerate(ways)}
         exact = calls["torch fp32", 0]()
-        for (engine, _), run in calls.items():
-            error = np.linalg.norm(run() - exact) / np.linalg.norm(exact)
+        for (engine, _), call in calls.items():
+            error = np.linalg.norm(call() - exact) / np.linalg.norm(exact)
             assert error < (0.2 if "bf16" in engine else 1e-3), f"{engine} has an error of {error:.1e}"
-        times = race({str(key): run for key, run in calls.items()}, self._options.rounds)
-        rates = {key: count / float(np.median(times[str(key)])) for key in calls}
-        fastest, table = calls[max(rates, key=rates.__getitem__)], self._timed_table(model)
+        times = race({str(key): call for key, call in calls.items()}, self._options.rounds)
+        rates = {key: rate(count, times[str(key)], ",.1f") for key in calls}
+        fastest, table = calls[max(rates, key=lambda key: rates[key].value)], self._timed_table(model)
         jobs, shares = [], []
         for _ in range(self._options.rounds):
             before, job, after = seconds_per_call(fastest), run_job(model, table, self._work), seconds_per_call(fastest)
             jobs.append(job.rate)
             shares.append(job.rate * (before + after) / 2 / count)
+        share = median_of(shares, ".0%")
+        self._judge(
+            model, f"{_LEAST_SHARE_OF_BARE:.0%} of the fastest engine", share, share.value >= _LEAST_SHARE_OF_BARE
+        )
         yield {
-            **{engine: f"{max(rates[engine, way] for way in range(len(ways))):.1f}" for engine, ways in runs.items()},
-            "Whole job": f"{np.median(jobs):.1f}",
-            "Share of the fastest": _spread(shares),
-            "Met": _verdict(np.median(shares) >= _LEAST_SHARE_OF_BARE),
+            **{engine: max((rates[engine, n] for n in range(len(ways))), key=float) for engine, ways in runs.items()},
+            "Whole job": median_of(jobs, ",.1f"),
+            "The job's share of the fastest": share,
         }
 
-    def release(self, models: list[Path]) -> Iterator[Row]:
-        """In each round the release goes first, with its own default backbone."""
-        options, cases = self._options, list(product(models, ("auto", "fp32")))
-        theirs, ours = [], defaultdict(list)
+    def speed(self, model: Path) -> Iterator[Row]:
+        """The precisions take turns. A release, if one is given, goes first in each, with its own model."""
+        options, jobs, theirs = self._options, defaultdict(list), []
         for _ in range(options.rounds):
-            theirs.append(
-                run_job(options.release_model, self._table(_RELEASE_PHOTOS), self._work, package=options.release)
-            )
-            for model, precision in cases:
-                table = self._timed_table(model)
-                ours[f"{model.stem}, {precision}"].append(run_job(model, table, self._work, precision))
-        for name, jobs in {"The release": theirs, **ours}.items():
-            rate, start_up, _ = np.median(jobs, axis=0)
-            ratios = [job.rate / old.rate for job, old in zip(jobs, theirs, strict=True)]
-            yield {
-                "Model": name,
-                "Photos/s": f"{rate:.1f}",
-                "Ratio": _spread(ratios),
-                "First results, s": f"{start_up:.1f}",
+            if options.release:
+                table = self._table(_RELEASE_PHOTOS)
+                theirs.append(run_job(options.release_model, table, self._work, package=options.release).rate)
+            for precision in options.precisions:
+                jobs[precision].append(run_job(model, self._timed_table(model), self._work, precision))
+        for precision, own in jobs.items():
+            rates, start_ups, _ = zip(*own, strict=True)
+            row: Row = {
+                "Precision": precision,
+                "Photos/s": median_of(rates, ",.1f"),
+                "First results, s": median_of(start_ups, ".1f"),
             }
+            yield row | ({"Times the release": ratio(rates, theirs)} if theirs else {})
 
     def large(self, model: Path) -> Iterator[Row]:
         """Enlarged photos with grain. Copies differ after their last marker, so the cache tells them apart."""
@@ -97,17 +97,19 @@ class Bench:
             contents = [_enlarged(path) for path in self._paths[:8]]
             for number in range(self._least_photos):
                 (folder / f"{number}.jpg").write_bytes(contents[number % 8] + str(number).encode())
-        small = self._rate(model)
+        self._rate(model)  # or the first job would include the conversion
         rates = [run_job(model, folder, self._work).rate for _ in range(self._options.rounds)]
-        size = np.mean([path.stat().st_size for path in folder.iterdir()]) / 1e6
-        yield {"MB a file": f"{size:.1f}", "Photos/s": _spread(rates), "Small photos/s": f"{small:.1f}"}
+        size = float(np.mean([path.stat().st_size for path in folder.iterdir()])) / 1e6
+        yield {"MB a file": Figure(round(size, 2)), "Photos/s": median_of(rates)}
 
     def memory(self, model: Path) -> Iterator[Row]:
         few = len(self._paths) // 10
         self._rate(model)  # or the first job would include the conversion
         small, large = (run_job(model, self._table(count), self._work).peak_mib for count in (few, 10 * few))
-        met = _verdict(large < _MOST_MEMORY_GROWTH * small)
-        yield {f"{few:,} photos, MiB": f"{small:.0f}", f"{10 * few:,} photos, MiB": f"{large:.0f}", "Met": met}
+        is_flat = large < _MOST_MEMORY_GROWTH * small
+        self._judge(model, "ten times the photos in the same memory", f"{large / small:.2f} times", is_flat)
+        for count, mib in ((few, small), (10 * few, large)):
+            yield {"Photos": Figure(count, style=",.0f"), "Peak MiB": Figure(round(mib), style=",.0f")}
 
     def rounding(self, model: Path) -> Iterator[Row]:
         """On the test photos. The cache would give fp32 features to both, so the reduced precision goes first."""
@@ -115,16 +117,21 @@ class Bench:
         test = self._table(None)
         with tempfile.TemporaryDirectory() as os.environ["SYMNET_CACHE"]:
             for precision in ("auto", "fp32"):
-                aucs.append(100 * symnet_fast.evaluate(model, labels, precision=precision)["auc"])
+                aucs.append(symnet_fast.evaluate(model, labels, precision=precision)["auc"])
                 symnet_fast.score(model, test, out=tags, top_k=1, precision=precision)
                 pairs.append(pq.read_table(tags, columns=["attribute", "object"]).to_pylist())
-        same = np.mean([ours == exact for ours, exact in zip(*pairs, strict=True)])
+        same = float(np.mean([ours == exact for ours, exact in zip(*pairs, strict=True)]))
+        change = 100 * abs(aucs[0] - aucs[1])
+        is_met = same >= _LEAST_AGREEMENT and change <= _MOST_AUC_CHANGE
+        self._judge(model, "the tags and AUC of fp32", f"{same:.1%} of tags, {change:.2f} points", is_met)
         yield {
-            "Same top pair": f"{100 * same:.1f}",
-            "AUC": f"{aucs[0]:.2f}",
-            "AUC in fp32": f"{aucs[1]:.2f}",
-            "Met": _verdict(same >= _LEAST_AGREEMENT and abs(aucs[0] - aucs[1]) <= _MOST_AUC_CHANGE),
+            "Same top pair as fp32, %": percent_of([same]),
+            "AUC": percent_of(aucs[:1], ".2f"),
+            "AUC in fp32": percent_of(aucs[1:], ".2f"),
         }
+
+    def _judge(self, model: Path, target: str, measured: object, is_met: bool) -> None:
+        self.verdicts.append(verdict(f"{model.stem}: {target}", str(measured), is_met))
 
     @functools.cache  # noqa: B019  (there is one instance)
     def _rate(self, model: Path) -> float:
@@ -152,33 +159,22 @@ def _enlarged(path: Path) -> bytes:
     return saved.getvalue()
 
 
-def _spread(values: list[float]) -> str:
-    return f"{np.median(values):.3g} ({min(values):.3g} to {max(values):.3g})"
-
-
-def _verdict(is_met: object) -> str:
-    return "yes" if is_met else "NO"
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m bench.photos", description=__doc__)
-    parser.add_argument("case", choices=["engines", "release", "large", "memory", "rounding"])
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("case", choices=["speed", "engines", "large", "memory", "rounding"])
     parser.add_argument("labels", type=Path, help="a label table with images")
     parser.add_argument("models", type=Path, nargs="+", help="models of pairs that record their backbones")
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--release", type=Path, help="where `pip install --target` put a release")
+    parser.add_argument("--precisions", nargs="+", default=["auto", "fp32"], help="for speed")
+    parser.add_argument("--release", type=Path, help="for speed: where `pip install --target` put a release")
     parser.add_argument("--release-model", type=Path, help="a model that it trained with its default backbone")
-    options = parser.parse_args()
-    if options.case == "release" and not (options.release and options.release_model):
-        parser.error("that case needs --release and --release-model")
+
+
+def run(options: argparse.Namespace) -> Iterator[Tables]:
+    if bool(options.release) != bool(options.release_model):
+        raise SystemExit("--release and --release-model go together")
+    import_openvino()  # the jobs use it in processes of their own, and this puts its version in the result
     with tempfile.TemporaryDirectory() as work:
-        bench = Bench(options, Path(work))
-        if options.case == "release":
-            print(markdown_table(list(bench.release(options.models))))
-            return
-        measure = getattr(bench, options.case)
-        print(markdown_table([{"Model": model.stem, **row} for model in options.models for row in measure(model)]))
-
-
-if __name__ == "__main__":
-    main()
+        bench, rows = Bench(options, Path(work)), list[Row]()
+        for model in options.models:
+            rows += [{"Model": model.stem, **row} for row in getattr(bench, options.case)(model)]
+            yield {options.case: rows, TARGETS: bench.verdicts}

@@ -10,12 +10,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from bench.accuracy.contenders import Aucs, default_recipe, papers_recipe, text_tower_alone, visual_product
 from bench.accuracy.visual_product import CHOICES, Settings
+from bench.record import Row, Tables, percent_of
 from symnet_fast.backbones.reader import FeatureReader
 from symnet_fast.cli.flags import settings_in
-from symnet_fast.cli.reports import markdown_table, mean_and_spread
 from symnet_fast.datasets.dataset import Dataset
 from symnet_fast.datasets.splits import hold_out_validation
 from symnet_fast.model.config import BackboneRecord
@@ -26,6 +27,7 @@ from symnet_fast.workflows.inputs import labelled
 Contender = Callable[[Dataset, BackboneRecord | None, str, int, dict[str, Any]], Aucs]
 
 _SPLITS, _TUNING_SEED = 3, 100
+_DEFAULT, _BASELINE = "SymNet, default", "Visual Product"
 
 
 class Runs:
@@ -50,7 +52,7 @@ class Runs:
 
         def quality(settings: dict[str, Any]) -> float:
             (results,) = self.of(visual_product, settings, "val", range(_TUNING_SEED, _TUNING_SEED + 1))
-            return float(np.mean([aucs["Visual Product"]["closed"] for aucs in results]))
+            return float(np.mean([aucs[_BASELINE]["closed"] for aucs in results]))
 
         best = asdict(Settings())
         for name, values in CHOICES.items():
@@ -69,7 +71,8 @@ class Runs:
         return logged[key]
 
 
-def table_rows(runs: Runs, options: argparse.Namespace) -> Iterator[dict[str, str]]:
+def _aucs(runs: Runs, options: argparse.Namespace) -> dict[str, NDArray[np.float64]]:
+    """By contender: worlds x seeds x splits."""
     entries: list[tuple[Contender, dict[str, Any]]] = []
     if "baseline" in options.contenders:
         tuned = asdict(Settings()) if options.no_search else runs.tuned_baseline()
@@ -86,19 +89,17 @@ def table_rows(runs: Runs, options: argparse.Namespace) -> Iterator[dict[str, st
         for results in runs.of(contender, settings, options.split, range(options.seeds)):
             for name in results[0]:
                 by_name[name].append([[aucs[name]["closed"], aucs[name]["open"]] for aucs in results])
-    for name, values in by_name.items():
-        closed, opened = np.moveaxis(np.array(values), 2, 0)  # each is seeds x splits
-        each = {f"Split {n + 1}": mean_and_spread(column) for n, column in enumerate(closed.T) if closed.shape[1] > 1}
-        yield {
-            "Model": name,
-            "AUC": mean_and_spread(closed.mean(1)),
-            **each,
-            "Open world": mean_and_spread(opened.mean(1)),
-        }
+    return {name: np.moveaxis(np.array(values), 2, 0) for name, values in by_name.items()}
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m bench.accuracy", description=__doc__)
+def _lead(aucs: NDArray[np.float64], baseline: NDArray[np.float64]) -> Row:
+    closed, opened = aucs - baseline
+    each = {f"Split {n + 1}": column for n, column in enumerate(closed.T) if closed.shape[1] > 1}
+    columns = {"Closed world": closed.mean(1), **each, "Open world": opened.mean(1)}
+    return {title: percent_of(values, "+.1f") for title, values in columns.items()}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("labels", type=Path)
     parser.add_argument("features", type=Path, nargs="+")
     parser.add_argument("--split", choices=["val", "test"], default="val")
@@ -113,11 +114,18 @@ def main() -> None:
     parser.add_argument("--set", action="append", metavar="NAME=VALUE", help="change the default recipe")
     parser.add_argument("--set-paper", action="append", metavar="NAME=VALUE", help="change the paper's recipe")
     parser.add_argument("--log", type=Path, default=Path("accuracy.jsonl"), help="delete it after changing the code")
-    options = parser.parse_args()
+
+
+def run(options: argparse.Namespace) -> Tables:
+    """AUC in percent with a column for each feature file, and the default recipe's lead over the plain baseline."""
+    worlds: tuple[dict[str, Row], ...] = ({}, {})
+    leads: list[Row] = []
     for features in options.features:
-        rows = list(table_rows(Runs(options.labels, features, options.log), options))
-        print(f"{features.name}, {options.split}\n\n{markdown_table(rows)}\n", flush=True)
-
-
-if __name__ == "__main__":
-    main()
+        aucs = _aucs(Runs(options.labels, features, options.log), options)
+        for name, by_world in aucs.items():
+            for rows, values in zip(worlds, by_world, strict=True):
+                rows.setdefault(name, {"Model": name})[features.stem] = percent_of(values.mean(1))
+        if {_DEFAULT, _BASELINE} <= aucs.keys():
+            leads.append({"Features": features.stem, **_lead(aucs[_DEFAULT], aucs[_BASELINE])})
+    closed, opened = (list(rows.values()) for rows in worlds)
+    return {"closed": closed, "open": opened, "lead": leads}
