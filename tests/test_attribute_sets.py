@@ -10,7 +10,7 @@ from PIL import Image
 from support import write_table
 
 import symnet_fast
-from symnet_fast import SymNetError
+from symnet_fast import SymNetError, SymNetWarning
 from symnet_fast.backbones.reader import FeatureReader
 from symnet_fast.datasets.classes import read_class_table
 from symnet_fast.datasets.labels import dataset_of, read_class_labels, read_splits
@@ -126,6 +126,26 @@ def test_a_damaged_benchmark_names_its_file(write, file, content, message, tmp_p
     (tmp_path / file).write_text(content)
     with pytest.raises(SymNetError, match=message):
         read_labels(tmp_path)
+
+
+@pytest.mark.parametrize("lacking", ["attribute_data/ayahoo_test.txt", "ayahoo_test_images/*"])
+def test_without_ayahoo_apascal_has_its_own_split(lacking, symnet, photos, tmp_path):
+    write_apy(root := tmp_path / "data")
+    for path in list(root.glob(lacking)):
+        path.unlink()
+    with pytest.warns(SymNetWarning, match="aYahoo is left out"):
+        table = read_labels(root).table
+    assert table.columns["split"] == ["train"] * 16 + ["test"] * 16
+    assert table.columns["image"] == [f"VOC2008/JPEGImages/{i}.jpg" for i in range(32)]
+    assert symnet("extract", root, "--backbone", photos.backbone, "--out", "f.npy")[0] == 0
+    assert symnet("train", root, "--features", "f.npy", "--epochs", 1, "--out", "m")[0] == 0
+    assert json.loads(symnet("evaluate", "m", root, "--json")[1])["images"] == 16
+
+
+def test_ayahoo_stays_the_test_split_when_only_some_of_its_images_are_missing(tmp_path):
+    write_apy(tmp_path)
+    (tmp_path / "ayahoo_test_images/32.jpg").unlink()
+    assert read_labels(tmp_path).table.columns["split"] == ["train"] * 32 + ["test"] * 16
 
 
 def test_the_published_apy_annotations(test_data):

@@ -18,7 +18,6 @@ from symnet_fast.formats.matlab import read_variables, shape_of, texts_in
 from symnet_fast.formats.table import Table
 from symnet_fast.formats.text import number_in, text_lines, with_slashes
 
-_APY_SPLITS = {"apascal_train.txt": "train", "apascal_test.txt": "train", "ayahoo_test.txt": "test"}
 _SUN_TEST_SHARE = 4020 / 14340  # the paper's
 
 _Reader = Callable[[Path, Path], Labels]  # takes the user's folder, and the one with the labels
@@ -52,18 +51,32 @@ def _read_marked(folder: Path, readers: dict[str, _Reader]) -> Labels | None:
 
 def _apy(root: Path, folder: Path) -> Labels:
     """The annotations give bare file names, and the two sets' archives unpack into folders of any name."""
-    attributes = _names(folder / "attribute_names.txt")
+    attributes, of_yahoo = _names(folder / "attribute_names.txt"), folder / "ayahoo_test.txt"
     paths = {name.rpartition("/")[2]: name for name in image_names(file_names(root))}
-    columns: dict[str, list[str]] = {name: [] for name in ("image", "object", *BOX_COLUMNS, "attributes", "split")}
-    for file, split in _APY_SPLITS.items():
-        for where, words in _words(folder / file):
-            if len(words) != 6 + len(attributes) or not set(words[6:]) <= {"0", "1"}:
-                raise SymNetError(f"{where}: expected an image, a class, a box and {len(attributes)} flags of 0 or 1")
-            present = _joined(attributes, [flag == "1" for flag in words[6:]])
-            row = [paths.get(words[0], words[0]), *words[1:6], present, split]
-            for column, cell in zip(columns.values(), row, strict=True):
-                column.append(cell)
+    train, test = (_apy_boxes(folder / f"apascal_{part}.txt", attributes) for part in ("train", "test"))
+    yahoo = _apy_boxes(of_yahoo, attributes) if of_yahoo.exists() else []
+    # aYahoo's images are a download of their own. A folder with no images at all is for use with features.
+    has_pascal_images, has_yahoo_images = (any(image in paths for image, *_ in rows) for rows in (train, yahoo))
+    if yahoo and (has_yahoo_images or not has_pascal_images):
+        train, test = train + test, yahoo
+    else:
+        lacking = f"none of the images that {of_yahoo.name} names" if of_yahoo.exists() else f"no {of_yahoo.name}"
+        warn(f"{root} has {lacking}, so aYahoo is left out, and aPascal's own test part is the test split")
+    rows = [(paths.get(image, image), *labels) for image, *labels in train + test]
+    names = ("image", "object", *BOX_COLUMNS, "attributes")
+    columns = {name: [row[place] for row in rows] for place, name in enumerate(names)}
+    columns["split"] = ["train"] * len(train) + ["test"] * len(test)
     return Labels(_numbered(root, columns, "box"), attributes=attributes)
+
+
+def _apy_boxes(path: Path, attributes: list[str]) -> list[list[str]]:
+    """Each one's image, class, four sides and attributes."""
+    boxes = []
+    for where, words in _words(path):
+        if len(words) != 6 + len(attributes) or not set(words[6:]) <= {"0", "1"}:
+            raise SymNetError(f"{where}: expected an image, a class, a box and {len(attributes)} flags of 0 or 1")
+        boxes.append([*words[:6], _joined(attributes, [flag == "1" for flag in words[6:]])])
+    return boxes
 
 
 def _sun(root: Path, folder: Path) -> Labels:
