@@ -74,8 +74,8 @@ def test_mean_shift_reaches_a_mode_whatever_the_batch(sigma):
 
 def test_the_ranking_losses_have_known_values():
     scores, label = torch.tensor([[1.0, 0.5, 2, -4]]), torch.tensor([0])  # violations of 0.5 and 2
-    losses = {kind: float(ranking_loss(kind, scores, label)) for kind in ("sje", "ale", "devise")}
-    assert losses == pytest.approx({"sje": 2, "ale": 1.5 / 2 * 2.5, "devise": 2.5 / 4})
+    losses = {kind: float(ranking_loss(kind, scores, label)) for kind in ("sje", "ale", "devise", "latem")}
+    assert losses == pytest.approx({"sje": 2, "ale": 1.5 / 2 * 2.5, "devise": 2.5, "latem": 2.5})
 
 
 def test_the_regressions_match_scikit_learn_and_eszsl_its_closed_form():

@@ -76,18 +76,27 @@ class Learner:
         return self._on_features(weight, torch.zeros_like(weight[:, 0]))
 
     def ranking(self, loss: str, vectors: Tensor, penalty: float, steps: int, maps: int = 1) -> Layers:
-        """The one loop of ALE, SJE, DeViSE and LatEm."""
-        x, generator = self._x, torch.Generator().manual_seed(self._seed)
-        rate = _LEARNING_RATE * x.shape[1] ** -0.5 * min(1.0, 0.1 / penalty) ** 0.5
-        weight = (0.1 * rate * torch.randn(maps, vectors.shape[1], x.shape[1], generator=generator)).to(x.device)
+        """The one loop of ALE, SJE, DeViSE and LatEm.
+
+        It works along the principal axes of the features and of the classes' vectors, which leaves the objective as it
+        is. Adam converges sooner there, and no more axes remain than there are classes, so complements cost nothing.
+        """
+        generator, feature_axes = torch.Generator().manual_seed(self._seed), self._spectrum[1].float()
+        class_axes = torch.linalg.svd(vectors, full_matrices=False).Vh
+        x, classes = self._x @ feature_axes, vectors @ class_axes.T
+        # A penalty that is heavy beside the loss keeps the weights small, so they need smaller steps.
+        summed_terms = 1 if loss in ("ale", "sje") else len(vectors)
+        rate = _LEARNING_RATE * x.shape[1] ** -0.5 * min(1.0, 0.1 * summed_terms / penalty) ** 0.5
+        weight = (0.1 * rate * torch.randn(maps, len(class_axes), x.shape[1], generator=generator)).to(x.device)
 
         def objective(rows: Tensor) -> Tensor:
-            scores = F.linear(x.index_select(0, rows), (vectors @ weight).flatten(0, 1))
+            scores = F.linear(x.index_select(0, rows), (classes @ weight).flatten(0, 1))
             scores = scores if maps == 1 else scores.view(_BATCH, maps, -1).amax(dim=1)
             return ranking_loss(loss, scores, self._labels[rows]).mean()
 
         self._descend([weight.requires_grad_()], objective, rate, penalty, steps, generator)
-        return self._on_features(weight.detach().flatten(0, 1), weight.new_zeros(maps * vectors.shape[1]))
+        weight = (class_axes.T @ weight.detach() @ feature_axes.T).flatten(0, 1)
+        return self._on_features(weight, torch.zeros_like(weight[:, 0]))
 
     def _descend(
         self,
@@ -153,4 +162,4 @@ def ranking_loss(kind: str, scores: Tensor, labels: Tensor) -> Tensor:
         count = (violations > 0).sum(dim=1).clamp(min=1)
         harmonic = (1 / torch.arange(1, scores.shape[1] + 1, device=scores.device)).cumsum(0)
         return harmonic[count - 1] / count * violations.sum(dim=1)
-    return violations.mean(dim=1)  # DeViSE and LatEm sum them; the mean keeps one range of penalties for all
+    return violations.sum(dim=1)  # DeViSE and LatEm

@@ -22,6 +22,7 @@ class Method:
 _LOGISTIC = {"hidden_units": (0, 512), "penalty": (0.03, 0.003, 0.3)}
 _SOFTMAX = {"penalty": (0.03, 0.003, 0.3)}
 _RANKING = {"penalty": (0.03, 0.003, 0.3), "steps": (300,)}
+_SUMMED_RANKING = _RANKING | {"penalty": (0.3, 0.03, 3.0)}  # a sum over the wrong classes is a larger loss
 
 METHODS = {
     "dap": Method("attributes", _LOGISTIC),
@@ -30,8 +31,8 @@ METHODS = {
     "rank-aggregation": Method("attributes", _LOGISTIC | {"bandwidth": (2.0, 0.7, 1.0, 1.4, 4.0)}),
     "ale": Method("ranking", _RANKING),
     "sje": Method("ranking", _RANKING),
-    "devise": Method("ranking", _RANKING),
-    "latem": Method("ranking", _RANKING | {"maps": (2,)}),
+    "devise": Method("ranking", _SUMMED_RANKING),
+    "latem": Method("ranking", _SUMMED_RANKING | {"maps": (2,)}),
     "eszsl": Method("ridge", {"penalty": (1.0, 0.01, 0.1, 10.0), "attribute_penalty": (0.1, 0.001, 0.01, 1.0, 10.0)}),
 }
 
