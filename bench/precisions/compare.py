@@ -89,7 +89,7 @@ def fastest_way(runs: dict[bool, Run], features: Features, attributes: int, pool
             way = in_pieces(rival, rows, pool if side_by_side else None)
             call = partial(way, features[: max(16, 4 * rows)])
             call()
-            seconds = min(seconds_per_call(call) for _ in range(5)) / len(call.args[0])
+            seconds = min(seconds_per_call(call) for _ in range(3)) / len(call.args[0])
             ways.append((seconds, way))
     return min(ways, key=lambda timed: timed[0])[1]
 
