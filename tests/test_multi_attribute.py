@@ -21,7 +21,7 @@ from symnet_fast.training.multi_attribute import (
     orthogonality,
     symmetry_triplet,
 )
-from symnet_fast.training.recipes import Recipe
+from symnet_fast.training.recipes import Recipe, find_recipe
 
 
 def test_correlation_is_pearsons_and_zero_for_a_constant():
@@ -166,3 +166,31 @@ def test_the_two_kinds_of_model_and_data_do_not_mix(animals, animal_symnet, toy,
         symnet_fast.train(toy.labels, features=toy.features, out=tmp_path / "m", settings={"orthogonality_weight": 1})
     with pytest.warns(SymNetWarning, match="give `separator"):
         symnet_fast.check_data(write_table(tmp_path / "t.csv", animals.multi_rows))
+
+
+@pytest.mark.parametrize(
+    ("preset", "attributes", "pairs", "lambdas"),
+    [("apy", 64, 72, (5e-2, 1e-3, 1, 5e-2, 1, 5e-2, 1)), ("sun", 102, 200, (8e-3, 1e-3, 1, 0.3, 5e-2, 6e-2, 0.6))],
+)
+def test_a_preset_weighs_means_as_table_viii_weighs_sums(preset, attributes, pairs, lambdas):
+    weights = find_recipe(preset, "attributes").weights
+    symmetry, axiom, attribute, object_, triplet, of_symmetry, of_correlation = lambdas
+    summed = [weights.symmetry, weights.closure, weights.invertibility, weights.attribute, weights.triplet]
+    assert summed == pytest.approx([attributes * weight for weight in (symmetry, axiom, axiom, attribute, triplet)])
+    assert weights.symmetry_triplet == pytest.approx(pairs * triplet * of_symmetry)
+    assert (weights.object, weights.correlation_triplet) == pytest.approx((object_, triplet * of_correlation))
+
+
+@pytest.mark.filterwarnings("ignore::symnet_fast.SymNetWarning")
+def test_a_presets_checkpoint_keeps_its_weights_and_refuses_another_preset(animals, tmp_path):
+    def stop(row):
+        raise KeyboardInterrupt
+
+    released = {"symmetry_weight": 0.05, "attribute_weight": 1.0, "triplet_weight": 1.0}
+    options = {"classes": animals.classes, "features": animals.features, "out": tmp_path / "m", "epochs": 2}
+    with pytest.raises(KeyboardInterrupt):
+        symnet_fast.train(animals.labels, preset="apy", settings=released, on_epoch=stop, **options)
+    with pytest.raises(SymNetError, match="belongs to another run"):
+        symnet_fast.train(animals.labels, preset="sun", resume=True, **options)
+    record = symnet_fast.train(animals.labels, preset="apy", resume=True, **options).training_record
+    assert released.items() <= record["settings"].items() and len(record["history"]) == 2

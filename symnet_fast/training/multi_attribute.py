@@ -17,9 +17,7 @@ from symnet_fast.model.symnet import SymNet
 from symnet_fast.training.batches import Batch
 from symnet_fast.training.grid import REFERENCE, Grid
 from symnet_fast.training.objective import Objective, cross_entropy
-from symnet_fast.training.recipes import Recipe
-
-_BANDS = 10  # each of Eq. 12's three bands is one part in this many
+from symnet_fast.training.recipes import BANDS, Recipe
 
 
 class MultiAttribute(Objective):
@@ -97,8 +95,8 @@ def symmetry_triplet(minus: Tensor, present: Tensor, correlation: Tensor, margin
     related = present.to(correlation.dtype) @ correlation  # Eq. 11
     order = related.masked_fill(present, torch.inf).argsort(dim=1, stable=True)
     absent = (~present).sum(dim=1, keepdim=True)
-    size = torch.where(absent < 3, 0, (absent // _BANDS).clamp(min=1))
-    within = torch.arange(math.ceil(present.shape[1] / _BANDS), device=present.device)
+    size = torch.where(absent < 3, 0, (absent // BANDS).clamp(min=1))
+    within = torch.arange(math.ceil(present.shape[1] / BANDS), device=present.device)
 
     def band(start: Tensor | int) -> Tensor:
         return order.gather(1, (start + within).expand(len(order), -1).clamp(0, present.shape[1] - 1))

@@ -137,6 +137,8 @@ _TABLE_VIII: dict[str, tuple[float, int, int, tuple[float, ...], float]] = {
 }
 _TABLE_VIII["cgqa"] = _TABLE_VIII["mit-states-generalized"]
 _ABSENT_WEIGHTS = {"apy": 0.05, "sun": 0.4}
+_SUMMED_OVER_ATTRIBUTES = ("symmetry", "closure", "invertibility", "attribute", "triplet")
+BANDS = 10  # each of Eq. 12's three bands is one part in this many of the attributes
 
 
 def scoring_of(kind: Kind) -> str:
@@ -162,6 +164,8 @@ def find_recipe(preset: str | None, kind: Kind = "pairs") -> Recipe:
         symmetry_triplet=triplet * of_symmetry if multi_attribute else 0.0,
         correlation_triplet=triplet * of_correlation if multi_attribute else 0.0,
     )
+    if kind == "attributes" and preset in _ABSENT_WEIGHTS:
+        weights = _for_means(weights, find_preset(preset).attributes)
     return Recipe(
         architecture=replace(architecture, attribute_scoring=scoring_of(kind)) if multi_attribute else architecture,
         weights=weights,
@@ -178,3 +182,9 @@ def find_recipe(preset: str | None, kind: Kind = "pairs") -> Recipe:
         epochs=epochs,
         patience=0,
     )
+
+
+def _for_means(weights: LossWeights, attributes: int) -> LossWeights:
+    """Table VIII weighs sums over the attributes, and over Eq. 12's pairs of them, where the objective takes means."""
+    counts = dict.fromkeys(_SUMMED_OVER_ATTRIBUTES, attributes) | {"symmetry_triplet": 2 * (attributes // BANDS) ** 2}
+    return replace(weights, **{term: count * getattr(weights, term) for term, count in counts.items()})

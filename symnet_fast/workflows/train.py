@@ -150,8 +150,11 @@ def _holds_out_classes(dataset: Dataset) -> bool:
 
 def _recipe(options: Train, kind: Kind, checkpoint: Path) -> Recipe:
     recipe, changes = find_recipe(options.preset, kind), options.changes
-    if options.preset is None and checkpoint.exists():  # a run keeps its settings, even if the defaults have changed
-        recipe = recipe.changed(saved_settings(checkpoint) | {"epochs": changes.get("epochs", recipe.epochs)})
+    if checkpoint.exists():  # a run keeps its settings, even if the defaults or its preset's weights have changed
+        saved = saved_settings(checkpoint)
+        if options.preset is not None:  # the rest must match, so that another preset is refused
+            saved = {name: value for name, value in saved.items() if name.endswith("_weight")}
+        recipe = recipe.changed(saved | {"epochs": changes.get("epochs", recipe.epochs)})
     recipe = recipe.changed(changes)
     return recipe if options.ablation is None else ablated(recipe, options.ablation, kind).changed(changes)
 
