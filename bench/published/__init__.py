@@ -1,0 +1,1 @@
+"""Results on published benchmarks, and the test of the paper's axioms."""
