@@ -15,11 +15,14 @@ log = logging.getLogger("symnet_fast")
 
 
 class SymNetError(ValueError):
-    """A mistake in what the user supplied. The message names the cause and, where one exists, the remedy."""
+    """A mistake in what the user supplied. It is a ValueError, whose message names the cause and any remedy."""
 
 
 class SymNetWarning(UserWarning):
-    """Something the user should know about a run that goes on."""
+    """Something the user should know about a run that goes on.
+
+    Lesser notes and hints go to the logger `symnet_fast`, at the level INFO.
+    """
 
 
 def warn(message: str) -> None:

@@ -21,13 +21,24 @@ Floats = NDArray[np.float64]
 
 @dataclass(frozen=True)
 class GeneralizedResult:
-    """The curve and its summaries. Accuracies are fractions of 1."""
+    """The curve and its summaries. Accuracies are fractions of 1.
+
+    Attributes:
+        auc: The area under the curve of seen against unseen accuracy.
+        best_hm: The highest harmonic mean of the two.
+        best_seen: The highest seen accuracy.
+        best_unseen: The highest unseen accuracy.
+        best_bias: The bias at which `best_hm` is reached.
+        biases: The bias at each point of the curve.
+        seen: The seen accuracy at each point.
+        unseen: The unseen accuracy at each point.
+    """
 
     auc: float
     best_hm: float
     best_seen: float
     best_unseen: float
-    best_bias: float  # where best_hm is reached
+    best_bias: float
     biases: Floats = field(repr=False, compare=False)
     seen: Floats = field(repr=False, compare=False)
     unseen: Floats = field(repr=False, compare=False)

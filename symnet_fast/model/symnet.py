@@ -32,7 +32,19 @@ Rows = Tensor | NDArray[np.floating]
 
 
 class SymNet(nn.Module):
-    """Build one with `symnet_fast.train`, `symnet_fast.load` or `SymNet.from_preset`."""
+    """The model as a plain `torch.nn.Module`. It is the reference for every backend, and slower than a `Scorer`.
+
+    Get one from `symnet_fast.train`, `symnet_fast.load` or `SymNet.from_preset`. Calling it runs `forward`.
+
+    Attributes:
+        attributes: The attributes' names, in index order.
+        objects: The objects' names, in index order.
+        feature_dim: The width F of the features that it takes.
+        multi_attribute: Whether an image may have several attributes.
+        groups: For a model of groups, each group's number of attributes.
+        backbone: The record of what made its features, or None if that is not known.
+        training_record: The settings, seed, backend, loss history and chosen epoch.
+    """
 
     words: Tensor  # [A, E] attribute vectors
     seen_pairs: Tensor  # [A, O] pairs with a training image
@@ -116,11 +128,11 @@ class SymNet(nn.Module):
         return self.embedder(self._standardized(features))
 
     def couple(self, f: Tensor, attribute: Tensor) -> Tensor:
-        """f · T+(a), for `f [B, D]` and the indices `attribute [B]`."""
+        """CoN, f · T+(a): adds to each of the embeddings `f [B, D]` its attribute, by index in `attribute [B]`."""
         return self.con.by(self.words, attribute)(f)
 
     def decouple(self, f: Tensor, attribute: Tensor) -> Tensor:
-        """f · T-(a), for `f [B, D]` and the indices `attribute [B]`."""
+        """DecoN, f · T-(a): removes from each of `f [B, D]` its attribute, by index in `attribute [B]`."""
         return self.decon.by(self.words, attribute)(f)
 
     def moving_distances(self, f: Tensor) -> tuple[Tensor, Tensor]:

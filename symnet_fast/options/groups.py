@@ -46,14 +46,14 @@ class Reporting(Options):
 
 @dataclass(frozen=True, kw_only=True)
 class OnDevice(Options):
-    device: Annotated[Device, "cpu, cuda, cuda:1 ..."] = "cpu"
+    device: Annotated[Device, "Where to run: cpu, cuda, cuda:1 ..."] = "cpu"
 
 
 @dataclass(frozen=True, kw_only=True)
 class InPrecision(OnDevice):
     precision: Annotated[
         Precision,
-        "Of the backbone and of scoring. auto takes 16 bits where they are fast, and fp32 never does. "
+        "The precision of the backbone and of scoring. auto takes 16 bits where they are fast, and fp32 never does. "
         "int8 is the fastest scoring on a CPU, and leaves the backbone as in auto.",
     ] = "auto"
 
@@ -220,7 +220,9 @@ class Tagging(Deployment, Compute, WithBackbone):
 
 @dataclass(frozen=True, kw_only=True)
 class Records(ImageReading, ImageColumns):
-    top_k: Annotated[int | None, "Records for each image: by default 5, or all of a multi-attribute model's."] = None
+    top_k: Annotated[int | None, "How many tags for each input: by default 5, or all of a multi-attribute model's."] = (
+        None
+    )
     min_score: Annotated[float, "Leave out records below this probability."] = 0.0
     object_column: Annotated[str | None, "The column of objects that are known already."] = None
     wide: Annotated[bool, "Write one row for each input, with its best tag, how sure it is, and its own columns."] = (

@@ -22,7 +22,13 @@ class PairRule(NamedTuple):
 
 
 class TopPairs(NamedTuple):
-    """Each [B, k], best first. The indices refer to `attributes` and `objects`; a row with a NaN has -1."""
+    """A named tuple of three tensors, each [B, k] with the best pair first.
+
+    Attributes:
+        scores: The pairs' probabilities.
+        attributes: Indices into the scorer's `attributes`. A row with a NaN has -1.
+        objects: Indices into the scorer's `objects`, likewise.
+    """
 
     scores: Tensor
     attributes: Tensor

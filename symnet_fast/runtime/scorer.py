@@ -27,16 +27,25 @@ Indices = Tensor | NDArray[np.integer]
 
 
 class Scorer(ChunkedScorer):
-    """A snapshot of a model for inference: later changes to the model do not reach it. Threads may share one.
+    """Scores features on the fused kernels. It is a snapshot: later changes to the model do not reach it.
 
-    Inputs are tensors or NumPy arrays of any floating type, on the CPU or on the scorer's device.
-    Results are tensors on the scorer's device. Working memory does not grow with the number of rows.
+    Inputs are tensors or NumPy arrays of any floating type, mapped files included, on the CPU or the scorer's device.
+    Results are tensors on the scorer's device. A row with a NaN gives NaN scores, and affects no other row.
+    Working memory does not grow with the number of rows. Threads may share a scorer, and it can be pickled.
 
     Args:
         model: From `symnet_fast.load` or `symnet_fast.train`.
         device: cpu, cuda, cuda:1 ...
         precision: auto, fp32, fp16, bf16, fp64, or on the CPU int8: that of the transforms' products.
-        backend: auto, cpu, cuda, triton or torch. The attribute of that name says which one runs.
+        backend: auto, cpu, cuda, triton or torch. auto takes the fastest that works here.
+
+    Attributes:
+        backend: The backend that runs.
+        device: The device that it runs on.
+        precision: The precision that it runs in.
+        attributes: The attributes' names, in index order.
+        objects: The objects' names, in index order.
+        feature_dim: The width F of the features that it takes.
     """
 
     def __init__(
@@ -53,12 +62,15 @@ class Scorer(ChunkedScorer):
         return self._one_result(features, self._network.rmd)
 
     def log_probabilities(self, features: Rows) -> tuple[Tensor, Tensor]:
-        """Those of the attributes [B, A] and of the objects [B, O], from `features [B, F]`."""
+        """Those of the attributes [B, A] and of the objects [B, O], from `features [B, F]`.
+
+        Each stands on its own, before the pairs' prior, bias and temperature.
+        """
         attributes, objects = self._score(features, lambda chunk: self._network.scores(chunk)[2:])
         return attributes, objects
 
     def attribute_probabilities(self, features: Rows, world: str = "closed") -> Tensor:
-        """[B, A], from `features [B, F]`.
+        """Each attribute's probability, [B, A], from `features [B, F]`.
 
         For a model of pairs, they are the sums of its pair probabilities in the `world`, and so agree with its tags.
         A multi-attribute model's are independent of one another, and those of each group add up to 1.

@@ -22,7 +22,10 @@ from symnet_fast.tagging.tagger import Tagger
 
 
 class BatchScorer:
-    """Scores the batches of a pipeline of your own, such as Ray Data's `map_batches`."""
+    """Scores the batches of a pipeline of your own, such as Ray Data's `map_batches`.
+
+    It takes the options of `score`, except for those of a whole job: its files, resuming, progress and Ray.
+    """
 
     @method_takes(ScoreBatches)
     def __init__(self, options: ScoreBatches) -> None:

@@ -27,28 +27,49 @@ from symnet_fast.tagging.task import Candidates
 
 @dataclass(frozen=True)
 class Tag:
-    """An input's likeliest pair, attribute or class."""
+    """An input's likeliest pair, attribute or class. What the model cannot tell is None.
 
-    attribute: str | None  # None from a zero-shot model
-    object: str | None  # a zero-shot model's class; None from a model that was trained with no objects
-    score: float  # a probability
-    ranked: tuple["Tag", ...] = field(default=(), repr=False)  # the `top_k` likeliest, starting with this one
+    Attributes:
+        attribute: The likeliest pair's attribute, or a multi-attribute model's likeliest one, or the first group's
+            value. None from a zero-shot model.
+        object: The object, or a zero-shot model's class. None from a model that was trained with no objects.
+        score: The probability of the pair or class among the candidates, or that of the attribute or the group's value.
+        ranked: The `top_k` likeliest tags, starting with this one.
+        attribute_score: The summed probability of the pairs with this attribute.
+        object_score: The same for the object.
+        unseen: Whether no training image shows the pair.
+        unknown: Whether the input is unlike the training images.
+        accepted: Whether the score reaches the threshold for `target_precision`, and the input is not unknown.
+        attribute_accepted: The same for the attribute alone.
+        object_accepted: The same for the object alone.
+        groups: From a model of groups, a tag for each group by its name.
+    """
+
+    attribute: str | None
+    object: str | None
+    score: float
+    ranked: tuple["Tag", ...] = field(default=(), repr=False)
     _: KW_ONLY
-    # Each of these is None where the model cannot tell.
-    attribute_score: float | None = None  # the attribute's own probability
+    attribute_score: float | None = None
     object_score: float | None = None
-    unseen: bool | None = None  # whether no training image shows the pair
-    unknown: bool | None = None  # whether the input is unlike the training images
-    accepted: bool | None = None  # these three need a `target_precision`
+    unseen: bool | None = None
+    unknown: bool | None = None
+    accepted: bool | None = None
     attribute_accepted: bool | None = None
     object_accepted: bool | None = None
-    groups: Mapping[str, "Tag"] = field(default_factory=dict, repr=False, hash=False)  # this tag is the first one's
+    groups: Mapping[str, "Tag"] = field(default_factory=dict, repr=False, hash=False)
 
 
 class Tagger:
     """Loads a model of any kind once, and tags images or features by name.
 
     Threads may share one, it can be pickled, and on the CPU it works in a forked process.
+
+    Attributes:
+        backend: The kernels that score: "cpu", "cuda", "triton" or "torch".
+        precision: The precision of scoring.
+        engine: What runs the backbone, once that is loaded: "openvino" or "torch".
+        engine_precision: The backbone's precision, once it is loaded.
     """
 
     @method_takes(groups.Tagging)
@@ -68,7 +89,6 @@ class Tagger:
 
     @property
     def backend(self) -> str:
-        """What runs: "cpu", "cuda", "triton" or "torch"."""
         return self.task.scorer.backend
 
     @property
@@ -77,7 +97,6 @@ class Tagger:
 
     @property
     def engine(self) -> str | None:
-        """What runs the backbone, once that is loaded: "openvino" or "torch"."""
         return self.reader.engine_facts[0]
 
     @property
@@ -96,7 +115,7 @@ class Tagger:
         return [_tag_of(entries) for entries in self.task.by_name(self._features_of(inputs), top_k)]
 
     def load_backbone(self) -> None:
-        """Loads it now. Otherwise the first image does, so that a program with only features needs none."""
+        """Loads the backbone now. Otherwise the first image does, so that a program with only features needs none."""
         self.reader.extractor()
 
     def _features_of(self, inputs: Any) -> Rows:

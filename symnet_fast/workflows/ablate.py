@@ -30,7 +30,10 @@ from symnet_fast.workflows.train import attribute_vectors, with_validation
 @takes(Ablate)
 @claiming_out
 def ablate(options: Ablate) -> list[dict[str, Any]]:
-    """A row for each ablation and seed. With `out`, the same call after a kill skips the runs that had finished."""
+    """Trains and evaluates the paper's ablations, and returns a row for each ablation and seed.
+
+    With `out`, the same call after a kill skips the runs that had finished.
+    """
     for name in options.only:
         require_choice("ablation", name, ABLATIONS)
     if options.seeds < 1:

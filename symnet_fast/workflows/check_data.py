@@ -27,7 +27,10 @@ FEWEST_IMAGES = 5  # to train on, below which a label is hardly learnt
 
 @takes(CheckData)
 def check_data(options: CheckData) -> dict[str, Any]:
-    """Returns what `symnet data check --json` prints. Images are compared by their bytes, or else by their features."""
+    """Summarises a data set and finds its faults. Returns what `symnet data check --json` prints.
+
+    Images are compared by their features if there are any, and otherwise by their bytes.
+    """
     opened = None if (features := features_given(options)) is None else open_features(features)
     labels = read_labels(
         options.data, opened is None or opened.notes is not None, options.classes, options.part(NamedColumns)

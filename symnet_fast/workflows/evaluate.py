@@ -19,7 +19,7 @@ from symnet_fast.workflows.inputs import labelled, with_columns_of
 
 @takes(Evaluate)
 def evaluate(options: Evaluate) -> dict[str, Any]:
-    """Returns what `symnet evaluate --json` prints; docs/evaluation.md lists the keys."""
+    """Measures a model on one split. Returns what `symnet evaluate --json` prints; docs/training.md lists the keys."""
     task, split = symnet_task_for(options.model, options, Candidates.of(options)._replace(classes=None)), options.split
     ran: dict[str, Any] = {"split": split, "backend": task.scorer.backend, "precision": task.scorer.precision}
     synonyms = None if options.synonyms is None else read_synonyms(options.synonyms, task.model.attributes)

@@ -21,8 +21,15 @@ from symnet_fast.tagging.task import Candidates
 
 @dataclass(frozen=True)
 class Exported:
+    """What an export wrote.
+
+    Attributes:
+        format: The format's name.
+        error: The file's relative error against the scorer in float64.
+    """
+
     format: str
-    error: float  # relative, against the scorer in float64
+    error: float
 
 
 @takes(Export)

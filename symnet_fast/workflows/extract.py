@@ -24,9 +24,18 @@ from symnet_fast.tagging.models import open_model
 
 @dataclass(frozen=True)
 class Extracted:
+    """What an extraction did.
+
+    Attributes:
+        images: How many rows of features were written.
+        skipped: The ids of the images that were skipped.
+        engine: What ran the backbone.
+        engine_precision: The backbone's precision.
+    """
+
     images: int
-    skipped: list[str]  # their ids
-    engine: str | None = None  # what ran the backbone
+    skipped: list[str]
+    engine: str | None = None
     engine_precision: str | None = None
 
 

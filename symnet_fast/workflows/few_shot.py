@@ -44,7 +44,7 @@ class _Division:
 
 @takes(FewShot)
 def few_shot(options: FewShot) -> dict[str, Any]:
-    """Returns what `symnet few-shot --json` prints."""
+    """Measures few-shot accuracy with and without the transforms. Returns what `symnet few-shot --json` prints."""
     shots, episodes, seed, progress = options.shots, options.episodes, options.seed, options.progress
     if episodes < 2 or min(shots, default=0) < 1:
         raise SymNetError("episodes must be at least 2, and each number of shots at least 1")

@@ -14,7 +14,7 @@ from symnet_fast.outputs import require_output
 
 @takes(ImportCzsl)
 def import_czsl(options: ImportCzsl) -> SymNet:
-    """Converts a SymNet checkpoint, saves it to `out` and returns it."""
+    """Converts a SymNet checkpoint of the czsl framework, saves it to `out` and returns it."""
     checkpoint, data, out = options.checkpoint, options.data, require_output(options.out, options.inputs)
     saved, splits = read_torch_file(checkpoint), read_pairs_by_split(data)
     weights = saved.get("net", saved) if isinstance(saved, dict) else None

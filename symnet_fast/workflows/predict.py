@@ -11,7 +11,10 @@ from symnet_fast.tagging.tagger import Tagger, as_list
 
 @takes(Predict)
 def predict(options: Predict) -> list[dict[str, Any]]:
-    """One entry for each image, as `symnet predict --json` prints them. A `Tagger` stays loaded between calls."""
+    """Tags a few images, and returns an entry for each, as `symnet predict --json` prints them.
+
+    Each call loads the model again. For many calls, use a `Tagger`.
+    """
     listing = as_given([require_file(image) if is_path(image) else image for image in as_list(options.images)])
     tagger = Tagger.for_job(options)
     tagger.task.mention_limits(wide=False)

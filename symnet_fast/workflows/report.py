@@ -37,7 +37,7 @@ _PROBED, _DRAWN, _SAMPLES = 2000, 30, 12  # images
 @takes(Report)
 @claiming_out
 def report(options: Report) -> None:
-    """Writes a page that needs no other file and no network."""
+    """Writes one HTML page about a model and a labelled split. It needs no other file and no network."""
     out, split = require_output(options.out, options.inputs), options.split
     import_extra("matplotlib", "plot")
     task = symnet_task_for(options.model, Compute(device=options.device), Candidates.of(options)._replace(classes=None))

@@ -32,7 +32,14 @@ from symnet_fast.tagging.models import open_symnet
 
 @dataclass(frozen=True)
 class Retrieved:
-    matches: list[dict[str, Any]]  # `rank`, `id` and `score`, best first
+    """What a search found.
+
+    Attributes:
+        matches: A dict with `rank`, `id` and `score` for each image, best first.
+        backend: The backend that ran.
+    """
+
+    matches: list[dict[str, Any]]
     backend: str
 
 

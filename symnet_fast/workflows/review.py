@@ -42,7 +42,7 @@ def sheet_path(out: Path) -> Path:
 @takes(Review)
 @claiming_out
 def review(options: Review) -> list[dict[str, Any]]:
-    """Writes and returns a row for each image, with its least likely label. The most doubtful come first."""
+    """Finds doubtful labels. Writes and returns a row for each image, the most doubtful first."""
     require_record_format(out := require_output(options.out, options.inputs))
     require_sheet(sheet := Path(options.sheet or sheet_path(out)), options.inputs)
     if not 1 <= options.top_k <= MOST_TILES:

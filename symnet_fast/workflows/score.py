@@ -36,11 +36,22 @@ from symnet_fast.workflows.int8_hint import mention_int8
 
 @dataclass(frozen=True)
 class Scored:
+    """What a scoring job did.
+
+    Attributes:
+        images: How many inputs were scored.
+        backend: The backend that ran.
+        precision: The precision that it ran in.
+        skipped: How many inputs were skipped.
+        engine: What ran the backbone, if one ran.
+        engine_precision: The backbone's precision, if one ran.
+    """
+
     images: int
     backend: str
     precision: str
     skipped: int = 0
-    engine: str | None = None  # what ran the backbone, if one ran
+    engine: str | None = None
     engine_precision: str | None = None
 
 

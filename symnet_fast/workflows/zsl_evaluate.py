@@ -15,7 +15,10 @@ from symnet_fast.zsl.scorer import ClassScorer
 
 @takes(ZslEvaluate)
 def evaluate(options: ZslEvaluate) -> dict[str, Any]:
-    """Returns what `symnet zsl evaluate --json` prints. A label table with no `classes` uses the model's own."""
+    """Measures per-class accuracy on the test split. Returns what `symnet zsl evaluate --json` prints.
+
+    A label table with no `classes` uses the model's own class table.
+    """
     model = options.model if isinstance(options.model, ZeroShotModel) else load_zero_shot(options.model)
     own_classes = None if folder_of(options.data) else model.description.table
     images = class_images(options, FeatureReader(options, model), "test", own_classes)

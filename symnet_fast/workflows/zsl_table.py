@@ -20,7 +20,10 @@ from symnet_fast.zsl.methods import METHODS, Settings, candidates_for
 
 @takes(ZslTable)
 def compare(options: ZslTable) -> list[dict[str, Any]]:
-    """One entry for each method and choice of `complementary`. Each split chooses its own settings."""
+    """Compares the methods, as `symnet zsl table` does. Each class split chooses its own settings.
+
+    Returns an entry for each method, with and without complements.
+    """
     candidates, device = {method: candidates_for(method, {}) for method in options.methods}, find_device(options.device)
     if options.random_splits < 0:
         raise SymNetError(f"`random_splits` must be at least 0, got {options.random_splits}")

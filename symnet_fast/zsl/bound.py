@@ -13,7 +13,10 @@ from symnet_fast.options.keywords import takes
 
 @takes(ZslBound)
 def sample_bound(options: ZslBound) -> dict[str, Any]:
-    """Two classes are taken to differ in each attribute independently, with probability `disagreement`."""
+    """Calculates the paper's bound on the training samples and the success probability.
+
+    Two classes are taken to differ in each attribute independently, with probability `disagreement`.
+    """
     from scipy.stats import binom
 
     attributes, classes, feature_dim, gamma, delta, disagreement, complementary = astuple(options)

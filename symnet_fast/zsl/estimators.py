@@ -22,7 +22,7 @@ from symnet_fast.zsl.scorer import ClassScorer
 from symnet_fast.zsl.selection import Selection
 
 _CHOSEN = " None chooses it in `fit`, on held-out training classes."
-_HiddenUnits = Annotated[int | None, "Of the attributes' classifiers; 0 makes them linear." + _CHOSEN]
+_HiddenUnits = Annotated[int | None, "The hidden width of the attributes' classifiers; 0 makes them linear." + _CHOSEN]
 Estimator = TypeVar("Estimator", bound=type)
 
 
@@ -36,6 +36,14 @@ def _estimator(cls: Estimator) -> Estimator:
 
 @_estimator
 class _ZeroShotClassifier(ClassifierMixin, BaseEstimator):
+    """Each zero-shot method is also a scikit-learn classifier.
+
+    Attributes:
+        classes_: The labels that it predicts among.
+        settings_: The settings, whether given or chosen.
+        model_: The fitted `ZeroShotModel`.
+    """
+
     _method: ClassVar[str]
 
     class_attributes: Annotated[
@@ -152,7 +160,7 @@ class RankAggregation(_ZeroShotClassifier):
     _method = "rank-aggregation"
     _: KW_ONLY
     hidden_units: _HiddenUnits = None
-    bandwidth: Annotated[float | None, "Of the mean shift, relative to the ranks' length." + _CHOSEN] = None
+    bandwidth: Annotated[float | None, "The mean shift's width, relative to the ranks' length." + _CHOSEN] = None
 
 
 @_estimator
@@ -170,7 +178,7 @@ class ESZSL(_ZeroShotClassifier):
 
     _method = "eszsl"
     _: KW_ONLY
-    attribute_penalty: Annotated[float | None, "That on the attributes' side of the map." + _CHOSEN] = None
+    attribute_penalty: Annotated[float | None, "The penalty on the attributes' side of the map." + _CHOSEN] = None
 
 
 def _described(source: Any) -> tuple[NDArray[Any], ClassTable]:

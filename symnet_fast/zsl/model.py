@@ -29,7 +29,15 @@ _STATISTICS = ("means", "thresholds", "prior")
 
 @dataclass(frozen=True, eq=False)
 class ZeroShotModel:
-    """Get one from `symnet_fast.zsl.train`, from `symnet_fast.load`, or as a fitted estimator's `model_`."""
+    """A trained zero-shot model, with its class table.
+
+    Get one from `symnet_fast.zsl.train`, from `symnet_fast.load`, or as a fitted estimator's `model_`.
+
+    Attributes:
+        classes: The classes' names, in index order.
+        attributes: The names of the attributes that describe them.
+        settings: The method's settings, whether given or chosen.
+    """
 
     method: str
     complementary: bool

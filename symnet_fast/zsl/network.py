@@ -14,7 +14,12 @@ CHUNK_ROWS = [2048, 16384]  # on the CPU and on a GPU, for a model with no SymNe
 
 
 class TopClasses(NamedTuple):
-    """Each [B, k], best first. The indices refer to the scorer's `classes`; a row with a NaN has -1."""
+    """A named tuple of two tensors, each [B, k] with the best class first.
+
+    Attributes:
+        scores: The classes' probabilities.
+        classes: Indices into the scorer's `classes`. A row with a NaN has -1.
+    """
 
     scores: Tensor
     classes: Tensor

@@ -22,7 +22,7 @@ from symnet_fast.zsl.rules import Evidence, best_classes
 
 
 class ClassScorer(ChunkedScorer):
-    """Like `Scorer`, for a zero-shot model.
+    """Like `Scorer`, for a zero-shot model. It works through its input in chunks.
 
     Args:
         model: From `symnet_fast.load` or `symnet_fast.zsl.train`.
@@ -30,6 +30,10 @@ class ClassScorer(ChunkedScorer):
         precision: As for `Scorer`. A model with no SymNet runs in fp32 or fp64.
         backend: As for `Scorer`. A model with no SymNet runs on torch.
         candidates: The names of the classes that take part; by default, all.
+
+    Attributes:
+        classes: The candidates' names, in index order.
+        backend: The backend that runs.
     """
 
     def __init__(
