@@ -1,4 +1,4 @@
-# The whole native build. `pip install .` drives this file through setup.py; docs/install.md shows how to run it alone.
+# The whole native build. `pip install .` drives this file through setup.py; docs/deployment.md shows how to run it alone.
 cmake_minimum_required(VERSION 3.22)
 file(STRINGS symnet_fast/__init__.py version REGEX "^__version__")
 string(REGEX MATCH "[0-9]+(\\.[0-9]+)+" version "${version}")

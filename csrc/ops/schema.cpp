@@ -1,5 +1,5 @@
 // The operators' signatures. Programs and exported models depend on them: add defaulted arguments, change nothing.
-// docs/operators.md describes them; symnet_fast/ops/registration.py adds the fake and autograd rules.
+// docs/backends.md describes them; symnet_fast/ops/registration.py adds the fake and autograd rules.
 #include <torch/csrc/stable/library.h>
 
 STABLE_TORCH_LIBRARY(symnet_fast, m) {

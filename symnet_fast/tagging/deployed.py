@@ -61,7 +61,7 @@ class Deployed:
         return {name: part for name, part in (whole | self.choices).items() if part.labelled.any()}
 
     def figures(self) -> dict[str, Any]:
-        """docs/evaluation.md lists the keys."""
+        """docs/training.md lists the keys."""
         figures: dict[str, Any] = {}
         if self.whole.labelled.any():
             figures = {"accuracy": self.whole.accuracy, "calibration_error": self.whole.reliability.error}

@@ -41,7 +41,7 @@ class SymNetTask(Task[SymNet, Scorer]):
 
     @abstractmethod
     def figures(self, scored: ScoredSplit, counting: Counting = Counting()) -> dict[str, Any]:
-        """The paper's. docs/evaluation.md lists the keys."""
+        """The paper's. docs/training.md lists the keys."""
 
     def deployed(self, scored: ScoredSplit, counting: Counting = Counting()) -> Deployed | None:
         """None unless each tag is simply right or wrong."""

@@ -52,7 +52,7 @@ class ClassNetwork(nn.Module):
 
 
 class ClassExport(ChunkedExport):
-    """What a program sees of an exported ClassNetwork. Its methods and `classes` are in docs/zero-shot.md."""
+    """What a program sees of an exported ClassNetwork. Its methods and `classes` are in docs/deployment.md."""
 
     def __init__(self, network: ClassNetwork, inputs: Inputs, chunk_rows: list[int], classes: list[str]) -> None:
         super().__init__(network, inputs, chunk_rows)
