@@ -1,55 +1,94 @@
-"""Runs the commands and the code in each page's Example section, as written."""
+"""The README and the docs: their examples run, their links lead somewhere, and the generated pages are current."""
 
 import re
 import runpy
 import shlex
 import shutil
-from contextlib import chdir
-from pathlib import Path
 
+import public_surface
 import pytest
+from doc_examples import PAGES, QUICKSTART, ROOT, blocks_of, run_page, run_quickstart
 
-ROOT = Path(__file__).parents[1]
-PAGES = ["ablations", "few-shot", "multi-attribute", "report", "retrieval", "scoring", "tags", "zero-shot"]
+from symnet_fast.backbones.pretrained import NAMED_CHOICES, Choice
+from symnet_fast.training.ablations import ABLATIONS
+from symnet_fast.training.recipes import find_recipe
+
+pytestmark = pytest.mark.filterwarnings("ignore::symnet_fast.SymNetWarning")
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 
 
 @pytest.fixture(scope="module")
-def toy_folder(tmp_path_factory):
-    with chdir(tmp_path_factory.mktemp("docs")):
-        runpy.run_path(ROOT / "examples/make_toy_data.py")
-        return Path("toy").resolve()
+def quickstart(tmp_path_factory):
+    """Runs it, with a tiny local backbone under the names `fast` and `accurate`. Gives its feature cache and folder."""
+    from tiny_backbones import save_backbone
 
-
-@pytest.mark.filterwarnings("ignore::symnet_fast.SymNetWarning")
-@pytest.mark.parametrize("page", PAGES)
-def test_the_example_runs(page, symnet, toy_folder):
     pytest.importorskip("matplotlib")
-    section = (ROOT / "docs" / f"{page}.md").read_text().split("\n## Example\n")[1].split("\n## ")[0]
-    blocks = re.findall(r"```(sh|python)\n(.*?)```", section, re.DOTALL)
-    assert {language for language, _ in blocks} == {"sh", "python"}
-    for language, code in blocks:
-        if language == "python":
-            exec(code, {})
-            continue
-        for line in code.replace("\\\n", " ").splitlines():
-            program, *arguments = shlex.split(line, comments=True)
-            if [program, *arguments] == ["python", "examples/make_toy_data.py"]:
-                shutil.copytree(toy_folder, "toy")
-                continue
-            status, _, messages = symnet(*arguments)
-            assert (program, status) == ("symnet", 0), messages
-            outputs = [arguments[i + 1] for i, word in enumerate(arguments) if word in ("--out", "--sheet", "--plot")]
-            assert all(Path(name).stat().st_size for name in outputs)
+    folder = tmp_path_factory.mktemp("quickstart")
+    save_backbone("resnet", folder / "backbone")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SYMNET_CACHE", str(folder / "cache"))
+        for name in NAMED_CHOICES:
+            patch.setitem(NAMED_CHOICES, name, Choice(str(folder / "backbone"), stages=True))
+        yield folder / "cache", run_quickstart(folder)[1]
 
 
-def test_links_between_pages_lead_somewhere():
-    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
-        for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
-            path = page.parent / target if target else page
-            assert path.exists(), (page.name, target)
-            if anchor:
-                headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
-                assert anchor in [re.sub(r"[^\w-]", "", h.lower().replace(" ", "-")) for h in headings], (
-                    page.name,
-                    anchor,
-                )
+def test_the_quickstart_ends_in_tags_that_are_accepted_or_not(quickstart):
+    header, *rows = (quickstart[1] / "tags.csv").read_text().splitlines()
+    assert "accepted" in header.split(",") and len(rows) == len(list(quickstart[1].glob("new-photos/*")))
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if page != QUICKSTART], ids=lambda page: page.stem)
+def test_the_examples_run(page, quickstart, tmp_path, monkeypatch):
+    cache, toy = quickstart
+    monkeypatch.setenv("SYMNET_CACHE", str(cache))
+    run_page(page, shutil.copytree(toy, tmp_path / "toy"))
+
+
+@each_page
+def test_an_example_that_is_not_run_is_still_well_formed(page):
+    blocks, commands = blocks_of(page), dict(public_surface.commands())
+    assert not {block.language for block in blocks} & {"bash", "shell", "console", "py"}, "write sh or python"
+    assert not re.search(r"(?m)^ +```(sh|python)", page.read_text()), "an indented example would not run"
+    for block in (block for block in blocks if block.excuse):
+        assert all((ROOT / test).exists() for test in re.findall(r"tests/\w+\.py", block.excuse))
+        if block.language == "python":
+            compile(block.code, page.name, "exec")
+        for line in block.commands if block.language == "sh" else ():
+            if (words := shlex.split(re.split(r" [|>] ", line)[0], comments=True))[0] == "symnet":
+                length = 2 if " ".join(words[:2]) in commands else 3
+                commands[" ".join(words[:length])].make_context(words[length - 1], words[length:])
+
+
+@each_page
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", _prose_of(page)):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", _prose_of(path))
+            assert anchor in [re.sub(r"[^\w-]", "", own.lower().replace(" ", "-")) for own in headings], (
+                target,
+                anchor,
+            )
+
+
+def test_the_source_names_only_pages_that_exist():
+    folders = ("symnet_fast", "kernels", "csrc", "cmake", "bench", "examples", "tools")
+    files = (path for folder in folders for path in (ROOT / folder).rglob("*"))
+    for path in (ROOT / "CMakeLists.txt", *files):
+        if path.suffix in (".py", ".cpp", ".h", ".cu", ".in", ".txt", ".md"):
+            assert all((ROOT / name).exists() for name in re.findall(r"docs/[\w-]+\.md", path.read_text())), path
+
+
+def test_the_generated_pages_are_current():
+    for path, text in runpy.run_path(ROOT / "tools/write_reference.py")["pages"]().items():
+        assert path.read_text() == text, "run python tools/write_reference.py"
+
+
+def test_the_training_guide_names_every_setting_and_ablation():
+    guide = (ROOT / "docs/training.md").read_text()
+    assert not [name for name in (*find_recipe(None).settings(), *ABLATIONS) if f"`{name}`" not in guide]
+
+
+def _prose_of(page):
+    return re.sub(r"(?ms)^```.*?^```$", "", page.read_text())
