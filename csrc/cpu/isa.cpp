@@ -20,7 +20,7 @@ namespace {
 
 using namespace rounded;
 
-// `base` with other products. None of these has been tested on real hardware, so each must prove itself here.
+// `base` with other products. These have run on few processors or on none, so each must prove itself here.
 [[maybe_unused]] Isa extended(Isa base, const char* name, const char* adds, bool supported, const Products& products) {
   supported = supported && base.supported;
   return {name, base.kernels, base.tiles, products, adds, supported, supported && pass_self_check(products)};
