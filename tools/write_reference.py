@@ -4,19 +4,20 @@ Run it after changing either. tests/test_docs.py fails until you do.
 """
 
 import inspect
-import os
 import re
 import textwrap
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from types import NoneType, UnionType
+from types import UnionType
 from typing import Annotated, Any, ForwardRef, Literal, NamedTuple, Union, get_args, get_origin
 
 import typer
+from numpy.typing import ArrayLike
 
 import symnet_fast
 from symnet_fast import metrics, zsl
 from symnet_fast.cli.commands import app
+from symnet_fast.files import StrPath
 from symnet_fast.progress import silent
 from symnet_fast.runtime.pairs import TopPairs
 from symnet_fast.workflows.export import Exported
@@ -34,7 +35,8 @@ This page lists the public Python names. They [keep working](contributing.md#com
 
 To tag photos, start with [`Tagger`](#tagger). To work on features and tensors, use [`Scorer`](#scorer). Most commands
 are also [functions](#the-commands-as-functions), whose arguments follow the options: `top_k` for `--top-k`, and
-`settings` for `--set`. Parameters after a `*` must be given by keyword.
+`settings` for `--set`. Parameters after a `*` must be given by keyword. The default `no_op` is a callback that does
+nothing.
 
 Shapes use B for rows, F for the features' width, A for attributes, O for objects, C for classes and D for the
 embedding's width. The [glossary](method.md#glossary) explains the other terms.
@@ -72,6 +74,9 @@ METHODS = {
     "ClassScorer": "__init__ top_classes logits",
 }
 ESTIMATOR_METHODS = ("fit", "predict", "predict_proba", "decision_function")
+# Shorter names, which also keep the page the same under every version of NumPy.
+UNIONS = {"path": get_args(StrPath), "ArrayLike": get_args(ArrayLike)}
+TYPE_NAMES = {"NoneType": "None", "NDArray": "ndarray"}
 VALUE_NAMES = {Path: "PATH", int: "N", float: "X", str: "TEXT"}
 
 
@@ -105,11 +110,14 @@ def type_name(kind: Any) -> str:
     if origin is Literal:
         return " | ".join(map(repr, parts))
     if origin in (Union, UnionType):
-        is_path = os.PathLike[str] in parts
-        return " | ".join(dict.fromkeys("path" if is_path and part is str else type_name(part) for part in parts))
-    if isinstance(kind, ForwardRef | str):
-        return getattr(kind, "__forward_arg__", kind).partition("[")[0]
-    name = {os.PathLike: "path", NoneType: "None"}.get(origin or kind) or str(getattr(origin or kind, "__name__", kind))
+        for name, members in UNIONS.items():
+            if members and set(members) <= set(parts):
+                parts = tuple(name if part in members else part for part in parts)
+        return " | ".join(dict.fromkeys(map(type_name, parts)))
+    if isinstance(kind, ForwardRef):
+        return kind.__forward_arg__.partition("[")[0]
+    name = str(getattr(origin or kind, "__name__", kind))
+    name = TYPE_NAMES.get(name, name)
     return f"{name}[{', '.join(map(type_name, parts))}]" if name in ("list", "Sequence", "Mapping") else name
 
 
