@@ -34,6 +34,9 @@ if not GPU and importlib.util.find_spec("triton"):
 # Converting each tiny backbone would take most of a test's time. test_engines.py holds OpenVINO to torch.
 os.environ["SYMNET_ENGINE"] = "torch"
 
+# Optimising the code between AOTInductor's kernels would take most of a test's time.
+os.environ["AOT_INDUCTOR_COMPILE_WRAPPER_OPT_LEVEL"] = "O0"
+
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=30, suppress_health_check=list(HealthCheck)
 )

@@ -2,6 +2,8 @@
 
 import csv
 import json
+import subprocess
+import sys
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,6 +16,7 @@ from hypothesis import strategies as st
 
 import symnet_fast
 from symnet_fast import SymNet
+from symnet_fast.model.acceptance import PRECISIONS
 from symnet_fast.model.config import Architecture
 from symnet_fast.model.novelty import Novelty
 from symnet_fast.model.pairs import PairCalibration
@@ -60,6 +63,20 @@ def calibrated(model):
     novelty.weights.fill_(1)
     novelty.usual.fill_(0.8)
     return model
+
+
+def random_grouped_model(groups=(("colour", 4), ("season", 1))):
+    """Five attributes in groups, or with `groups=None` each on its own."""
+    parts = calibrated(random_model(scoring="softmax" if groups else "sigmoid"))
+    names = [f"{group}: a{i}" for group, size in groups or () for i in range(size)] or parts.attributes
+    model = SymNet(
+        names, parts.objects, 12, parts.architecture, parts.words, multi_attribute=True, groups=dict(groups or ())
+    )
+    model.load_state_dict(parts.state_dict(), strict=False)
+    model.novelty = parts.novelty
+    if groups:
+        model.group_thresholds = torch.rand(len(groups) + 2, len(PRECISIONS)).mul(0.5).sort().values
+    return model.eval().requires_grad_(False)
 
 
 def relative_error(got, exact, floor=0.0):
@@ -160,6 +177,20 @@ def assert_same_model(of_images, of_features):
     assert torch.isin(second.trained_rows, first.trained_rows).all()
     first.trained_rows = second.trained_rows
     assert first.fingerprint() == second.fingerprint()
+
+
+def run(*command):
+    return subprocess.run(list(map(str, command)), capture_output=True, text=True, check=False)
+
+
+def cmake_build(project, folder, *options, libraries=""):
+    """As an outside project, against the installed package."""
+    prefix = run(sys.executable, "-P", "-m", "symnet_fast", "info", "--cmake-prefix").stdout.strip()
+    configure = ["-S", project, "-B", folder, f"-DCMAKE_PREFIX_PATH={prefix};{libraries}", *options]
+    for arguments in (configure, ["--build", folder, "--parallel", 2]):
+        done = run("cmake", *arguments)
+        assert done.returncode == 0, done.stdout + done.stderr
+    return folder
 
 
 def read_records(path):

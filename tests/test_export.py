@@ -138,7 +138,7 @@ def test_onnx(tmp_path):
     facts = json.loads(session.get_modelmeta().custom_metadata_map["symnet_fast"])
     assert (facts["objects"], facts["top_k"], facts["world"]) == (model.objects, 3, "open")
     assert [path.name for path in tmp_path.iterdir()] == ["m.onnx"]
-    for images in (1, 2, 300):
+    for images in (0, 1, 2, 2501):  # the last takes three chunks, and repeats a row
         features = torch.randn(images, 12)
         outputs = session.run(["rmd", "scores", "attributes", "objects"], {"features": features.numpy()})
         assert_scores_like(model, features, *map(torch.from_numpy, outputs), "open")
@@ -152,7 +152,7 @@ def test_aoti(tmp_path):
     symnet_fast.export(model, tmp_path / "m.pt2")
     compiled = torch._inductor.aoti_load_package(tmp_path / "m.pt2")
     assert json.loads(compiled.get_metadata()["symnet_fast"])["attributes"] == model.attributes
-    for images in (1, 2, 300):
+    for images in (0, 1, 2, 2501):
         features = torch.randn(images, 12)
         assert_scores_like(model, features, *compiled(features))
 

@@ -261,7 +261,6 @@ def test_mistakes_name_their_cause(animals, toy_model, symnet, tmp_path):
         ),
         (["score", "cut", animals.features, "--out", "s.csv"], "truncated"),
         (["evaluate", "z", animals.labels], "zsl evaluate"),
-        (["export", "z", "--out", "z.onnx"], "not to aoti or onnx"),
         (["zsl", "bound", "--attributes", 4, "--classes", 50, "--feature-dim", 9], "there is no bound"),
     ]:
         status, _, messages = symnet(*arguments)

@@ -8,23 +8,22 @@ from symnet_fast.errors import import_extra
 from symnet_fast.exporting.request import Loaded, Request
 from symnet_fast.exporting.tracing import free_sizes, rows_at_once, single_call, trace
 
-_OPSET = 18
-
 
 def write(request: Request, path: Path) -> None:
     for name in ("onnx", "onnxscript", "onnxruntime"):
         import_extra(name, "onnx")
+    from symnet_fast.exporting.onnx_graphs import OF_A_CHUNK, OPSET, TRANSLATIONS, in_chunks, remove_traces
+
     program = torch.onnx.export(
         trace(single_call(request), request),
-        input_names=[request.input],
-        output_names=request.contents.outputs,
+        input_names=[OF_A_CHUNK + request.input],
+        output_names=[OF_A_CHUNK + name for name in request.contents.outputs],
         dynamic_shapes=(free_sizes(request),),
-        opset_version=_OPSET,
+        opset_version=OPSET,
+        custom_translation_table=TRANSLATIONS,
         verbose=False,
     )
     assert program is not None
-    from symnet_fast.exporting.onnx_graphs import in_chunks, remove_traces
-
     proto = program.model_proto
     remove_traces(proto.graph)
     proto.graph.CopyFrom(in_chunks(proto.graph, rows_at_once(request)))

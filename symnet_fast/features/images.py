@@ -74,7 +74,7 @@ def decode(content: Content, path: Path, size: int, resize: str, jpeg_margin: in
         with _naming_faults(path):
             return np.asarray(_square(_upright_rgb(content, path), size, resize))
     with _opened(content, path) as image:
-        least = _least_jpeg_side(size, resize, jpeg_margin)
+        least = least_jpeg_side(size, resize, jpeg_margin)
         image.draft(None, (least, least))  # a large JPEG decodes at a half, a quarter or an eighth
         return np.asarray(_square(_upright_rgb(image, path), size, resize))
 
@@ -186,9 +186,9 @@ def resizing_facts(size: int, resize: str, jpeg_margin: int) -> dict[str, object
         "filter": "triangle" if resize == "crop" else "cubic, a = -0.5",
         "antialias": True,
         "passes": "width, then height, each rounded to 8 bits",
-        "least_jpeg_side": _least_jpeg_side(size, resize, jpeg_margin),
+        "least_jpeg_side": least_jpeg_side(size, resize, jpeg_margin),
     }
 
 
-def _least_jpeg_side(size: int, resize: str, jpeg_margin: int) -> int:
+def least_jpeg_side(size: int, resize: str, jpeg_margin: int) -> int:
     return math.ceil(size * max(jpeg_margin, 1 / CROP_SHARE if resize == "crop" else 1))

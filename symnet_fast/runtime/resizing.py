@@ -8,7 +8,7 @@ only its own window of the input. Sizes stay symbolic, so TorchScript compiles t
 import torch
 from torch import Tensor, nn
 
-from symnet_fast.features.images import CROP_SHARE
+from symnet_fast.features.images import CROP_SHARE, least_jpeg_side
 from symnet_fast.model.config import BackboneRecord
 
 
@@ -20,7 +20,8 @@ class Resizer(nn.Module):
         self.side, self.crops = record.image_size, record.resize == "crop"
         self.kept, self.whole = CROP_SHARE.as_integer_ratio() if self.crops else (1, 1)
         self.support = 1 if self.crops else 2  # the filter's radius, in pixels of the coarser of the two grids
-        self.block = 8  # outputs that share a window
+        self.least_jpeg_side = least_jpeg_side(self.side, record.resize, record.jpeg_margin)  # for the C++ class
+        self.block = 16  # outputs that share a window
 
     def forward(self, pixels: Tensor) -> Tensor:
         count, height, width, side = pixels.size(0), pixels.size(1), pixels.size(2), self.side
@@ -28,28 +29,27 @@ class Resizer(nn.Module):
         down, across = zero + height, zero + width
         if self.crops:
             down = across = down.minimum(across)
-        # Two-dimensional transposes bring each axis to the front, because they are what every runtime does fast.
-        columns = pixels.reshape(count * height, width * 3).t().reshape(width, 3 * count * height)
-        columns = self._resampled(columns, across)
-        rows = self._resampled(columns.reshape(side * 3 * count, height).t(), down)
-        return rows.reshape(side, side, 3, count).permute(3, 2, 0, 1) / 255
+        # Each pass then reads whole lines. Two-dimensional transposes are the ones that every runtime does fast.
+        columns = pixels.reshape(count * height, width * 3).t().reshape(1, width, 3 * count * height)
+        rows = self._resampled(columns, across)[0].t().reshape(3 * count, height, side)
+        return self._resampled(rows, down).reshape(3, count, side, side).transpose(0, 1) / 255
 
     def _resampled(self, lines: Tensor, extent: Tensor) -> Tensor:
-        """`lines [N, any]` to [side, any]. The outputs span kept / whole of `extent` lines, around the middle one."""
-        length, blocks = lines.size(0), (self.side + self.block - 1) // self.block
+        """`lines [P, N, Q]` to [P, side, Q]. The outputs span kept / whole of `extent` lines, around the middle one."""
+        length, blocks = lines.size(1), (self.side + self.block - 1) // self.block
         # Positions are integers, `unit` to an input pixel, so that no rounding moves them.
         unit, half_step = 2 * self.side * self.whole, extent * self.kept
         outputs = torch.arange(blocks * self.block, device=lines.device).clamp(max=self.side - 1)
         centres = ((2 * outputs + 1 - self.side) * half_step + length * (unit // 2)).view(blocks, self.block, 1)
         stretch = (2 * half_step).clamp(min=unit)  # shrinking widens the filter, against aliasing
-        window = (self.block + 2 * self.support) * length // self.side + 2 * self.support + 2
+        window = ((self.block - 1) * length + 2 * self.support * max(length, self.side)) // self.side + 2
         first = (centres[:, :1] - self.support * stretch).clamp(min=0) // unit
         inputs = first + torch.arange(window, device=lines.device)
         distances = (inputs * unit + unit // 2 - centres).abs().float() / stretch.float()
         weights = self._filter(distances) * (inputs < length).float()
-        windows = lines.index_select(0, inputs.flatten().clamp(max=length - 1)).float()
-        sums = (weights / weights.sum(dim=2, keepdim=True)) @ windows.view(blocks, window, lines.size(1))
-        return (sums.flatten(0, 1)[: self.side] + 0.5).clamp(0.0, 255.0).to(torch.uint8)
+        windows = lines.index_select(1, inputs.flatten().clamp(max=length - 1)).float()
+        sums = (weights / weights.sum(dim=2, keepdim=True)) @ windows.view(lines.size(0), blocks, window, lines.size(2))
+        return (sums.flatten(1, 2)[:, : self.side] + 0.5).clamp(0.0, 255.0).to(torch.uint8)
 
     def _filter(self, x: Tensor) -> Tensor:
         """A triangle for a crop, and otherwise the cubic with a = -0.5."""

@@ -83,9 +83,8 @@ class SymNetExports(Exports):
     ) -> None:
         self.symnet, self._folded, self._world = model, fold(model), choices.world
         self._unseen_share, self._target_precision = unseen_share, target_precision
-        self._of_pairs, self._of_groups = (
-            (None, target_precision) if model.multi_attribute else (target_precision, None)
-        )
+        self._of_pairs = None if model.multi_attribute else target_precision
+        self._of_groups = target_precision if model.multi_attribute else None
         self._ranks_attributes = model.multi_attribute and choices.wide
         if self._ranks_attributes:
             most = max(model.groups.values(), default=len(model.attributes))

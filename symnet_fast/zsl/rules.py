@@ -114,17 +114,40 @@ def mean_shift(log_weights: Tensor, ranks: Tensor, sigma: float, steps: int = 10
     result = log_weights.softmax(dim=1) @ ranks
     # Of the squared distance, |r|^2 is the same for every m and cancels in the softmax.
     fixed, pull = log_weights - ranks.square().sum(dim=1) / (2 * sigma * sigma), ranks.t() / (sigma * sigma)
+    # TorchScript leaves a branch out only if this is its whole condition.
+    if not torch.jit.is_scripting():  # type: ignore[attr-defined]  # noqa: SIM102
+        if torch.compiler.is_exporting():
+            return _traced_climb(result, fixed, pull.contiguous(), ranks, steps, tolerance)
     moving = torch.arange(result.size(0), device=result.device)
     for _ in range(steps):
         if moving.numel() == 0:
             break
-        before = result.index_select(0, moving)
-        exponents = torch.addmm(fixed.index_select(0, moving), before, pull)
-        # The floor keeps weights from becoming denormal, which is slow.
-        after = (exponents - exponents.amax(dim=1, keepdim=True)).clamp_(min=-50.0).softmax(dim=1) @ ranks
+        after, moved = _shift(result.index_select(0, moving), fixed.index_select(0, moving), pull, ranks, tolerance)
         result.index_copy_(0, moving, after)
-        moving = moving[(after - before).square().sum(dim=1) > tolerance * tolerance * after.square().sum(dim=1)]
+        moving = moving[moved]
     return result
+
+
+def _shift(before: Tensor, fixed: Tensor, pull: Tensor, ranks: Tensor, tolerance: float) -> tuple[Tensor, Tensor]:
+    """One step, and whether each row has still to move."""
+    exponents = torch.addmm(fixed, before, pull)
+    # The floor keeps weights from becoming denormal, which is slow.
+    after = (exponents - exponents.amax(dim=1, keepdim=True)).clamp_(min=-50.0).softmax(dim=1) @ ranks
+    return after, (after - before).square().sum(dim=1) > tolerance * tolerance * after.square().sum(dim=1)
+
+
+def _traced_climb(start: Tensor, fixed: Tensor, pull: Tensor, ranks: Tensor, steps: int, tolerance: float) -> Tensor:
+    """A trace cannot drop the rows that have stopped, so they are masked."""
+
+    def goes_on(step: Tensor, result: Tensor, moving: Tensor) -> Tensor:
+        return (step < steps) & moving.any()
+
+    def advance(step: Tensor, result: Tensor, moving: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        after, moved = _shift(result, fixed, pull, ranks, tolerance)
+        return step + 1, torch.where(moving[:, None], after, result), moving & moved
+
+    every_row = start.new_ones(start.size(0), dtype=torch.bool)
+    return torch.while_loop(goes_on, advance, (start.new_zeros((), dtype=torch.int64), start, every_row))[1]
 
 
 class Compatibility(nn.Module):
