@@ -120,6 +120,11 @@ test-package: $(VENV)/.dev build/other-torch/.tools
 clean:
 	rm -rf build symnet_fast/lib symnet_fast/include symnet_fast/_C.* $(VENV)/.built
 
+# For examples/cpp/torchscript and examples/cpp/onnx.
+build/cpp-libraries:
+	micromamba create --yes --quiet --prefix $(abspath $@) --channel conda-forge \
+	    'onnxruntime-cpp>=1.22=*cpu' libjpeg-turbo libexif nlohmann_json
+
 build/other-torch/.tools:
 	$(PYTHON) -m venv build/other-torch
 	build/other-torch/bin/pip install --quiet $(OTHER_TORCH) pytest hypothesis

@@ -1,7 +1,6 @@
 """Builds the C++ example and a test program as an outside project, against the installed package."""
 
 import csv
-import subprocess
 import sys
 import zipfile
 from pathlib import Path
@@ -9,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from support import random_model
+from support import calibrated, cmake_build, random_grouped_model, random_model, run, write_table
 
 import symnet_fast
 from symnet_fast.ops.weights import PRECISIONS
@@ -18,19 +17,9 @@ DATA = Path(__file__).with_name("data")
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the checks use GNU tools")
 
 
-def run(*command):
-    return subprocess.run(list(map(str, command)), capture_output=True, text=True, check=False)
-
-
 @pytest.fixture(scope="module")
 def build(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("embedding")
-    prefix = run(sys.executable, "-P", "-m", "symnet_fast", "info", "--cmake-prefix").stdout.strip()
-    configure = ["-S", DATA.with_name("embedding"), "-B", folder, f"-DCMAKE_PREFIX_PATH={prefix}"]
-    for arguments in (configure, ["--build", folder, "--parallel", 2]):
-        done = run("cmake", *arguments)
-        assert done.returncode == 0, done.stdout + done.stderr
-    return folder
+    return cmake_build(DATA.with_name("embedding"), tmp_path_factory.mktemp("embedding"))
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=[pytest.mark.hardware, pytest.mark.job])])
@@ -106,6 +95,75 @@ def test_a_truncated_foreign_or_newer_export_is_a_clear_error(build, tmp_path):
     messages = {"truncated": "is truncated", "foreign": "is not a symnet_fast", "newer": "version 2 and this release"}
     for name, message in messages.items():
         assert message in run(build / "check_scorer", tmp_path / name).stdout
+
+
+def assert_printed_tags(printed, tags):
+    """`printed` is check_tagger's."""
+    wanted = [(group, own) for tag in tags for group, part in (tag.groups or {"": tag}).items() for own in part.ranked]
+    lines = printed.splitlines()
+    assert len(lines) == len(wanted), printed
+    fields = ("score", "attribute_score", "object_score", "unseen", "unknown", "accepted", "attribute_accepted")
+    for cells, (group, tag) in zip(csv.reader(lines), wanted, strict=True):
+        assert cells[:3] == [group, tag.attribute or "", tag.object]
+        values = [getattr(tag, field) for field in (*fields, "object_accepted")]
+        assert [float(cell) if cell else None for cell in cells[3:]] == [
+            None if value is None else pytest.approx(float(value), abs=2e-4) for value in values
+        ]
+
+
+def waves(width):
+    return np.sin(np.arange(3 * width) ** 2).reshape(3, -1)  # as in check_tagger.cpp
+
+
+def test_the_tagger_takes_pythons_options_and_gives_its_tags(build, tmp_path):
+    model, path, tagger = calibrated(random_model(head_share=0.5)), tmp_path / "m.pt", build / "check_tagger"
+    symnet_fast.export(model, path, target_precision=0.5)
+    names = [("a0", "o0"), ("a1", "o1"), ("a2", "o1"), ("a4", "o3")]
+    pairs = write_table(tmp_path / "pairs.csv", names, ("attribute", "object"))
+    for word, option in {
+        "": {},
+        "open": {"world": "open"},
+        "int8": {"precision": "int8"},
+        "pairs": {"pairs": pairs},
+    }.items():
+        wanted = symnet_fast.Tagger(model, target_precision=0.5, **option)(waves(12), top_k=2)
+        assert_printed_tags(run(tagger, path, 12, word).stdout, wanted)
+    lines = run(tagger, path, 12, "pairs", "object=o3").stdout.splitlines()
+    assert len(lines) == 5 and lines[2].startswith(",a4,o3,1,")
+    mistakes = {
+        (12, "object=hat"): "the model knows no object 'hat'",
+        (12, "pairs", "object=o2"): "input 1 cannot be tagged",
+        (12, "nan"): "input 2 cannot be tagged",
+        (5,): "the input must be whole rows of 12 floats",
+        ("pixels",): "this file takes features, not pixels; export it with --input pixels\n",
+    }
+    for words, message in mistakes.items():
+        assert run(tagger, path, *words).stdout.startswith(f"invalid argument: {message}")
+    assert "from an earlier release" in run(tagger, DATA / "export_v1.pt", 12).stdout
+
+
+@pytest.mark.parametrize("kind", ["groups", "attributes", "classes"])
+def test_the_tagger_takes_every_kind_of_model(build, tmp_path, kind):
+    model, options = random_grouped_model(), {"target_precision": 0.5}
+    if kind != "groups":
+        zero_shot = symnet_fast.load(DATA / "zero_shot_v1.safetensors")
+        model, options = zero_shot if kind == "classes" else random_grouped_model(None), {}
+    symnet_fast.export(model, path := tmp_path / "m.pt", **options)
+    wanted = symnet_fast.Tagger(model, **options)(waves(model.feature_dim), top_k=2)
+    assert_printed_tags(run(build / "check_tagger", path, model.feature_dim).stdout, wanted)
+    assert "do not apply" in run(build / "check_tagger", path, model.feature_dim, "open").stdout
+
+
+def test_the_tagger_takes_pixels_with_a_row_stride(build, photos, tmp_path):
+    model, path = calibrated(random_model(feature_dim=24)), tmp_path / "m.pt"
+    symnet_fast.export(model, path, backbone=photos.backbone, input="pixels")
+    index = np.arange(60 * 200)
+    canvas = (index * index % 251 // (1 + index % 3)).astype(np.uint8)  # as in check_tagger.cpp
+    parts = [(0, 50, 60, 200), (7, 9, 20, 200), (2, 30, 10, 90)]
+    pixels = [np.lib.stride_tricks.as_strided(canvas[at:], (h, w, 3), (stride, 3, 1)) for at, w, h, stride in parts]
+    wanted = symnet_fast.Tagger(model, backbone=photos.backbone)(pixels, top_k=2)
+    assert_printed_tags(run(build / "check_tagger", path, "pixels").stdout, wanted)
+    assert "a row stride of at least" in run(build / "check_tagger", path, "pixels", "stride").stdout
 
 
 class FaultyExport(torch.nn.Module):

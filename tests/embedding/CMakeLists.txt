@@ -12,7 +12,10 @@ target_link_libraries(check_scorer_code PUBLIC SymNetFast::SymNetFast)
 add_executable(check_scorer)
 target_link_libraries(check_scorer PRIVATE check_scorer_code)
 
-# The same program with LibTorch alone.
+add_executable(check_tagger check_tagger.cpp)
+target_link_libraries(check_tagger PRIVATE SymNetFast::SymNetFast)
+
+# check_scorer with LibTorch alone.
 get_target_property(libraries SymNetFast::SymNetFast INTERFACE_LINK_LIBRARIES)
 list(FILTER libraries INCLUDE REGEX "lib(torch_cpu|c10)\\.")
 add_executable(without_operators $<TARGET_OBJECTS:check_scorer_code>)

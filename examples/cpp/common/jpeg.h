@@ -1,0 +1,75 @@
+// Reads a JPEG file as symnet_fast's Python does, with libjpeg-turbo and libexif.
+#pragma once
+
+#include <libexif/exif-data.h>
+#include <turbojpeg.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <filesystem>
+#include <fstream>
+#include <memory>
+#include <stdexcept>
+#include <string_view>
+#include <vector>
+
+struct Photo {
+  int width = 0, height = 0;
+  std::vector<uint8_t> rgb;
+};
+
+// From 1 to 8, as cameras record it. Any other number means upright.
+inline int orientation_of(const std::vector<uint8_t>& file) {
+  const std::unique_ptr<ExifData, decltype(&exif_data_unref)> exif(exif_data_new_from_data(file.data(), file.size()),
+                                                                   exif_data_unref);
+  const ExifEntry* entry = exif ? exif_content_get_entry(exif->ifd[EXIF_IFD_0], EXIF_TAG_ORIENTATION) : nullptr;
+  if (!entry || entry->format != EXIF_FORMAT_SHORT || entry->size < 2) return 1;
+  return exif_get_short(entry->data, exif_data_get_byte_order(exif.get()));
+}
+
+inline Photo upright(Photo stored, int orientation) {
+  if (orientation < 2 || orientation > 8) return stored;
+  const bool transposed = orientation >= 5;
+  const bool from_right = orientation == 2 || orientation == 3 || orientation == 7 || orientation == 8;
+  const bool from_bottom = orientation == 3 || orientation == 4 || orientation == 6 || orientation == 7;
+  Photo photo{transposed ? stored.height : stored.width, transposed ? stored.width : stored.height, stored.rgb};
+  for (size_t pixel = 0; pixel < photo.rgb.size() / 3; ++pixel) {
+    size_t x = pixel % photo.width, y = pixel / photo.width;
+    if (transposed) std::swap(x, y);
+    if (from_right) x = stored.width - 1 - x;
+    if (from_bottom) y = stored.height - 1 - y;
+    std::copy_n(&stored.rgb[3 * (y * stored.width + x)], 3, &photo.rgb[3 * pixel]);
+  }
+  return photo;
+}
+
+// A large photo is decoded at a half, a quarter or an eighth of its size, as long as no side falls below `least_side`.
+inline Photo read_jpeg(const std::filesystem::path& path, int least_side) {
+  std::vector<uint8_t> file(std::filesystem::file_size(path));
+  if (!std::ifstream(path, std::ios::binary).read(reinterpret_cast<char*>(file.data()), file.size())) {
+    throw std::runtime_error("it cannot be read");
+  }
+  const std::unique_ptr<void, decltype(&tjDestroy)> decoder(tjInitDecompress(), tjDestroy);
+  const auto check = [&](int status) {  // a mere warning leaves the picture whole, unless the file is cut short
+    const std::string_view message = status ? tjGetErrorStr2(decoder.get()) : "";
+    if (status && (tjGetErrorCode(decoder.get()) == TJERR_FATAL || message == "Premature end of JPEG file")) {
+      throw std::runtime_error(std::string(message));
+    }
+  };
+  int width = 0, height = 0, subsampling = 0, colours = 0, shrink = 8;
+  check(tjDecompressHeader3(decoder.get(), file.data(), file.size(), &width, &height, &subsampling, &colours));
+  if (width < 1 || int64_t{width} * height > 80'000'000) throw std::runtime_error("it is empty or over 80 megapixels");
+  while (shrink > 1 && std::min(width, height) / shrink < least_side) shrink /= 2;
+
+  Photo photo{(width + shrink - 1) / shrink, (height + shrink - 1) / shrink, {}};
+  const bool is_cmyk = colours == TJCS_CMYK || colours == TJCS_YCCK;
+  const size_t pixels = size_t(photo.width) * photo.height;
+  photo.rgb.resize(pixels * (is_cmyk ? 4 : 3));
+  check(tjDecompress2(decoder.get(), file.data(), file.size(), photo.rgb.data(), photo.width, 0, photo.height,
+                      is_cmyk ? TJPF_CMYK : TJPF_RGB, TJFLAG_ACCURATEDCT));
+  for (size_t i = 0; is_cmyk && i < 3 * pixels; ++i) {  // its inks are stored inverted, so they multiply
+    photo.rgb[i] = (photo.rgb[i / 3 * 4 + i % 3] * photo.rgb[i / 3 * 4 + 3] + 127) / 255;
+  }
+  photo.rgb.resize(3 * pixels);
+  return upright(std::move(photo), orientation_of(file));
+}

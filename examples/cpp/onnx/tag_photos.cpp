@@ -1,0 +1,74 @@
+// From JPEG files to CSV, with ONNX Runtime and no part of torch or symnet_fast.
+//
+//   symnet export model.safetensors --input pixels --wide --top-k 1 --target-precision 0.9 --out model.onnx
+//   tag_photos model.onnx photos/ > tags.csv
+#include <onnxruntime_cxx_api.h>
+
+#include <nlohmann/json.hpp>
+
+#include "job.h"
+#include "jpeg.h"
+
+// The export's description of itself, with the names that its outputs' indices refer to.
+nlohmann::json facts_of(const Ort::Session& session) {
+  const auto text =
+      session.GetModelMetadata().LookupCustomMetadataMapAllocated("symnet_fast", Ort::AllocatorWithDefaultOptions());
+  nlohmann::json facts = nlohmann::json::parse(text ? text.get() : "{}");
+  if (facts["format_version"] != 1 || facts["input"] != "pixels") {
+    throw std::runtime_error("the model must come from `symnet export --input pixels`, in format version 1");
+  }
+  return facts;
+}
+
+// One photo's outputs. Which of them a file has depends on its kind and on the export's options.
+struct Outputs {
+  const std::vector<std::string>& names;
+  std::vector<Ort::Value> values;
+
+  template <typename T>
+  std::optional<T> at(const std::string& name, size_t place) const {
+    const size_t index = std::ranges::find(names, name) - names.begin();
+    return index < names.size() ? std::optional(values[index].GetTensorData<T>()[place]) : std::nullopt;
+  }
+};
+
+int main(int argc, char** argv) try {
+  if (argc < 3) throw std::runtime_error("usage: tag_photos model.onnx PHOTOS_OR_FOLDERS...");
+  Ort::Env environment;
+  environment.DisableTelemetryEvents();
+  Ort::SessionOptions options;
+  options.SetIntraOpNumThreads(1);  // each core tags photos of its own
+  Ort::Session session(environment, std::filesystem::path(argv[1]).c_str(), options);
+  const Ort::MemoryInfo memory = Ort::MemoryInfo::CreateCpu(OrtArenaAllocator, OrtMemTypeDefault);
+
+  const nlohmann::json facts = facts_of(session);
+  const auto names = facts.at("outputs").get<std::vector<std::string>>();
+  std::vector<const char*> wanted;
+  for (const std::string& name : names) wanted.push_back(name.c_str());
+  // With --wide, a model of groups gives top_k places to each group in turn.
+  const bool is_wide = std::ranges::count(names, "attribute_scores");
+  const size_t groups = is_wide ? std::max<size_t>(facts.at("groups").size(), 1) : 1, top_k = facts.at("top_k");
+
+  return tag_files({argv + 2, argv + argc}, [&](const std::filesystem::path& path) {
+    Photo photo = read_jpeg(path, facts.at("resizing").at("least_jpeg_side"));
+    const int64_t shape[] = {1, photo.height, photo.width, 3};
+    const Ort::Value pixels = Ort::Value::CreateTensor(memory, photo.rgb.data(), photo.rgb.size(), shape, 4);
+    const char* input = "pixels";
+    const Outputs got{names, session.Run(Ort::RunOptions(), &input, &pixels, 1, wanted.data(), wanted.size())};
+
+    std::vector<Record> records;
+    for (size_t place = 0; place < groups * top_k; place += top_k) {
+      const auto name = [&](const char* kind) {  // both the output of indices and the list of names are called this
+        return facts.contains(kind) ? facts[kind].at(*got.at<int64_t>(kind, place)).get<std::string>() : "";
+      };
+      records.push_back({name("attributes"), name("objects") + name("classes"), got.at<float>("scores", place),
+                         got.at<float>("attribute_scores", place), got.at<float>("object_scores", place),
+                         got.at<bool>("unseen", place), got.at<bool>("unknown", place),
+                         got.at<bool>("accepted", place)});
+    }
+    return records;
+  });
+} catch (const std::exception& error) {
+  std::cerr << "error: " << error.what() << '\n';
+  return 2;
+}

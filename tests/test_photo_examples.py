@@ -1,0 +1,89 @@
+"""Builds the two C++ examples that go from JPEG files to CSV, ships them, and compares their output with Python's."""
+
+import csv
+import os
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from PIL import ExifTags, Image
+from support import calibrated, cmake_build, random_model, read_records, run
+
+import symnet_fast
+
+EXAMPLES = Path(__file__).parents[1] / "examples" / "cpp"
+LIBRARIES = os.environ.get("SYMNET_CPP_LIBRARIES")
+SCORES = ("score", "attribute_score", "object_score")
+pytestmark = [
+    pytest.mark.skipif(not LIBRARIES, reason="SYMNET_CPP_LIBRARIES does not name the examples' libraries"),
+    pytest.mark.filterwarnings("ignore:.*torch.jit"),
+]
+
+
+def write_jpegs(folder):
+    """Every orientation, scale of decoding and kind of JPEG."""
+    random = np.random.default_rng(0)
+
+    def picture(width, height):
+        return Image.fromarray(random.integers(256, size=(5, 7, 3), dtype=np.uint8)).resize((width, height))
+
+    folder.mkdir()
+    for orientation in range(10):
+        exif = Image.Exif()
+        exif.endian, exif[ExifTags.Base.Orientation] = "<>"[orientation % 2], orientation
+        picture(45, 27).save(folder / f"turned-{orientation}.jpg", exif=exif)
+    for width, height in [(1, 1), (16, 16), (33, 70), (131, 67), (1001, 751)]:
+        picture(width, height).save(folder / f"{width}.jpg", progressive=width > 100)
+    for mode in ("L", "CMYK"):
+        picture(30, 40).convert(mode).save(folder / f'{mode}, "é".jpg')
+
+
+@pytest.fixture(scope="module", params=["torchscript", "onnx"])
+def example(request, photos, tmp_path_factory):
+    folder, format = tmp_path_factory.mktemp("example"), request.param
+    flags = "-DCMAKE_CXX_FLAGS=-Wall -Wextra -Werror", "-DCMAKE_BUILD_TYPE=None", "-DSYMNET_CUDA=OFF"
+    program = cmake_build(EXAMPLES / format, folder / "build", *flags, libraries=LIBRARIES) / "tag_photos"
+    if format == "onnx":
+        assert run("cmake", "--install", program.parent, "--prefix", folder / "shipped").returncode == 0
+        program = folder / "shipped" / "tag_photos"
+        assert not any(word in run("ldd", program).stdout for word in ("libtorch", "libsymnet", LIBRARIES))
+    model = calibrated(random_model(feature_dim=24))
+    model.attributes[:2] = "=1+1", 'navy, "deep"'
+    options = {"backbone": photos.backbone, "target_precision": 0.5}
+    symnet_fast.export(model, folder / "m", format=format, input="pixels", wide=format == "onnx", **options)
+    write_jpegs(folder / "photos")
+
+    def assert_same_tags(jpegs, tolerance):
+        symnet_fast.score(model, jpegs, out=folder / "python.csv", wide=True, **options)
+        done, wanted = (
+            run(program, folder / "m", jpegs),
+            {row["id"]: row for row in read_records(folder / "python.csv")},
+        )
+        got = {Path(row.pop("id")).name: row for row in csv.DictReader(done.stdout.splitlines())}
+        assert (done.returncode, done.stderr, list(got)) == (0, "", sorted(wanted))
+        for name, row in got.items():
+            scores = [float(row.pop(column)) for column in SCORES]
+            assert scores == pytest.approx([float(wanted[name][column]) for column in SCORES], abs=tolerance), name
+            assert row.items() <= wanted[name].items(), name
+
+    return SimpleNamespace(program=program, folder=folder, assert_same_tags=assert_same_tags)
+
+
+def test_every_kind_of_jpeg_gets_pythons_tag(example):
+    example.assert_same_tags(example.folder / "photos", 1e-3)
+
+
+def test_real_photos_get_pythons_tags(example, test_data):
+    example.assert_same_tags(test_data / "fashion" / "photos", 1e-3)
+
+
+def test_a_bad_file_is_named_and_the_others_are_tagged(example, tmp_path):
+    whole = (example.folder / "photos" / "1001.jpg").read_bytes()
+    contents = {"cut.jpg": whole[: len(whole) // 2], "empty.jpg": b"", "good.jpg": whole, "notes.txt": b"no picture"}
+    for name, content in contents.items():
+        (tmp_path / name).write_bytes(content)
+    done = run(example.program, example.folder / "m", tmp_path, "absent.jpg")
+    assert done.returncode == 1 and len(done.stdout.splitlines()) == 2 and "good.jpg" in done.stdout
+    assert all(f"{name}: " in done.stderr for name in ("cut.jpg", "empty.jpg", "notes.txt", "absent.jpg"))
+    assert run(example.program, tmp_path / "notes.txt", tmp_path).returncode == 2
