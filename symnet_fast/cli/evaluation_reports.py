@@ -99,19 +99,19 @@ def _pairs_report(result: dict[str, Any]) -> str:
 
 
 def demo_report(demo: "Demo") -> str:
-    return "\n".join(
-        [
-            f"Trained and tested on {demo.pictures:,} synthetic pictures of coloured and textured shapes.",
-            "They are far easier than photos, so these figures say nothing about real data.",
-            "",
-            evaluation_report(demo.evaluation, "pairs"),
-            "",
-            f"Pairs that no training picture shows (see {demo.sheet}):",
-            *(f"  {s.truth:<20} predicted {s.prediction:<20} {s.probability:.2f}" for s in demo.samples),
-            "",
-            f"Speed here, at the {demo.timed_preset} shape with random weights:",
-            f"  model as written  {demo.reference_rate:8,.0f} images/s",
-            f"  {demo.evaluation['backend'] + ' backend':<18}{demo.fused_rate:8,.0f} images/s, "
-            f"a speed-up of {demo.fused_rate / demo.reference_rate:.1f} times",
-        ]
-    )
+    lines = [
+        f"Trained and tested on {demo.pictures:,} synthetic pictures of coloured and textured shapes.",
+        "They are not photos, so these figures say nothing about your data.",
+        "",
+        evaluation_report(demo.evaluation, "pairs"),
+        "",
+        f"Test pictures, tagged in int8 and accepted for a precision of {demo.target_precision} (see {demo.sheet}):",
+    ]
+    for truth, tag in demo.samples:
+        notes = "  accepted" * bool(tag.accepted) + "  unseen pair" * bool(tag.unseen)
+        lines.append(f"  {truth:<20} tagged {f'{tag.attribute} {tag.object}':<20} {tag.score:.2f}{notes}")
+    lines += ["", f"Speed here, at the {demo.timed_preset} shape with random weights:"]
+    (name, slowest), *others = demo.rates.items()
+    lines.append(f"  {name:<20}{slowest:8,.0f} images/s")
+    lines += [f"  {name:<20}{rate:8,.0f} images/s, a speed-up of {rate / slowest:.1f} times" for name, rate in others]
+    return "\n".join(lines)

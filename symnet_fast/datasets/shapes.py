@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 from torch.nn import functional as F
 
-SIZE = 48  # pixels
+SIZE = 48  # pixels, of a plain picture and of what the features see
+_HARD_SCALE = 2
 
 _COLOURS = {"red": (205, 50, 45), "green": (55, 160, 70), "blue": (55, 90, 210), "yellow": (225, 190, 40)}
 _TEXTURES = ("striped", "dotted", "checkered")
@@ -40,12 +41,15 @@ OBJECTS = tuple(_CORNERS)
 
 @dataclass(frozen=True)
 class Pictures:
-    pixels: NDArray[np.uint8]  # [N, SIZE, SIZE, 3]
+    pixels: NDArray[np.uint8]  # [N, side, side, 3]
     labels: list[tuple[str, str, str]]  # attribute, object and split
 
 
-def draw_pictures(per_pair: int, seed: int) -> Pictures:
-    """One pair of each attribute appears only in "val" and another only in "test"; the rest are spread over all."""
+def draw_pictures(per_pair: int, seed: int, *, hard: bool = False) -> Pictures:
+    """One pair of each attribute appears only in "val" and another only in "test"; the rest are spread over all.
+
+    Plain pictures can all be told apart. `hard` ones cannot, and least of all those of unseen pairs.
+    """
     random = np.random.default_rng(seed)
     labels = []
     for a, attribute in enumerate(ATTRIBUTES):
@@ -55,24 +59,49 @@ def draw_pictures(per_pair: int, seed: int) -> Pictures:
                 [held_out] * (per_pair // 2) if held_out else ["train"] * per_pair + ["val", "test"] * (per_pair // 8)
             )
             labels += [(attribute, object_, split) for split in splits]
-    return Pictures(np.stack([_draw(attribute, object_, random) for attribute, object_, _ in labels]), labels)
+    draw = _draw_hard if hard else _draw
+    return Pictures(np.stack([draw(attribute, object_, random) for attribute, object_, _ in labels]), labels)
+
+
+def _outline(object_: str, side: int, most_turn: float, random: np.random.Generator) -> NDArray[np.bool_]:
+    radius, turn = side * random.uniform(0.3, 0.42), random.uniform(-most_turn, most_turn)
+    rotation = np.array([[math.cos(turn), math.sin(turn)], [-math.sin(turn), math.cos(turn)]])
+    corners = np.array(_CORNERS[object_]) @ rotation * radius + side / 2 + random.uniform(-3, 3, 2) * side / SIZE
+    outline = Image.new("1", (side, side))
+    ImageDraw.Draw(outline).polygon(corners.ravel().tolist(), fill=1)
+    return np.asarray(outline)
+
+
+def _marks(texture: str, x: NDArray[np.integer], y: NDArray[np.integer]) -> NDArray[np.bool_]:
+    marks = {"striped": y % 6 < 3, "dotted": (x % 6 < 2) & (y % 6 < 2), "checkered": (x // 3 + y // 3) % 2 == 0}
+    return marks[texture][..., None]
 
 
 def _draw(attribute: str, object_: str, random: np.random.Generator) -> NDArray[np.uint8]:
-    radius, turn = SIZE * random.uniform(0.3, 0.42), random.uniform(-0.2, 0.2)
-    rotation = np.array([[math.cos(turn), math.sin(turn)], [-math.sin(turn), math.cos(turn)]])
-    corners = np.array(_CORNERS[object_]) @ rotation * radius + SIZE / 2 + random.uniform(-3, 3, 2)
-    outline = Image.new("1", (SIZE, SIZE))
-    ImageDraw.Draw(outline).polygon(corners.ravel().tolist(), fill=1)
-
+    outline = _outline(object_, SIZE, 0.2, random)
     if attribute in _COLOURS:
         paint = np.broadcast_to(_COLOURS[attribute] + random.normal(0, 20, 3), (SIZE, SIZE, 3))
     else:
         y, x = np.mgrid[:SIZE, :SIZE] + random.integers(0, 6, (2, 1, 1))
-        marks = {"striped": y % 6 < 3, "dotted": (x % 6 < 2) & (y % 6 < 2), "checkered": (x // 3 + y // 3) % 2 == 0}
-        paint = np.where(marks[attribute][..., None], 165, 40) + random.normal(0, 12, 3)
-    picture = np.where(np.asarray(outline)[..., None], paint, random.uniform(220, 250))
+        paint = np.where(_marks(attribute, x, y), 165, 40) + random.normal(0, 12, 3)
+    picture = np.where(outline[..., None], paint, random.uniform(220, 250))
     return (picture + random.normal(0, 8, picture.shape)).clip(0, 255).astype(np.uint8)
+
+
+def _draw_hard(attribute: str, object_: str, random: np.random.Generator) -> NDArray[np.uint8]:
+    """As in photos, an attribute looks different on each object: it has its own shade, or its pattern's own slant."""
+    side = _HARD_SCALE * SIZE
+    of_pair = np.random.default_rng([ATTRIBUTES.index(attribute), OBJECTS.index(object_)])
+    shade = of_pair.normal(0, 22, 3) + random.normal(0, 18, 3)
+    if attribute in _COLOURS:
+        paint = np.broadcast_to(_COLOURS[attribute] + shade, (side, side, 3))
+    else:
+        slant, zoom = of_pair.uniform(-0.6, 0.6) + random.normal(0, 0.15), _HARD_SCALE * random.uniform(0.8, 1.4)
+        places = (np.arange(side) + 1j * np.arange(side)[:, None]) * np.exp(1j * slant) / zoom
+        paint = np.where(_marks(attribute, *np.floor([places.real, places.imag]).astype(int)), 165, 50) + shade
+    background = random.uniform(225, 245) + random.normal(0, 5, 3)
+    picture = np.where(_outline(object_, side, 0.5, random)[..., None], paint, background)
+    return picture.clip(0, 255).astype(np.uint8)
 
 
 def extract_features(pixels: NDArray[np.uint8]) -> NDArray[np.float32]:
@@ -81,7 +110,7 @@ def extract_features(pixels: NDArray[np.uint8]) -> NDArray[np.float32]:
     filters = torch.randn(112, 3, 5, 5, generator=generator) / 5
     parts = []
     for batch in torch.from_numpy(pixels).split(256):
-        ink = 1 - batch.permute(0, 3, 1, 2) / 255
+        ink = 1 - F.adaptive_avg_pool2d(batch.permute(0, 3, 1, 2) / 255, SIZE)
         silhouette = F.adaptive_avg_pool2d((ink.amax(dim=1, keepdim=True) > 0.27).float(), 12).flatten(1)
         parts.append(torch.cat([silhouette, 4 * F.conv2d(ink, filters, stride=2).relu().mean(dim=(2, 3))], dim=1))
     return torch.cat(parts).numpy()
