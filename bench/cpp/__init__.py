@@ -1,0 +1,1 @@
+"""Exported files and the C++ examples, against Python."""
