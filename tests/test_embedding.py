@@ -135,7 +135,7 @@ def test_the_tagger_takes_pythons_options_and_gives_its_tags(build, tmp_path):
         (12, "pairs", "object=o2"): "input 1 cannot be tagged",
         (12, "nan"): "input 2 cannot be tagged",
         (5,): "the input must be whole rows of 12 floats",
-        ("pixels",): "this file takes features, not pixels; export it with --input pixels\n",
+        ("pixels",): "this file takes features, not pixels; export it with pixels as its input\n",
     }
     for words, message in mistakes.items():
         assert run(tagger, path, *words).stdout.startswith(f"invalid argument: {message}")

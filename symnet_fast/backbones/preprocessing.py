@@ -43,7 +43,8 @@ def of_processor(name: str, processor: Any) -> Preprocessing:
         expected = ((_BLACK_PRIMARIES_AND_CHECK / 255 - mean) / std)[:, order]
     if not np.allclose(centres, expected, rtol=0, atol=1e-4 * abs(centres).max()):
         raise _refusal(name, "pixels that are changed by more than a scale and a shift for each channel")
-    return Preprocessing(side, _tidied(mean, processor.image_mean), _tidied(std, processor.image_std), bgr)
+    declared_mean, declared_std = (getattr(processor, own, None) for own in ("image_mean", "image_std"))
+    return Preprocessing(side, _tidied(mean, declared_mean), _tidied(std, declared_std), bgr)
 
 
 def _side(name: str, shape: tuple[int, ...]) -> int:

@@ -45,7 +45,7 @@ class ChunkedExport(nn.Module):
     @torch.jit.export
     def resized(self, pixels: Tensor) -> Tensor:
         if self.resizer is None:
-            raise ValueError("this file takes features, not pixels; export it with --input pixels")
+            raise ValueError("this file takes features, not pixels; export it with pixels as its input")
         else:
             if pixels.dtype != torch.uint8 or pixels.dim() != 4 or pixels.size(3) != 3 or 0 in pixels.shape[1:]:
                 raise ValueError(f"pixels must be uint8 RGB of shape [B, H, W, 3], got the shape {pixels.shape}")

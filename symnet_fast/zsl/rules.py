@@ -5,6 +5,7 @@ The scorer and the export run the same modules. The evidence comes from `Evidenc
 
 import torch
 from torch import Tensor, nn
+from torch.jit import is_scripting  # type: ignore[attr-defined]
 from torch.nn import functional as F
 
 from symnet_fast.runtime.members import store
@@ -115,7 +116,7 @@ def mean_shift(log_weights: Tensor, ranks: Tensor, sigma: float, steps: int = 10
     # Of the squared distance, |r|^2 is the same for every m and cancels in the softmax.
     fixed, pull = log_weights - ranks.square().sum(dim=1) / (2 * sigma * sigma), ranks.t() / (sigma * sigma)
     # TorchScript leaves a branch out only if this is its whole condition.
-    if not torch.jit.is_scripting():  # type: ignore[attr-defined]  # noqa: SIM102
+    if not is_scripting():  # noqa: SIM102
         if torch.compiler.is_exporting():
             return _traced_climb(result, fixed, pull.contiguous(), ranks, steps, tolerance)
     moving = torch.arange(result.size(0), device=result.device)
