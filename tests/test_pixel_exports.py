@@ -78,6 +78,9 @@ def test_a_file_tags_pixels_of_any_size_as_python_does(photos, tmp_path, format)
     for shape in [(1, 1, 1), (2, 16, 16), (19, 9, 31), (1, 700, 500)]:
         pixels = noise(0, *shape) // 2 + noise(1, shape[0], 1, 1) // 2
         assert_tags_equal(outputs_of(path, format, "pixels", pixels), tagger(list(pixels), top_k=2), model)
+    if format == "onnx":
+        of_one, of_none = (outputs_of(path, format, "pixels", own).values() for own in (pixels, pixels[:0]))
+        assert [own.shape for own in of_none] == [own[:0].shape for own in of_one]
 
 
 def test_the_file_states_its_filter_and_refuses_other_input(photos, tmp_path):

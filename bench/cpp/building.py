@@ -21,15 +21,6 @@ def cmake(*arguments: object) -> None:
 
 def build(example: str, folder: Path, *options: str, libraries: Path | None = None) -> Path:
     prefixes = f"-DCMAKE_PREFIX_PATH={find_cmake_prefix()};{libraries.resolve() if libraries else ''}"
-    cmake(
-        "-S",
-        _EXAMPLES / example,
-        "-B",
-        folder,
-        "--no-warn-unused-cli",
-        "-DCMAKE_BUILD_TYPE=Release",
-        prefixes,
-        *options,
-    )
+    cmake("-S", _EXAMPLES / example, "-B", folder, "-DCMAKE_BUILD_TYPE=Release", prefixes, *options)
     cmake("--build", folder)
     return folder

@@ -20,7 +20,7 @@ _WARM_UP = 65  # photos, after which every contender has compiled all that it ne
 
 _IN_PYTHON = f"""
 import csv, sys, symnet_fast
-tagger, paths = symnet_fast.Tagger(sys.argv[2], precision=sys.argv[1]), sys.argv[3:]
+tagger, paths = symnet_fast.Tagger(sys.argv[1], precision="fp32"), sys.argv[2:]
 print("id,attribute,object", flush=True)
 for batch in (paths[:1], paths[1:{_WARM_UP}], paths[{_WARM_UP}:]):
     csv.writer(sys.stdout).writerows((path, tag.attribute, tag.object) for path, tag in zip(batch, tagger(batch)))
@@ -82,7 +82,8 @@ def _contenders(options: argparse.Namespace) -> dict[str, Contender]:
     for name, format in ((_ONNX, "onnx"), ("C++, TorchScript", "torchscript")):
         shipped = options.work / f"shipped-{format}"
         if not (exported := shipped / "model").exists():
-            folder = build(format, options.work / format, "-DSYMNET_CUDA=OFF", libraries=options.libraries)
+            without_cuda = ["-DSYMNET_CUDA=OFF"] * (format == "torchscript")
+            folder = build(format, options.work / format, *without_cuda, libraries=options.libraries)
             cmake("--install", folder, "--prefix", shipped.resolve())
             if format == "onnx":
                 symnet_fast.export(options.model, exported, format="onnx", input="pixels", wide=True, top_k=1)
@@ -90,10 +91,8 @@ def _contenders(options: argparse.Namespace) -> dict[str, Contender]:
                 symnet_fast.export(options.model, exported, input="pixels")
         size = sum(path.lstat().st_size for path in shipped.iterdir())
         contenders[name] = Contender([shipped / "tag_photos", exported], size / 1e6)
-    installed = _installed_bytes() / 1e6
-    for name, precision in ((_PYTHON, "fp32"), ("Python `Tagger`, its default precision", "auto")):
-        contenders[name] = Contender([sys.executable, "-P", "-c", _IN_PYTHON, precision, options.model], installed)
-    return contenders
+    in_python = Contender([sys.executable, "-P", "-c", _IN_PYTHON, options.model], _installed_bytes() / 1e6)
+    return contenders | {_PYTHON: in_python}
 
 
 def _installed_bytes() -> int:

@@ -11,14 +11,16 @@ from onnxscript import opset18 as op
 OPSET = 18
 
 # A Loop stacks results of one shape. So the chunks are equal, and the last one repeats a few rows, which are cut off.
-# The names' prefixes keep them apart from torch's.
+# An empty batch takes no turn, because ONNX Runtime's operators may crash on one. The names' prefixes keep them apart
+# from torch's.
 _BEFORE = """whole () => () <int64[1] all_zero = {0}, int64[1] all_one = {1}, int64[1] all_most = {MOST},
                              int64 all_first = {0}, int64 all_step = {1}> {
     all_count = Shape <end = 1> (INPUT)
     all_last = Sub (all_count, all_one)
     all_full_chunks = Div (all_count, all_most)
     all_chunks = Add (all_full_chunks, all_one)
-    all_turns = Squeeze (all_chunks)
+    all_needed_chunks = Min (all_chunks, all_count)
+    all_turns = Squeeze (all_needed_chunks)
     all_rounded_up = Add (all_count, all_full_chunks)
     all_size = Div (all_rounded_up, all_chunks)
     all_scalar_size = Squeeze (all_size)
@@ -88,7 +90,9 @@ def in_chunks(graph: GraphProto, most_rows: int) -> GraphProto:
     used = {name for node in _nodes(graph) for name in node.input} | {output.name for output in graph.output}
     body.initializer.extend(own for own in graph.initializer if own.name in used)  # a runtime warns of others
     for output in graph.output:
-        body.output.append(helper.make_tensor_value_info(output.name, output.type.tensor_type.elem_type, [None, None]))
+        matrix = output.type.tensor_type  # its width is all that shapes the result of no turns
+        width = matrix.shape.dim[1].dim_value
+        body.output.append(helper.make_tensor_value_info(output.name, matrix.elem_type, [None, width]))
 
     whole = parser.parse_graph(_BEFORE.replace("INPUT", name).replace("MOST", str(most_rows)))
     whole.input.extend(whole_inputs)
