@@ -21,6 +21,7 @@ SPLIT_NAMES = {name: name for name in SPLITS} | {
     "validation": "val",
     "testing": "test",
 }
+SKIPPED = "skipped"  # the split that `split_data` gives a row that it cannot use
 
 Pairs = set[tuple[str, str]]
 

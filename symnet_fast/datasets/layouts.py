@@ -5,7 +5,7 @@ from pathlib import Path
 
 from symnet_fast.datasets.attribute_sets import read_attribute_set
 from symnet_fast.datasets.classes import ClassTable, as_class_table
-from symnet_fast.datasets.dataset import SPLIT_NAMES, Labels
+from symnet_fast.datasets.dataset import SKIPPED, SPLIT_NAMES, Labels
 from symnet_fast.datasets.label_tables import read_label_table
 from symnet_fast.datasets.pair_lists import read_lists, split_folder
 from symnet_fast.errors import SymNetError, quoted, without_library_noise
@@ -57,7 +57,11 @@ def _in_folder(folder: Path, named: NamedColumns) -> Labels | None:
 
 def _check_splits(table: Table, are_used: bool) -> None:
     for line, cell in zip(table.lines, table.columns.get("split", ()), strict=False):
-        if are_used and cell.casefold() not in SPLIT_NAMES:
+        if are_used and cell == SKIPPED:
+            table.faults.setdefault(
+                line, f"the split is {cell!r}, because the row had a fault when the table was split"
+            )
+        elif are_used and cell.casefold() not in SPLIT_NAMES:
             table.faults.setdefault(line, f"the split is {repr(cell) if cell else 'empty'}; use train, val or test")
     if not are_used:
         table.columns.pop("split", None)

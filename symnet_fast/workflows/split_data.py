@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from symnet_fast.datasets.dataset import SKIPPED
 from symnet_fast.datasets.label_tables import images_of, one_row_an_image
 from symnet_fast.datasets.labels import dataset_of, sound_rows
 from symnet_fast.datasets.layouts import read_labels
@@ -53,7 +54,7 @@ def split_data(options: SplitData) -> dict[str, dict[str, int]]:
     )
     if not all(split in data.split for split in SPLITS):
         raise SymNetError(f"{options.data} has too few images to spare some for val and for test; add some")
-    splits = ["skipped" if line in whole.faults else split_of[image_on[line]] for line in whole.lines]
+    splits = [SKIPPED if line in whole.faults else split_of[image_on[line]] for line in whole.lines]
     copy = _copy_of(options, whole, out).append_column("split", pa.array(splits))
     write_tables(out, [copy], copy.schema)
     return data.split_counts()
