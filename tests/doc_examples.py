@@ -128,7 +128,7 @@ def paste_outputs(page, results):
 
 
 def _abridged(printed):
-    """Without the lines of progress, other libraries' warnings, the epochs after the first, and this machine's folders."""
+    """Without progress, other libraries' warnings, the epochs after the first, and this machine's folders."""
     printed = re.sub(r"(?m)^[a-z -]+: [\d,]+ of [\d,]+ after \d+ s\n", "", printed)
     printed = re.sub(r"(?m)^.*/site-packages/.*Warning: .*\n.*\n", "", printed)
     printed = re.sub(r"(?m)^(epoch .*\n)(epoch .*\n)+", r"\1...\n", printed)
