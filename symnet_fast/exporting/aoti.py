@@ -38,7 +38,8 @@ def write(request: Request, path: Path) -> None:
     from torch._inductor import aoti_compile_and_package, exc
 
     program, most = trace(single_call(request), request), rows_at_once(request)
-    # A GPU would wait for the host at each turn of a loop, and an older torch cannot compile one that stacks results.
+    # A GPU would wait for the host at each turn of a loop. torch 2.11 cannot compile this one, and every kind of
+    # export is tested with it only from 2.14.
     if request.device.type == "cpu" and torch.__version__ >= "2.14":
         # The body is traced first and alone, because the loop's own tracer misreads some Python, such as max.
         program = trace(_InChunks(program.module(check_guards=False), most), request, most + 4)
