@@ -163,8 +163,8 @@ def test_demo(symnet):
     status, printed, _ = symnet("demo", "--out", "demo")
     assert status == 0 and "synthetic" in printed and "speed-up" in printed
     result = symnet_fast.evaluate("demo/shapes.safetensors", "demo/shapes.csv", features="demo/shapes.npy")
-    assert 0.6 < result["auc"] < 0.97 and result["unbiased"]["unseen"] < result["unbiased"]["seen"] - 0.1
-    assert printed.count(" tagged ") >= 14 and "int8" in printed and Path("demo/shapes.png").exists()
+    assert 0.7 < result["auc"] < 0.97 and result["unbiased"]["unseen"] < result["unbiased"]["seen"] - 0.1
+    assert printed.count("  tagged ") == 14 and "int8" in printed and Path("demo/shapes.png").exists()
 
 
 def test_the_example_names_the_right_pair(toy, toy_model):
