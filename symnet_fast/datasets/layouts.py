@@ -56,15 +56,18 @@ def _in_folder(folder: Path, named: NamedColumns) -> Labels | None:
 
 
 def _check_splits(table: Table, are_used: bool) -> None:
-    for line, cell in zip(table.lines, table.columns.get("split", ()), strict=False):
-        if are_used and cell == SKIPPED:
-            table.faults.setdefault(
-                line, f"the split is {cell!r}, because the row had a fault when the table was split"
-            )
-        elif are_used and cell.casefold() not in SPLIT_NAMES:
-            table.faults.setdefault(line, f"the split is {repr(cell) if cell else 'empty'}; use train, val or test")
     if not are_used:
         table.columns.pop("split", None)
+        return
+    for line, cell in zip(table.lines, table.columns.get("split", ()), strict=False):
+        if cell.casefold() not in SPLIT_NAMES:
+            table.faults.setdefault(line, _split_fault(cell))
+
+
+def _split_fault(cell: str) -> str:
+    if cell == SKIPPED:
+        return f"the split is {cell!r}, because the row had a fault when the table was split"
+    return f"the split is {repr(cell) if cell else 'empty'}; use train, val or test"
 
 
 def _benchmark(splits: Path) -> Labels:

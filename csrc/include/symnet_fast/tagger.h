@@ -109,7 +109,8 @@ class Tagger {
     kUnknown,
     kAccepted,
     kAttributeAccepted,
-    kObjectAccepted
+    kObjectAccepted,
+    kChoice = kAttribute  // or the class, in the results of `top_classes`
   };
 
   std::vector<Tags> tags_of(const at::Tensor& rows, int64_t k, std::span<const std::string_view> objects) const {
@@ -125,7 +126,7 @@ class Tagger {
                                     (known.isNone() ? "" : ", or its object is in no candidate pair"));
       }
       for (int64_t place = 0; place < places; ++place) {
-        if (*cell<int64_t>(fields[1], row * places + place) < 0) continue;  // there are fewer than k candidates
+        if (*cell<int64_t>(fields[kChoice], row * places + place) < 0) continue;  // there are fewer than k candidates
         tags[row].push_back(tag_at(fields, row * places + place));
         if (!groups_.empty()) tags[row].back().group = groups_[place / k];
       }
@@ -137,7 +138,7 @@ class Tagger {
     Tag tag;
     tag.score = *cell<float>(fields[kScore], at);
     if (!classes_.empty()) {
-      tag.object = classes_[*cell<int64_t>(fields[1], at)];
+      tag.object = classes_[*cell<int64_t>(fields[kChoice], at)];
       return tag;
     }
     tag.attribute = attributes_[*cell<int64_t>(fields[kAttribute], at)];
