@@ -123,7 +123,7 @@ clean:
 # For examples/cpp/torchscript and examples/cpp/onnx.
 build/cpp-libraries:
 	micromamba create --yes --quiet --prefix $(abspath $@) --channel conda-forge \
-	    'onnxruntime-cpp>=1.22=*cpu' libjpeg-turbo libexif nlohmann_json
+	    'onnxruntime-cpp>=1.22=*cpu' libjpeg-turbo libexif lcms2 nlohmann_json
 
 build/other-torch/.tools:
 	$(PYTHON) -m venv build/other-torch

@@ -1,9 +1,12 @@
 """A web service that tags photos.
 
-python examples/tag_service.py model.safetensors 8000
+python examples/tag_service.py model.safetensors 8000 0.9
 curl --data-binary @photo.jpg localhost:8000
+
+The reply has every field of the photo's Tag. The last argument is the target precision; without it, `accepted` is null.
 """
 
+import dataclasses
 import json
 import sys
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -12,7 +15,8 @@ import symnet_fast
 
 MOST_BYTES = 50 << 20
 
-tagger = symnet_fast.Tagger(sys.argv[1])  # every request's thread shares it
+target_precision = float(sys.argv[3]) if len(sys.argv) > 3 else None
+tagger = symnet_fast.Tagger(sys.argv[1], target_precision=target_precision)  # every request's thread shares it
 tagger.load_backbone()
 
 
@@ -22,10 +26,10 @@ class Handler(BaseHTTPRequestHandler):
         if not size.isdecimal() or int(size) > MOST_BYTES:
             return self.reply(400, {"error": f"send one image of at most {MOST_BYTES >> 20} MiB, with its length"})
         try:
-            (tag,) = tagger([self.rfile.read(int(size))])
+            (tag,) = tagger([self.rfile.read(int(size))], top_k=None)
         except symnet_fast.SymNetError as error:
             return self.reply(400, {"error": str(error)})
-        return self.reply(200, {"attribute": tag.attribute, "object": tag.object, "score": tag.score})
+        return self.reply(200, dataclasses.asdict(tag))
 
     def reply(self, status: int, body: dict[str, object]) -> None:
         self.send_response(status)

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from symnet_fast.workflows.score import score
     from symnet_fast.workflows.train import train
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "BatchScorer",
     "Scorer",

@@ -2,6 +2,7 @@
 
 import importlib
 import logging
+import os
 import sys
 import traceback
 import warnings
@@ -50,7 +51,13 @@ def require_choice(what: str, value: object, choices: Collection[str]) -> None:
         raise SymNetError(f"unknown {what} {value!r}; choose from {', '.join(choices)}")
 
 
+def forbid_telemetry() -> None:
+    """This product sends nothing. ONNX Runtime and the hub's client would, unless told before they load."""
+    os.environ.update(ORT_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1")
+
+
 def import_extra(module: str, extra: str) -> Any:
+    forbid_telemetry()
     try:
         return importlib.import_module(module)
     except ImportError as error:

@@ -4,9 +4,10 @@ import errno
 import glob
 import os
 import shutil
+import stat
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeGuard
 
@@ -15,6 +16,7 @@ from symnet_fast.errors import SymNetError
 StrPath = str | os.PathLike[str]
 
 FULL_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_ACCESS_LIST = "system.posix_acl_access"
 
 
 def is_path(source: object) -> TypeGuard[StrPath]:
@@ -85,12 +87,30 @@ def replacing(path: StrPath) -> Iterator[Path]:
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
     try:
         with naming_a_full_disk(path):
+            if path.exists():
+                partial.touch(0o600)  # private until it takes the permissions of the file that it replaces
             yield partial
             with partial.open("rb+") as file:
                 os.fsync(file.fileno())
+            copy_permissions(path, partial)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def copy_permissions(source: Path, target: Path) -> None:
+    """Gives `target` the owner, mode and access list of `source`, if that exists, as far as this user may."""
+    if not source.exists():
+        return
+    status = source.stat()
+    for owner, group in ((status.st_uid, -1), (-1, status.st_gid)):
+        with suppress(OSError):
+            os.chown(target, owner, group)
+    with suppress(OSError, AttributeError):  # only Linux has these
+        os.setxattr(target, _ACCESS_LIST, os.getxattr(source, _ACCESS_LIST))
+    of_another_group = 0 if target.stat().st_gid == status.st_gid else stat.S_IRWXG
+    with suppress(OSError):  # some file systems have no modes
+        target.chmod(stat.S_IMODE(status.st_mode) & ~of_another_group)
 
 
 def remove_partials(path: Path) -> None:

@@ -15,7 +15,10 @@ from targets import EMULATED, GPU, PRETEND
 
 import symnet_fast
 from symnet_fast.cli import main
+from symnet_fast.errors import forbid_telemetry
 from symnet_fast.ops import cuda_backend, native
+
+forbid_telemetry()  # tests import ONNX Runtime themselves
 
 if EMULATED and not PRETEND:
     cuda_backend.why_missing = native.load_cuda_operators

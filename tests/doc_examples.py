@@ -21,7 +21,7 @@ from unittest.mock import patch
 from symnet_fast.cli import main
 
 ROOT = Path(__file__).resolve().parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 QUICKSTART = ROOT / "docs/quickstart.md"
 
 _BLOCK = re.compile(

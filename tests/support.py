@@ -21,6 +21,8 @@ from symnet_fast.model.config import Architecture
 from symnet_fast.model.novelty import Novelty
 from symnet_fast.model.pairs import PairCalibration
 
+EARLIER_TAGS = 'id,rank,attribute,object,score\n0,1,"red","bag",0.5\n'  # an output that `score` may replace
+
 seeds = st.integers(0, 2**31 - 1)
 
 
@@ -65,12 +67,18 @@ def calibrated(model):
     return model
 
 
-def random_grouped_model(groups=(("colour", 4), ("season", 1))):
+def random_grouped_model(groups=(("colour", 4), ("season", 1)), feature_dim=12):
     """Five attributes in groups, or with `groups=None` each on its own."""
-    parts = calibrated(random_model(scoring="softmax" if groups else "sigmoid"))
+    parts = calibrated(random_model(feature_dim=feature_dim, scoring="softmax" if groups else "sigmoid"))
     names = [f"{group}: a{i}" for group, size in groups or () for i in range(size)] or parts.attributes
     model = SymNet(
-        names, parts.objects, 12, parts.architecture, parts.words, multi_attribute=True, groups=dict(groups or ())
+        names,
+        parts.objects,
+        feature_dim,
+        parts.architecture,
+        parts.words,
+        multi_attribute=True,
+        groups=dict(groups or ()),
     )
     model.load_state_dict(parts.state_dict(), strict=False)
     model.novelty = parts.novelty

@@ -29,7 +29,7 @@ def test_a_variant_scores_and_exports_as_its_reference(variant, backend, tmp_pat
     for fast in (scorer, torch.jit.load(tmp_path / "m.pt")):
         torch.testing.assert_close(fast.rmd(x), model.rmd(x), atol=1e-4, rtol=1e-4)
         torch.testing.assert_close(
-            fast.top_pairs(x, 3)[0], model.pair_scores(x).flatten(1).topk(3)[0], atol=1e-4, rtol=0
+            fast.top_pairs(x, 3, "closed")[0], model.pair_scores(x).flatten(1).topk(3)[0], atol=1e-4, rtol=0
         )
         torch.testing.assert_close(fast.decouple(f := model.embed(x), a), model.decouple(f, a), atol=1e-4, rtol=1e-4)
 

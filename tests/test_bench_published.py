@@ -34,7 +34,7 @@ def test_edits_score_as_a_search_does(toy, toy_model):
     assert (edits.removed.numpy() == rows.attribute[edits.example]).all() and (edits.added != edits.removed).all()
     for place in (0, -1):
         example, *attributes = (int(column[place]) for column in edits)
-        query = Query(model, [model.attributes[a] for a in attributes])
+        query = Query(model, [model.attributes[a] for a in attributes], world="closed")
         for name, distance_only in (("Edit", False), ("Edit, by distance only", True)):
             expected = query.like(rows.features[[example]], 1, distance_only)(rows.features)
             best, images = expected.topk(20)

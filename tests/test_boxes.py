@@ -84,8 +84,12 @@ def test_a_model_pools_as_it_was_trained(photos, tmp_path):
     assert read_records(tmp_path / "t.jsonl") == read_records(tmp_path / "f.jsonl")
 
     whole = symnet_fast.train(photos.labels, out=tmp_path / "w", **options)
-    with pytest.warns(SymNetWarning, match="boxes are not used"):
+    with pytest.warns(SymNetWarning, match="whole images are used, because the model was not trained on boxes"):
         symnet_fast.score(whole, table, out=tmp_path / "t.jsonl")
+    boxes = [(photos.folder / "000.png", left, 0, left + 9, 9) for left in (0, 9)]
+    with pytest.raises(SymNetError, match=r"line 3: .*000\.png has several boxes, which cannot be told apart"):
+        header = ("image", "xmin", "ymin", "xmax", "ymax")
+        symnet_fast.score(whole, write_table(tmp_path / "two.csv", boxes, header), out=tmp_path / "t.jsonl")
     with pytest.raises(SymNetError, match="pooled over boxes"):
         symnet_fast.score(whole, tmp_path / "f.npy", out=tmp_path / "t.jsonl")
     with pytest.raises(SymNetError, match="would cut boxes off"):
@@ -94,5 +98,8 @@ def test_a_model_pools_as_it_was_trained(photos, tmp_path):
 
 def test_some_of_the_box_columns_are_reported(tmp_path):
     (tmp_path / "t.csv").write_text("image,xmin,ymin,xmax,height\na.jpg,1,2,3,4\n")
-    with pytest.warns(symnet_fast.SymNetWarning, match="lacks the columns 'ymax'"):
+    with pytest.warns(symnet_fast.SymNetWarning, match="also needs the columns 'ymax'"):
         assert list_images(tmp_path / "t.csv").boxes is None
+    (tmp_path / "t.csv").write_text('image,bbox\na.jpg,"[1, 2, 3, 4]"\na.jpg,"[5, 6, 3, 4]"\n')
+    with pytest.raises(SymNetError, match=r"line 3: a\.jpg has several boxes"):
+        list_images(tmp_path / "t.csv")

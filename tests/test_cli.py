@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from support import random_model, read_records, write_table
+from support import EARLIER_TAGS, random_model, read_records, write_table
 
 import symnet_fast
 
@@ -64,7 +64,7 @@ def test_score_writes_the_references_top_pairs(symnet, out, images):
     np.save("f.npy", features.numpy())
     status, printed, notes = symnet("score", "m", "f.npy", "--out", out, "--top-k", 2)
     assert (status, printed) == (0, "") and "on the cpu backend" in notes
-    records, exact = read_records(out), model.double().pair_scores(features)
+    records, exact = read_records(out), model.double().pair_scores(features, "open")
     assert [(int(r["id"]), int(r["rank"])) for r in records] == [(i, k) for i in range(images) for k in (1, 2)]
     best = exact.flatten(1).topk(2).values.flatten().tolist()
     named = [
@@ -89,10 +89,10 @@ def test_a_failed_score_leaves_the_earlier_output(symnet, toy_model, value, mess
     features = np.ones((5000, 24), np.float32)
     features[4500] = value
     np.save("f.npy", features)
-    Path("tags.csv").write_text("earlier")
+    Path("tags.csv").write_text(EARLIER_TAGS)
     status, _, notes = symnet("score", toy_model, "f.npy", "--out", "tags.csv")
     assert status == 2 and "f.npy, row 4500" in notes and message in notes
-    assert Path("tags.csv").read_text() == "earlier" and not list(Path().glob("*.partial"))
+    assert Path("tags.csv").read_text() == EARLIER_TAGS and not list(Path().glob("*.partial"))
 
 
 @pytest.mark.parametrize(
@@ -123,12 +123,12 @@ def test_a_failed_score_leaves_the_earlier_output(symnet, toy_model, value, mess
         ("export {model} --out m.pt --format tflite", "unknown format 'tflite'"),
         ("export {model} --out m.pt --format aoti", "ends in .pt2"),
         ("export {model} --out m.pt --top-k 3", "are for aoti and onnx"),
-        ("export {model} --out m.onnx --top-k 20", "--top-k must be from 1 to 19"),
+        ("export {model} --out m.onnx --top-k 21", "--top-k must be from 1 to 20"),
         ("export {model} --out m.onnx --device cpu", "--device is for aoti"),
         ("export {model} --out m.pt --with-backbone", "does not record its backbone"),
         ("import-czsl {labels} --data . --out m", "was not written by torch.save"),
         ("score {model} {features} --out t.xlsx", "end its name with .csv"),
-        ("score {model} {features} --out t.csv --top-k 20", "--top-k must be from 1 to 19"),
+        ("score {model} {features} --out t.csv --top-k 21", "--top-k must be from 1 to 20"),
         ("score {model} {features} --out t.csv --backend cuda", "'cuda' backend is unavailable"),
         ("score {model} {features} --out t.csv --pairs same.csv", "same.csv: the model knows no attribute 'pink'"),
     ],

@@ -20,23 +20,20 @@ from symnet_fast.model.config import BackboneRecord
 DATA = Path(__file__).with_name("data")
 RELEASED = json.loads((DATA / "surface_0.1.0.json").read_text())
 FEATURES = np.load(DATA / "features.npy")[:3]
-# `extract` must know whether these were given. test_images.py checks that leaving them out gives what it did.
-UNSET_BY_DEFAULT = {
-    "functions": [
-        ("symnet_fast.extract", "backbone", "'facebook/dinov2-small'"),
-        ("symnet_fast.extract", "resize", "'stretch'"),
-    ],
-    "commands": [("symnet extract", "--backbone", "facebook/dinov2-small"), ("symnet extract", "--resize", "stretch")],
-}
+# The defaults that have changed, of which CHANGELOG.md tells, or that depend on whether the option was given.
+NOW_UNSET = {"backbone": "facebook/dinov2-small", "resize": "stretch", "world": "closed"}
+KEEP_THEIR_DEFAULTS = ("symnet_fast.Scorer.", "symnet_fast.SymNet.")
 
 
 @pytest.mark.parametrize("section", RELEASED)
 def test_nothing_released_has_changed_and_what_is_new_is_optional(section):
     today = json.loads(json.dumps(describe()[section]))
-    for name, option, default in UNSET_BY_DEFAULT.get(section, ()):
-        assert today[name][option]["default"] == "None"
-        today[name][option]["default"] = default
     for name, released in RELEASED[section].items():
+        for option, facts in released.items():
+            former = isinstance(facts, dict) and NOW_UNSET.get(option.removeprefix("--"))
+            if former and facts["default"].strip("'") == former and not name.startswith(KEEP_THEIR_DEFAULTS):
+                assert today[name][option]["default"] == "None"
+                today[name][option]["default"] = facts["default"]
         assert {key: today[name].get(key) for key in released} == released, name
         added = [facts for key, facts in today[name].items() if key not in released and isinstance(facts, dict)]
         assert not [facts for facts in added if facts.get("required") or facts["default"] == "required"], name

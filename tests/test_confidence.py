@@ -127,14 +127,14 @@ def test_the_true_unseen_share_is_more_accurate_and_calibrated(noisy, share):
     assert told["tagged_unseen"] == pytest.approx(share, abs=0.1)
 
 
-def test_a_model_of_data_with_no_split_trains_on_all_of_it_and_says_what_it_cannot_give(tmp_path):
+def test_a_model_of_data_with_no_split_trains_on_all_of_it(tmp_path):
     table = draw(PAIRS[KIND > 1], 120, "train", 6)
     del table["split"]
-    with pytest.warns(SymNetWarning) as said:
+    with pytest.warns(SymNetWarning, match="has no split column"), pytest.warns(match="held out for validation"):
         model = symnet_fast.train(table, out=tmp_path / "m", epochs=10, settings=SETTINGS)
-    assert "world='open'" in str(said[-1].message) and torch.equal(model.seen_pairs, model.known_pairs)
+    assert torch.equal(model.seen_pairs, model.known_pairs)
     with pytest.raises(SymNetError, match="trained on every candidate pair; use `world='open'`"):
-        Tagger(model, unseen_share=0.2)
+        Tagger(model, world="closed", unseen_share=0.2)
     deployed = symnet_fast.evaluate(model, draw(PAIRS, 80, "test", 7), world="open")["deployed"]
     assert deployed["unseen"] > 0.3 and deployed["calibration_error"] < 0.05
     mixed = joined({**table, "split": ["test"] * len(table["object"])}, draw(PAIRS, 1, "test", 8))

@@ -6,8 +6,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image, ImageOps
+from profiles import SPACES, profile_of
 
-from symnet_fast import SymNetError, SymNetWarning
+from symnet_fast import SymNetError
 from symnet_fast.features import images
 
 RED, BLUE, WHITE = (200, 30, 30), (30, 30, 200), (255, 255, 255)
@@ -65,7 +66,7 @@ def with_a_clear_palette_entry():
         (lambda: encoded(halves((40, 255), (0, 0), "LA")), (40,) * 3, WHITE),
         (with_a_clear_palette_entry, RED, WHITE),
         (with_odd_exif, RED, BLUE),
-        (lambda: encoded(halves(), icc_profile=bytes(3 << 20)), RED, BLUE),
+        (lambda: encoded(halves(), icc_profile=profile_of(SPACES["sRGB"]) + bytes(3 << 20)), RED, BLUE),
         (lambda: encoded(halves(), "AVIF", quality=95), RED, BLUE),
         (as_heic, RED, BLUE),
     ],
@@ -141,6 +142,6 @@ def test_pixels_and_boxes_follow_every_orientation(kind, orientation):
 
 
 @pytest.mark.parametrize(("dtype", "most", "kind"), [(np.uint16, 4095, "PNG"), (np.int32, 255, "TIFF")])
-def test_a_deep_image_that_comes_out_nearly_black_is_reported(dtype, most, kind):
-    with pytest.warns(SymNetWarning, match="nearly black"):
+def test_a_deep_image_that_comes_out_nearly_black_is_refused(dtype, most, kind):
+    with pytest.raises(SymNetError, match="uses little of the range of 16 bits"):
         decode(encoded(Image.fromarray(np.full((8, 8), most, dtype)), kind))

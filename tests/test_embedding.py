@@ -123,6 +123,7 @@ def test_the_tagger_takes_pythons_options_and_gives_its_tags(build, tmp_path):
     for word, option in {
         "": {},
         "open": {"world": "open"},
+        "closed": {"world": "closed"},
         "int8": {"precision": "int8"},
         "pairs": {"pairs": pairs},
     }.items():
@@ -139,6 +140,12 @@ def test_the_tagger_takes_pythons_options_and_gives_its_tags(build, tmp_path):
     }
     for words, message in mistakes.items():
         assert run(tagger, path, *words).stdout.startswith(f"invalid argument: {message}")
+    stored = DATA / "closed_by_default" / "export.pt"
+    assert (
+        run(tagger, stored, 4).stdout
+        == run(tagger, stored, 4, "closed").stdout
+        != run(tagger, stored, 4, "open").stdout
+    )
     assert "from an earlier release" in run(tagger, DATA / "export_v1.pt", 12).stdout
 
 
@@ -151,7 +158,7 @@ def test_the_tagger_takes_every_kind_of_model(build, tmp_path, kind):
     symnet_fast.export(model, path := tmp_path / "m.pt", **options)
     wanted = symnet_fast.Tagger(model, **options)(waves(model.feature_dim), top_k=2)
     assert_printed_tags(run(build / "check_tagger", path, model.feature_dim).stdout, wanted)
-    assert "do not apply" in run(build / "check_tagger", path, model.feature_dim, "open").stdout
+    assert_printed_tags(run(build / "check_tagger", path, model.feature_dim, "closed").stdout, wanted)
 
 
 def test_the_tagger_takes_pixels_with_a_row_stride(build, photos, tmp_path):

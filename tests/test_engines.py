@@ -17,6 +17,8 @@ import symnet_fast
 from symnet_fast import SymNetError, SymNetWarning
 from symnet_fast.backbones import conversion, openvino_engine
 from symnet_fast.features import images
+from symnet_fast.model.config import BackboneRecord
+from symnet_fast.runtime.resizing import Resizer
 
 try:
     openvino = conversion.import_openvino()
@@ -86,6 +88,34 @@ def test_a_backbone_is_converted_once_and_again_if_the_copy_is_damaged(extract, 
         weights.unlink()
         damaged.tofile(weights)
         assert torch.equal(extract(cache=False)[0], first) and len(conversions) == count
+
+
+def test_damage_that_the_trial_picture_would_miss_is_converted_again_too(extract, conversions, feature_cache):
+    first, _ = extract(cache=False)
+    (weights,) = feature_cache.glob("backbones/*/graph.bin")
+    content = bytearray(weights.read_bytes())
+    content[len(content) // 8 * 4] ^= 1  # the last bit of one weight
+    weights.unlink()
+    weights.write_bytes(content)
+    assert torch.equal(extract(cache=False)[0], first) and len(conversions) == 2
+
+
+def test_an_onnx_file_resizes_smooth_photos_alike_in_bf16(bf16, tmp_path):
+    pytest.importorskip("onnxscript")
+    free = torch.export.Dim.DYNAMIC  # or the weights would be worked out beforehand, in float32
+    ramp = np.linspace(150, 250, 800)[None, None, :, None] + np.linspace(0, 5, 600)[None, :, None, None]
+    pixels, resizer = np.repeat(ramp.astype(np.uint8), 3, axis=3), Resizer(BackboneRecord("", 224, [], []))
+    torch.onnx.export(
+        resizer.eval(),
+        (torch.from_numpy(pixels),),
+        tmp_path / "r.onnx",
+        opset_version=18,
+        verbose=False,
+        dynamic_shapes=({1: free, 2: free},),
+    )
+    compiled = openvino.Core().compile_model(tmp_path / "r.onnx", "CPU", {"INFERENCE_PRECISION_HINT": "bf16"})
+    got, wanted = (np.rint(255 * images) for images in (compiled(pixels)[0], resizer(torch.from_numpy(pixels)).numpy()))
+    assert np.abs(got - wanted).max() <= 1 and (got != wanted).mean() < 0.02
 
 
 def test_a_cache_that_cannot_be_written_only_costs_time(extract, monkeypatch):

@@ -32,8 +32,10 @@ def assert_best(found, scores, count=6):
 def test_a_search_ranks_by_the_probability_that_tagging_gives(collection):
     (path, x), model = collection, calibrated(random_model(head_share=0.4))
     closed, everything = model.pair_scores(x), model.pair_scores(x, "open")
-    assert_best(symnet_fast.retrieve(model, path, attribute="a0", object="o2", top_k=6), closed[:, 0, 2].log())
-    assert_best(symnet_fast.retrieve(model, path, attribute="a3", top_k=6), closed[:, 3].sum(dim=1).log())
+    assert_best(
+        symnet_fast.retrieve(model, path, attribute="a0", object="o2", world="closed", top_k=6), closed[:, 0, 2].log()
+    )
+    assert_best(symnet_fast.retrieve(model, path, attribute="a3", top_k=6), everything[:, 3].sum(dim=1).log())
     assert_best(symnet_fast.retrieve(model, path, object="o1", world="open", top_k=6), everything[:, :, 1].sum(1).log())
     a, o = (~model.known_pairs).nonzero()[0].tolist()
     assert_best(
@@ -67,7 +69,7 @@ def test_an_edit_searches_near_the_moved_embedding_and_leaves_out_its_own_image(
     query, gaps = {"like": 40, "remove": "a2", "add": "a0", "top_k": 6}, (f - target).norm(dim=1)
     gaps[40] = torch.inf
     assert_best(symnet_fast.retrieve(model, path, distance_only=True, **query), -gaps)
-    found, pairs = symnet_fast.retrieve(model, path, out=tmp_path / "r.parquet", **query), model.pair_scores(x)
+    found, pairs = symnet_fast.retrieve(model, path, out=tmp_path / "r.parquet", **query), model.pair_scores(x, "open")
     has, shows = map(torch.exp, model(x)) if multi_attribute else (pairs.sum(dim=2), pairs.sum(dim=1))
     assert_best(found, (has[:, 0] * (1 - has[:, 2]) * (shows @ shows[40]) / gaps).log())
     assert read_records(tmp_path / "r.parquet") == found.matches

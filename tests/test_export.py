@@ -154,7 +154,7 @@ def test_aoti(tmp_path):
     assert json.loads(compiled.get_metadata()["symnet_fast"])["attributes"] == model.attributes
     for images in (0, 1, 2, 2501):
         features = torch.randn(images, 12)
-        assert_scores_like(model, features, *compiled(features))
+        assert_scores_like(model, features, *compiled(features), "open")
 
 
 @pytest.mark.parametrize("output", ["rmd", "scores", "attributes", "objects", "attribute_scores", "object_scores"])
@@ -162,11 +162,12 @@ def test_a_wrong_export_never_replaces_the_file(tmp_path, monkeypatch, output):
     def load_with_a_fault(*arguments, load=torchscript.load):
         return lambda inputs: (right := load(*arguments)(inputs)) | {output: right[output].flip(1)}
 
+    symnet_fast.export(random_model(seed=1), tmp_path / "m.pt")
+    earlier = (tmp_path / "m.pt").read_bytes()
     monkeypatch.setitem(FORMATS, "torchscript", FORMATS["torchscript"]._replace(load=load_with_a_fault))
-    (tmp_path / "m.pt").write_text("earlier")
     with pytest.raises(SymNetError, match="differs from the scorer"):
         symnet_fast.export(random_model(), tmp_path / "m.pt")
-    assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier"]
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [earlier]
 
 
 def test_exporting_leaves_the_model_alone(tmp_path):

@@ -102,4 +102,4 @@ def test_a_table_with_no_objects_or_splits_trains_from_the_command_line(shop, sy
     assert status == 0 and "refitted" in notes
     assert symnet("score", "m", "f.npy", "--wide", "--out", "s.csv")[0] == 0
     assert list(read_records("s.csv")[0]) == ["id", "colour", "colour_score", "season", "season_score", "unknown"]
-    assert "does not score pairs" in symnet("score", "m", "f.npy", "--world", "open", "--out", "s.csv")[2]
+    assert "does not score pairs" in symnet("score", "m", "f.npy", "--unseen-share", 0.5, "--out", "s.csv")[2]

@@ -90,8 +90,10 @@ def test_a_doubtful_key_is_an_error(table, features, message):
 
 
 def test_position_and_skipping_are_never_silent():
-    with pytest.warns(SymNetWarning, match="matched by position.*such as 'b.jpg'"):
-        assert matched({"note": ["x", "y"]}, {"id": ["b.jpg", "a.jpg"]}) == [0, 1]
+    with pytest.raises(SymNetError, match=r"cannot be matched.*such as 'b\.jpg'"):
+        matched({"note": ["x", "y"]}, {"id": ["b.jpg", "a.jpg"]})
+    with pytest.warns(SymNetWarning, match="matched by position.*such as 'a bag'"):
+        assert matched({"note": ["x", "y"]}, {"caption": ["a bag", "a cap"]}) == [0, 1]
     with pytest.warns(SymNetWarning, match="skipped a row: .*no features for the id 'c'"):
         assert matched({"id": ["c", "a"]}, {"id": ["b", "a"]}, on_error="skip") == [1]
     assert matched({"no": ["a", "b"]}, {"id": ["b", "a"]}, named=NamedColumns(id_column="No")) == [1, 0]

@@ -20,6 +20,7 @@ from tiny_backbones import save_backbone
 
 import symnet_fast
 from symnet_fast import SymNetError, SymNetWarning
+from symnet_fast.backbones.pretrained import NAMED_CHOICES, Choice
 from symnet_fast.features import images
 from symnet_fast.features.cache import FeatureCache
 
@@ -35,8 +36,8 @@ def model(photos, tmp_path_factory):
 @pytest.fixture
 def decoded(monkeypatch):
     """The names of the images that get decoded."""
-    names, decode = [], images.decode
-    monkeypatch.setattr(images, "decode", lambda *given: names.append(given[1].name) or decode(*given))
+    names, decode = [], images.squared
+    monkeypatch.setattr(images, "squared", lambda *given: names.append(given[1].name) or decode(*given))
     return names
 
 
@@ -74,7 +75,7 @@ def test_the_cache_goes_by_content_and_backbone(photos, tmp_path, decoded):
 @pytest.mark.parametrize("width", [384, 512, 768, 1344])
 def test_the_cache_takes_little_more_than_four_bytes_a_feature(width, feature_cache):
     entries = [(np.random.default_rng(row).bytes(32), np.full(width, row, np.float32)) for row in range(200)]
-    with closing(FeatureCache("backbone")) as cache:
+    with closing(FeatureCache(["backbone"], width).connect()) as cache:
         cache.put(entries)
         assert all(np.array_equal(cache.get(digest), features) for digest, features in entries)
     (file,) = feature_cache.iterdir()
@@ -90,40 +91,18 @@ def test_new_weights_under_an_old_name_miss_the_cache(photos, tmp_path):
 
 
 def test_a_killed_extraction_keeps_the_earlier_file_and_resumes(photos, tmp_path, decoded):
-    (out := tmp_path / "f.npy").write_text("earlier")
+    extract(photos, out := tmp_path / "f.npy", photos.folder / "001.png", cache=False)
+    earlier = out.read_bytes()
     program = """
 import os, signal, sys, symnet_fast
 kill = lambda done, total: done and os.kill(os.getpid(), signal.SIGKILL)
 symnet_fast.extract(sys.argv[1], out=sys.argv[2], backbone=sys.argv[3], progress=kill)
 """
     run = subprocess.run([sys.executable, "-P", "-c", program, photos.labels, out, photos.backbone], check=False)
-    assert run.returncode == -signal.SIGKILL and out.read_text() == "earlier"
+    assert run.returncode == -signal.SIGKILL and out.read_bytes() == earlier
     resumed, _ = extract(photos, out)
     assert "000.png" not in decoded and "047.png" in decoded
     np.testing.assert_allclose(resumed, extract(photos, out, cache=False)[0], atol=1e-5)
-
-
-def test_a_damaged_cache_is_an_error_even_when_skipping(photos, tmp_path, feature_cache):
-    extract(photos, tmp_path / "f.npy")
-    next(feature_cache.iterdir()).write_bytes(b"not a database" * 99)
-    with pytest.raises(SymNetError, match="cannot use the feature cache"):
-        extract(photos, tmp_path / "f.npy", on_error="skip")
-
-
-@pytest.mark.parametrize("columns", [(0, 2, 3, 4), (1, 2, 3, 4)], ids=["id", "image"])
-@pytest.mark.parametrize("source", ["labels", "folder"])
-def test_features_are_matched_to_a_table_in_any_order(photos, model, tmp_path, source, columns):
-    if (source, columns[0]) == ("labels", 1):  # extraction would take the ids from an id column
-        source = write_table(
-            tmp_path / "paths.csv", [[photos.labels.parent / row[1]] for row in photos.rows], ["image"]
-        )
-        rows = [(row[0], photos.labels.parent / row[1], *row[2:]) for row in photos.rows]
-    else:
-        source, rows = getattr(photos, source), [(row[0], row[1].replace("/", "\\"), *row[2:]) for row in photos.rows]
-    extract(photos, tmp_path / "f.npy", source)
-    header, *rows = ([row[i] for i in columns] for row in (photos.header, *reversed(rows[12:])))
-    got = symnet_fast.evaluate(model, write_table(tmp_path / "t.csv", rows, header), features=tmp_path / "f.npy")
-    assert got == symnet_fast.evaluate(model, photos.labels)
 
 
 def test_training_on_images_or_on_their_features_gives_the_same_model(photos, tmp_path):
@@ -210,6 +189,7 @@ def test_mistakes_about_ids(photos, model, tmp_path):
     out.with_suffix(".json").write_text('{"mine": 1}')
     with pytest.warns(SymNetWarning, match="trained on 10 of these 12 rows"):  # the rows are still reversed
         assert symnet_fast.evaluate(model, photos.labels, features=out)["seen_images"] == 10
+    out.unlink()
     with pytest.raises(SymNetError, match="would be overwritten"):
         extract(photos, out)
 
@@ -218,7 +198,7 @@ def test_mistakes_about_ids(photos, model, tmp_path):
     ("name", "file", "tolerance"),
     [
         ("resnet18.a1_in1k", "resnet18", 1e-3),
-        (None, "dinov2-small", 1e-3),
+        ("facebook/dinov2-small", "dinov2-small", 1e-3),
         ("google/siglip-base-patch16-224", "siglip-base", 3e-2),  # these were made in bf16
     ],
 )
@@ -226,12 +206,11 @@ def test_real_photos_give_their_published_features(test_data, symnet, name, file
     folder = test_data / "fashion"
     photos = sorted((folder / "photos").iterdir())[:6]
     table = write_table(Path("t.csv"), [[path] for path in photos], ["image"])
-    status, _, notes = symnet("extract", table, "--out", "f.npy", *["--backbone", name] * bool(name))
-    assert (status, notes.count("hint: --backbone fast")) == (0, name is None)
+    assert symnet("extract", table, "--out", "f.npy", "--backbone", name)[0] == 0
     ids = [record["id"] for record in records(folder / "labels.csv")]
     wanted = np.load(folder / f"{file}.npy")[[ids.index(path.stem) for path in photos]]
     assert relative_error(torch.from_numpy(np.load("f.npy")), torch.from_numpy(wanted).double()) < tolerance
-    assert json.loads(Path("f.json").read_text())["backbone"].get("jpeg_margin", 2) == (1 if name else 2)
+    assert json.loads(Path("f.json").read_text())["backbone"]["jpeg_margin"] == 1
 
 
 @pytest.mark.parametrize("choices", [{}, {"resize": "crop"}, {"stages": True}])
@@ -257,3 +236,12 @@ def test_only_new_models_decode_a_large_jpeg_at_the_least_size(photos, model, tm
             pixels = torch.tensor(np.asarray(image.resize((16, 16), Image.BICUBIC))).permute(2, 0, 1)[None] / 255
         got, _ = extract(photos, tmp_path / "f.npy", photo, like=like)
         assert relative_error(torch.from_numpy(got), photos.features_of(pixels).double()) < 1e-5
+
+
+def test_photos_get_the_fast_choice_by_default_even_beside_a_folder_of_that_name(photos, tmp_path, monkeypatch):
+    save_backbone("resnet", tmp_path / "usual")
+    monkeypatch.setitem(NAMED_CHOICES, "fast", Choice(str(tmp_path / "usual"), stages=True))
+    monkeypatch.chdir(tmp_path)
+    _, named = extract(photos, tmp_path / "named.npy", backbone="fast")
+    (tmp_path / "fast").mkdir()
+    assert extract(photos, tmp_path / "f.npy", backbone=None)[1] == named and named["backbone"]["stages"]

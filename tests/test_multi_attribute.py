@@ -160,8 +160,8 @@ def test_validation_holds_out_whole_classes_only_where_labels_must_carry_over(an
 def test_the_two_kinds_of_model_and_data_do_not_mix(animals, animal_symnet, toy, toy_model, tmp_path):
     with pytest.raises(SymNetError, match="another kind of labels"):
         symnet_fast.evaluate(toy_model, animals.multi, features=animals.features)
-    with pytest.raises(SymNetError, match="`world` does not apply"):
-        symnet_fast.score(animal_symnet, animals.features, out=tmp_path / "s.csv", world="open")
+    with pytest.raises(SymNetError, match="`unseen_share` does not apply"):
+        symnet_fast.score(animal_symnet, animals.features, out=tmp_path / "s.csv", unseen_share=0.5)
     with pytest.raises(SymNetError, match="need multi-attribute data"):
         symnet_fast.train(toy.labels, features=toy.features, out=tmp_path / "m", settings={"orthogonality_weight": 1})
     with pytest.warns(SymNetWarning, match="give `separator"):

@@ -2,13 +2,16 @@
 
 import csv
 import os
+import warnings
 from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import torch
 from PIL import ExifTags, Image
-from support import calibrated, cmake_build, random_model, read_records, run
+from profiles import CYAN_PRINTS_RED, LINEAR_GREY, SPACES, in_space
+from support import calibrated, cmake_build, random_grouped_model, random_model, read_records, run
 
 import symnet_fast
 
@@ -37,6 +40,13 @@ def write_jpegs(folder):
         picture(width, height).save(folder / f"{width}.jpg", progressive=width > 100)
     for mode in ("L", "CMYK"):
         picture(30, 40).convert(mode).save(folder / f'{mode}, "é".jpg')
+    for name, space in SPACES.items():
+        photo = in_space(picture(40, 30), space)
+        photo.save(folder / f"{name}.jpg", icc_profile=photo.info["icc_profile"] + bytes(70_000))  # in two segments
+    for number, (mode, profile) in enumerate(
+        [("L", LINEAR_GREY), ("L", photo.info["icc_profile"]), ("CMYK", CYAN_PRINTS_RED)]
+    ):
+        picture(30, 40).convert(mode).save(folder / f"profile-{number}.jpg", icc_profile=profile)
 
 
 @pytest.fixture(scope="module", params=["torchscript", "onnx"])
@@ -49,7 +59,7 @@ def example(request, photos, tmp_path_factory):
         program = folder / "shipped" / "tag_photos"
         assert not any(word in run("ldd", program).stdout for word in ("libtorch", "libsymnet", LIBRARIES))
     model = calibrated(random_model(feature_dim=24))
-    model.attributes[:2] = "=1+1", 'navy, "deep"'
+    model.attributes[:] = "=1+1", 'navy, "deep"', "\t@A1", "\u00a0\uff1d1", "plain"
     options = {"backbone": photos.backbone, "target_precision": 0.5}
     symnet_fast.export(model, folder / "m", format=format, input="pixels", wide=format == "onnx", **options)
     write_jpegs(folder / "photos")
@@ -67,7 +77,7 @@ def example(request, photos, tmp_path_factory):
             assert scores == pytest.approx([float(wanted[name][column]) for column in SCORES], abs=tolerance), name
             assert row.items() <= wanted[name].items(), name
 
-    return SimpleNamespace(program=program, folder=folder, assert_same_tags=assert_same_tags)
+    return SimpleNamespace(format=format, program=program, folder=folder, assert_same_tags=assert_same_tags)
 
 
 def test_every_kind_of_jpeg_gets_pythons_tag(example):
@@ -76,6 +86,18 @@ def test_every_kind_of_jpeg_gets_pythons_tag(example):
 
 def test_real_photos_get_pythons_tags(example, test_data):
     example.assert_same_tags(test_data / "fashion" / "photos", 1e-3)
+
+
+def test_each_groups_line_has_its_own_acceptance(example, photos, tmp_path):
+    model = random_grouped_model(feature_dim=24)
+    model.novelty, model.group_thresholds[:] = None, torch.tensor([2, 2, 0, 0])[:, None]  # only the season is accepted
+    options = {"backbone": photos.backbone, "target_precision": 0.5, "wide": example.format == "onnx"}
+    with warnings.catch_warnings(action="ignore", category=symnet_fast.SymNetWarning):
+        symnet_fast.export(model, tmp_path / "m", format=example.format, input="pixels", **options)
+    rows = csv.DictReader(
+        run(example.program, tmp_path / "m", example.folder / "photos" / "16.jpg").stdout.splitlines()
+    )
+    assert [(row["attribute"][:6], row["accepted"]) for row in rows] == [("colour", "false"), ("season", "true")]
 
 
 def test_a_bad_file_is_named_and_the_others_are_tagged(example, tmp_path):

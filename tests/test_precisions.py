@@ -51,7 +51,7 @@ def test_an_export_gives_the_scorers_bits_and_still_holds_plain_weights(precisio
     model, features = random_model(head_share=0.5), torch.randn(9, 12)
     symnet_fast.export(model, tmp_path / "m.pt")
     module = torch.jit.load(tmp_path / "m.pt")
-    in_fp32, wanted = module.top_pairs(features, 3), Scorer(model, precision=precision).top_pairs(features, 3)
+    in_fp32, wanted = module.top_pairs(features, 3), Scorer(model, precision=precision).top_pairs(features, 3, "open")
     module.set_cpu_precision(precision)
     module.save(str(tmp_path / "again.pt"))
     again = torch.jit.load(tmp_path / "again.pt")
@@ -78,7 +78,7 @@ def test_the_tagger_and_the_command_give_the_scorers_results(symnet, precision, 
     model, features = random_model(), torch.randn(50, 12)
     model.save(tmp_path / "m")
     np.save(tmp_path / "f.npy", features.numpy())
-    wanted = Scorer(model, precision=precision).top_pairs(features, 1).scores[:, 0].tolist()
+    wanted = Scorer(model, precision=precision).top_pairs(features, 1, "open").scores[:, 0].tolist()
     assert [tag.score for tag in Tagger(model, precision=precision)(features)] == wanted
     status, _, notes = symnet("score", "m", "f.npy", "--out", "t.parquet", "--top-k", "1", "--precision", precision)
     assert status == 0 and f"cpu backend ({precision})" in notes

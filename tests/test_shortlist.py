@@ -45,8 +45,8 @@ def test_the_attributes_off_the_shortlist_take_its_least_rmd(model):
 def test_the_tagger_and_the_command_take_it(symnet, model, tmp_path):
     model.save(tmp_path / "m")
     np.save(tmp_path / "f.npy", features := torch.randn(20, 12).numpy())
-    wanted = Scorer(model).top_pairs(features, 1, shortlist=4).scores[:, 0].tolist()
-    assert wanted != Scorer(model).top_pairs(features, 1).scores[:, 0].tolist()
+    wanted = Scorer(model).top_pairs(features, 1, "open", shortlist=4).scores[:, 0].tolist()
+    assert wanted != Scorer(model).top_pairs(features, 1, "open").scores[:, 0].tolist()
     assert [tag.score for tag in Tagger(model, shortlist=4)(features)] == wanted
     assert symnet("score", "m", "f.npy", "--out", "t.parquet", "--top-k", "1", "--shortlist", "4")[0] == 0
     assert [record["score"] for record in read_records(tmp_path / "t.parquet")] == wanted

@@ -1,7 +1,9 @@
 """Files in tests/data, which released formats wrote. The first model's and exports' are tested with those modules."""
 
+import gzip
 import json
 import os
+import pickle
 import shutil
 from pathlib import Path
 
@@ -81,3 +83,71 @@ def test_extracted_features_of_format_1_still_open():
         224,
     )
     assert np.array_equal(opened.matrix, FEATURES[:2].float())
+
+
+CLOSED = DATA / "closed_by_default"
+
+
+def assert_as_released(rows, fields=None):
+    wanted = [{name: row[name] for name in fields or row} for row in read_records(CLOSED / "tags.jsonl")]
+    assert rows == [pytest.approx(row, abs=1e-5) for row in wanted]
+
+
+@pytest.mark.filterwarnings("ignore:no pair and no attribute is accepted")
+def test_a_journal_from_when_the_world_was_closed_goes_on_as_it_began(tmp_path):
+    os.utime(features := shutil.copy(DATA / "features.npy", tmp_path), ns=(0, 0))
+    options = {"out": tmp_path / "s.jsonl", "wide": True, "target_precision": 0.3}
+    shutil.copy(CLOSED / "journal", tmp_path / ".s.jsonl.journal")
+    symnet_fast.score(CLOSED / "model.safetensors", features, resume=True, **options)
+    assert_as_released(read_records(tmp_path / "s.jsonl"))
+    shutil.copy(CLOSED / "journal", tmp_path / ".s.jsonl.journal")
+    with pytest.warns(symnet_fast.SymNetWarning, match="starts again, because the release changed"):
+        symnet_fast.score(CLOSED / "model.safetensors", features, **options)
+    assert read_records(tmp_path / "s.jsonl")[0]["unseen"]
+
+
+def test_a_journal_of_format_2_still_resumes(tmp_path):
+    os.utime(features := shutil.copy(DATA / "features.npy", tmp_path), ns=(0, 0))
+    shutil.copy(DATA / "journal_v2", tmp_path / ".s.jsonl.journal")
+    for name, resume in (("s.jsonl", True), ("whole.jsonl", False)):
+        symnet_fast.score(CLOSED / "model.safetensors", features, out=tmp_path / name, top_k=2, resume=resume)
+    assert read_records(tmp_path / "s.jsonl") == [
+        pytest.approx(r, abs=1e-5) for r in read_records(tmp_path / "whole.jsonl")
+    ]
+
+
+def test_an_export_and_a_pickled_tagger_from_then_keep_their_world():
+    features = np.load(DATA / "features.npy")
+    tags = torch.jit.load(CLOSED / "export.pt").tags(torch.from_numpy(features))
+    assert_as_released([{"score": score} for score in tags.scores[:, 0].tolist()], ["score"])
+    tagger, fields = (
+        pickle.loads(gzip.decompress((CLOSED / "tagger.pkl.gz").read_bytes())),
+        ["attribute", "object", "score"],
+    )
+    assert_as_released([{name: getattr(tag, name) for name in fields} for tag in tagger(features)], fields)
+
+
+def test_a_checkpoint_whose_val_rows_have_no_unseen_pair_resumes_on_those_rows(tmp_path):
+    def stop(row):
+        totals.append(row["total"])
+        if row["epoch"] == 3:
+            raise KeyboardInterrupt
+
+    shutil.copy(CLOSED / "checkpoint.safetensors", tmp_path / "m.checkpoint")
+    totals, options = [], {"features": DATA / "features.npy", "out": tmp_path / "m", "epochs": 4, "resume": True}
+    with pytest.raises(KeyboardInterrupt):
+        symnet_fast.train(CLOSED / "labels.csv", on_epoch=stop, **options)
+    symnet_fast.train(CLOSED / "labels.csv", on_epoch=stop, **options)  # from a checkpoint that this release wrote
+    assert len(totals) == 2 and totals[0] == pytest.approx(6.51727, rel=1e-3)
+
+
+def test_a_checkpoint_of_the_former_default_backbone_resumes_with_it(photos, tmp_path, monkeypatch):
+    def stop(_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("symnet_fast.workflows.train.FORMER_DEFAULT_BACKBONE", photos.backbone)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("symnet_fast.training.trainer.SPLIT_RULES", "seed")  # so that the key is not written
+        symnet_fast.train(photos.labels, backbone=photos.backbone, out=tmp_path / "m", seed=2, on_epoch=stop)
+    model = symnet_fast.train(photos.labels, out=tmp_path / "m", seed=2, epochs=2, resume=True)
+    assert model.backbone.name == photos.backbone

@@ -15,7 +15,7 @@ import pyarrow.parquet
 import pytest
 import safetensors.numpy
 import torch
-from support import random_model, read_records, write_table
+from support import EARLIER_TAGS, random_model, read_records, write_table
 
 import symnet_fast
 from symnet_fast import SymNetError, SymNetWarning
@@ -123,7 +123,7 @@ def test_a_known_object_limits_its_rows_candidates(form):
         table = write_table(Path("k.csv"), rows, ("id", "kind"))
         records = score(write_input("extracted"), objects=table, object_column="kind", top_k=6)
     model, wanted = random_model().double(), []
-    for row, pairs in enumerate(model.pair_scores(torch.from_numpy(FEATURES))):
+    for row, pairs in enumerate(model.pair_scores(torch.from_numpy(FEATURES), "open")):
         if known[row]:
             pairs = pairs * (torch.arange(4) == int(known[row][1]))
         scores, places = (pairs / pairs.sum()).flatten().topk(min(6, int((pairs > 0).sum())))
@@ -175,15 +175,17 @@ def test_training_can_skip_bad_features(toy):
 
 
 @pytest.mark.parametrize("out", ["t.csv", "t.jsonl", "t.parquet"])
-def test_resuming_writes_every_row_once_and_scores_none_twice(out, monkeypatch):
+@pytest.mark.parametrize("resume", [True, False])
+def test_resuming_writes_every_row_once_and_scores_none_twice(out, resume, monkeypatch):
     score(out=f"whole{out}")
-    Path(out).write_text("earlier")
+    score(out=out, top_k=1)
+    earlier = Path(out).read_bytes()
     interrupted(100, out=out)
     interrupted(200, out=out, resume=True)
-    assert Path(out).read_text() == "earlier"
+    assert Path(out).read_bytes() == earlier
     starts, rank = [], Pipeline._rank
     monkeypatch.setattr(Pipeline, "_rank", lambda self, piece, x: starts.append(piece.first) or rank(self, piece, x))
-    score(out=out, resume=True)
+    score(out=out, resume=resume)
     assert starts == [256] and Path(out).read_bytes() == Path(f"whole{out}").read_bytes()
     assert not list(Path().glob(".*"))
 
@@ -233,6 +235,7 @@ def test_images_resume_unless_a_scored_one_changed(photos, source):
     shutil.copy("images/001.png", "images/019.png")
     with pytest.raises(SymNetError, match="images that were already scored have changed"):
         score(source, resume=True, **options)
+    assert score(source, **options) == score(source, out="fresh.parquet", **options) != wanted
 
 
 def test_a_full_disk_and_then_a_kill():
@@ -249,10 +252,10 @@ kill = lambda done, _: done > 15_000 and os.kill(os.getpid(), signal.SIGKILL)
 symnet_fast.score("m", "f.npy", out="t.csv", resume=True, progress=kill)
 """
     np.save("f.npy", np.tile(FEATURES, (60, 1)))
-    Path("t.csv").write_text("earlier")
+    Path("t.csv").write_text(EARLIER_TAGS)
     ended = subprocess.run([sys.executable, "-P", "-c", script], capture_output=True, text=True)
     assert (ended.returncode, ended.stdout) == (-signal.SIGKILL, "File too large t.csv\n")
-    assert Path("t.csv").read_text() == "earlier" and len(list(Path().glob(".*.partial"))) == 1
+    assert Path("t.csv").read_text() == EARLIER_TAGS and len(list(Path().glob(".*.partial"))) == 1
     assert [int(record["id"]) for record in score(out="t.csv", resume=True)] == np.arange(18_000).repeat(5).tolist()
     assert not list(Path().glob(".*"))
 

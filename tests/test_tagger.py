@@ -122,8 +122,8 @@ def test_an_input_that_cannot_be_tagged_is_named(model, inputs, message):
 def test_mistakes_in_the_options_show_at_once(model, animal_symnet):
     with pytest.raises(SymNetError, match="the 'cpu' backend is unavailable"):
         Tagger(model, precision="fp64", backend="cpu")
-    with pytest.raises(SymNetError, match="`world` does not apply"):
-        Tagger(animal_symnet, world="open")
+    with pytest.raises(SymNetError, match="`shortlist` does not apply"):
+        Tagger(animal_symnet, shortlist=5)
     with pytest.raises(SymNetError, match="`top_k` must be from 1 to 6"):
         Tagger(model)(["absent.png"], top_k=7)
 
@@ -167,7 +167,7 @@ def test_it_works_after_a_fork(model, paths, engine, monkeypatch):
 
 def test_the_web_service(model, paths):
     script = Path(__file__).parents[1] / "examples" / "tag_service.py"
-    with subprocess.Popen([sys.executable, script, model, "0"], stdout=subprocess.PIPE, text=True) as service:
+    with subprocess.Popen([sys.executable, script, model, "0", "0.3"], stdout=subprocess.PIPE, text=True) as service:
         try:
             address, direct = (
                 service.stdout.readline().split()[-1],
@@ -176,10 +176,15 @@ def test_the_web_service(model, paths):
 
             def post(content):
                 with direct.open(address, content, timeout=60) as reply:
-                    return symnet_fast.Tag(**json.load(reply))
+                    return json.load(reply)
 
             with ThreadPoolExecutor(4) as pool:
-                assert_same(list(pool.map(post, map(Path.read_bytes, paths))), Tagger(model)(paths))
+                replies = list(pool.map(post, map(Path.read_bytes, paths)))
+            tags = Tagger(model, target_precision=0.3)(paths, top_k=None)
+            for reply, tag in zip(replies, tags, strict=True):
+                assert [entry["attribute"] for entry in reply.pop("ranked")] == [own.attribute for own in tag.ranked]
+                assert reply.pop("groups") == {} and None not in (reply["accepted"], reply["unknown"])
+                assert reply == pytest.approx({name: getattr(tag, name) for name in reply}, abs=1e-4)
             with pytest.raises(urllib.error.HTTPError, match="400") as refusal:
                 post(b"text")
             assert "is not an image" in json.load(refusal.value)["error"]

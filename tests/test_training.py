@@ -166,10 +166,13 @@ def test_a_diverging_run_stops_with_a_message(toy, tmp_path):
     assert not (tmp_path / "m").exists()
 
 
-def test_overflowing_validation_scores_stop_with_a_message(toy, tmp_path):
+def test_overflowing_validation_scores_stop_with_a_message(toy, tmp_path, monkeypatch):
     features = np.load(toy.features)
     features[[split == "val" for _, _, split in toy.rows]] = 1e30
     np.save(tmp_path / "huge.npy", features)
+    with pytest.raises(SymNetError, match="times as far from the others"):
+        train(toy, tmp_path / "m", features=tmp_path / "huge.npy")
+    monkeypatch.setattr("symnet_fast.datasets.labels.stray_rows", lambda *_: {})
     with pytest.raises(SymNetError, match="'val_auc', 'val_log_loss' became non-finite in epoch 1"):
         train(toy, tmp_path / "m", features=tmp_path / "huge.npy")
 
@@ -193,13 +196,11 @@ def test_validation_is_held_out_of_training_when_there_is_none(toy, tmp_path):
         assert np.array_equal(held.split == "test", data.split == "test")
 
 
-def test_validation_without_unseen_pairs_selects_by_accuracy(toy, tmp_path):
-    rows = [(a, o, "val" if i % 5 == 0 else "train") for i, (a, o, _) in enumerate(toy.rows)]
-    with (
-        pytest.warns(match="no tag there can be an unseen pair"),
-        pytest.warns(SymNetWarning, match="chosen by accuracy"),
-    ):
-        model = train(toy, tmp_path / "m", data=write_table(tmp_path / "t.csv", rows), epochs=8)
+def test_data_that_has_every_pair_selects_by_accuracy(toy, tmp_path):
+    kept = [row for row, (attribute, _, _) in enumerate(toy.rows) if attribute != "white"]
+    rows = [(*toy.rows[row][:2], "val" if row % 5 == 0 else "train") for row in kept]
+    table, features = write_table(tmp_path / "t.csv", rows), np.load(toy.features)[kept]
+    model = train(toy, tmp_path / "m", data=table, features=features, epochs=8)
     assert model.training_record["validation"]["accuracy"] > 0.8 and not model.unseen_bias.any()
 
 

@@ -47,8 +47,8 @@ def wide(source, out="t.parquet", model="m", **options):
 
 
 def test_each_row_has_the_references_best_pair_and_its_sums(model):
-    rows, pairs = wide(FEATURES, target_precision=0.2), model.pair_scores(torch.from_numpy(FEATURES))
-    thresholds = model.calibration.thresholds[0, 0, :, 19].tolist()
+    rows, pairs = wide(FEATURES, target_precision=0.2), model.pair_scores(torch.from_numpy(FEATURES), "open")
+    thresholds = model.calibration.thresholds[1, 0, :, 19].tolist()
     unknown = model.novelty(torch.from_numpy(FEATURES), model.object_logits(torch.from_numpy(FEATURES))) > 0
     assert list(rows[0]) == COLUMNS + ACCEPTED and 0 < unknown.sum() < len(rows) == 50
     for number, (row, own) in enumerate(zip(rows, pairs, strict=True)):

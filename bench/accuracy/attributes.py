@@ -14,8 +14,8 @@ from symnet_fast.backbones.reader import FeatureReader
 from symnet_fast.datasets.dataset import Dataset
 from symnet_fast.metrics.attributes import aucs_of, average_precisions_of, varies
 from symnet_fast.options.groups import LabelledImages
+from symnet_fast.workflows.held_out import with_validation
 from symnet_fast.workflows.inputs import labelled
-from symnet_fast.workflows.train import with_validation
 
 INVERSE_PENALTIES = (1e-4, 1e-3, 1e-2, 1e-1, 1.0)
 

@@ -1,4 +1,4 @@
-"""`score` on photos: its speed, beside bare backbones and on large files, and its memory and rounding."""
+"""`score` on photos: its speed, beside bare backbones and on large files, and its memory, rounding and colours."""
 
 import argparse
 import functools
@@ -19,6 +19,7 @@ from PIL import Image
 
 import symnet_fast
 from bench.measure import race, rate, ratio, seconds_per_call
+from bench.photos.colour_spaces import SPACES, in_space
 from bench.photos.engines import contenders
 from bench.photos.jobs import run_job
 from bench.record import TARGETS, Figure, Row, Tables, median_of, percent_of, verdict
@@ -31,7 +32,7 @@ from symnet_fast.formats.table import read_table
 _LEAST_SHARE_OF_BARE, _MOST_MEMORY_GROWTH = 0.85, 1.1
 _LEAST_AGREEMENT, _MOST_AUC_CHANGE = 0.98, 0.3
 _JOB_SECONDS, _BARE_SECONDS = 6, 1.5
-_RELEASE_PHOTOS = 256
+_RELEASE_PHOTOS, _COLOUR_PHOTOS = 256, 500
 _LARGE_SIZE, _LARGE_GRAIN = (4000, 3000), 4  # the grain brings a file to a camera's 3 MB or so
 
 
@@ -73,12 +74,12 @@ class Bench:
         }
 
     def speed(self, model: Path) -> Iterator[Row]:
-        """The precisions take turns. A release, if one is given, goes first in each, with its own model."""
+        """The precisions take turns. A release, if one is given, goes first in each."""
         options, jobs, theirs = self._options, defaultdict(list), []
         for _ in range(options.rounds):
             if options.release:
-                table = self._table(_RELEASE_PHOTOS)
-                theirs.append(run_job(options.release_model, table, self._work, package=options.release).rate)
+                table = self._table(_RELEASE_PHOTOS) if options.release_model else self._timed_table(model)
+                theirs.append(run_job(options.release_model or model, table, self._work, package=options.release).rate)
             for precision in options.precisions:
                 jobs[precision].append(run_job(model, self._timed_table(model), self._work, precision))
         for precision, own in jobs.items():
@@ -130,6 +131,27 @@ class Bench:
             "AUC in fp32": percent_of(aucs[1:], ".2f"),
         }
 
+    def colour(self, model: Path) -> Iterator[Row]:
+        """Test photos are saved in each colour space. The control is sRGB again, at another JPEG quality."""
+        folders, tags = {name: self._work / name for name in (*SPACES, "sRGB again")}, self._work / "tags.parquet"
+        paths = pq.read_table(self._table(None))["image"].to_pylist()
+        for name, folder in ((name, folder) for name, folder in folders.items() if not folder.exists()):
+            folder.mkdir()
+            for number in np.random.default_rng(0).permutation(len(paths))[:_COLOUR_PHOTOS]:
+                photo = in_space(Image.open(paths[number]), SPACES[name.removesuffix(" again")])
+                quality = 99 if name == "sRGB again" else 100
+                photo.save(
+                    folder / f"{number}.jpg", quality=quality, subsampling=0, icc_profile=photo.info["icc_profile"]
+                )
+        pairs = {}
+        for name, folder in folders.items():
+            symnet_fast.score(model, folder, out=tags, top_k=1)
+            pairs[name] = np.array(pq.read_table(tags, columns=["attribute", "object"]).to_pylist())
+        same = {name: pairs[name] == pairs["sRGB"] for name in pairs if name != "sRGB"}
+        least = min(same[name].mean() for name in SPACES if name != "sRGB")
+        self._judge(model, "the tag of sRGB in each space", f"{least:.1%}", least >= _LEAST_AGREEMENT)
+        yield {name: percent_of([agrees.mean()]) for name, agrees in same.items()}
+
     def _judge(self, model: Path, target: str, measured: object, is_met: bool) -> None:
         self.verdicts.append(verdict(f"{model.stem}: {target}", str(measured), is_met))
 
@@ -160,18 +182,18 @@ def _enlarged(path: Path) -> bytes:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("case", choices=["speed", "engines", "large", "memory", "rounding"])
+    parser.add_argument("case", choices=["speed", "engines", "large", "memory", "rounding", "colour"])
     parser.add_argument("labels", type=Path, help="a label table with images")
     parser.add_argument("models", type=Path, nargs="+", help="models of pairs that record their backbones")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--precisions", nargs="+", default=["auto", "fp32"], help="for speed")
     parser.add_argument("--release", type=Path, help="for speed: where `pip install --target` put a release")
-    parser.add_argument("--release-model", type=Path, help="a model that it trained with its default backbone")
+    parser.add_argument("--release-model", type=Path, help="a slower model for it, in place of the same one")
 
 
 def run(options: argparse.Namespace) -> Iterator[Tables]:
-    if bool(options.release) != bool(options.release_model):
-        raise SystemExit("--release and --release-model go together")
+    if options.release_model and not options.release:
+        raise SystemExit("--release-model needs --release")
     import_openvino()  # the jobs use it in processes of their own, and this puts its version in the result
     with tempfile.TemporaryDirectory() as work:
         bench, rows = Bench(options, Path(work)), list[Row]()

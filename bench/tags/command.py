@@ -11,7 +11,8 @@ from symnet_fast.cli.flags import settings_in
 
 MEASURES = {
     "scores": measures.scores,
-    "refit": measures.refit,
+    "new-stock": measures.new_stock,
+    "seen-val": measures.seen_val,
     "unknown": measures.unknown,
     "new-objects": measures.new_objects,
     "review": measures.review,

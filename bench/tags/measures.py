@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import torch
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
@@ -22,9 +23,10 @@ from symnet_fast.model.layers import Standardize
 from symnet_fast.options.groups import LabelledImages
 from symnet_fast.workflows.inputs import labelled
 
-Figures = dict[str, float]
+Figures = dict[str, Any]  # a precision is None if nothing is accepted
 
 _NEW_OBJECTS, _CHANGED_SHARE = 6, 0.05
+_PAIR = ["attribute", "object"]
 
 
 @dataclass
@@ -73,12 +75,10 @@ class Case:
         names = {"attribute": np.take(data.attributes, data.attribute), "object": np.take(data.objects, data.object)}
         return {"data": {"id": ids, **names, "split": data.split}, "features": path}
 
-    def trained_on(self, data: Dataset, seed: int, refit: bool = False) -> SymNet:
+    def trained_on(self, data: Dataset, seed: int) -> SymNet:
         with tempfile.TemporaryDirectory() as folder:
             options = self.written(data, folder)
-            return symnet_fast.train(
-                out=Path(folder, "model"), seed=seed, settings=self.settings, refit=refit, **options
-            )
+            return symnet_fast.train(out=Path(folder, "model"), seed=seed, settings=self.settings, **options)
 
 
 def scores(case: Case, seed: int) -> Figures:
@@ -89,21 +89,51 @@ def scores(case: Case, seed: int) -> Figures:
     return figures | {"Precision": pair["precision"], "Pairs accepted": pair["coverage"]}
 
 
-def refit(case: Case, seed: int) -> Figures:
-    """The open world of a model that has trained on all its pairs, as it comes and when told the unseen share."""
-    assert case.split == "test", "a refitted model has trained on the val rows"
-    model = case.trained_on(case.data.rows(case.data.split != "test"), seed, refit=True)
-    share = float(1 - model.seen_pairs.numpy().ravel()[case.data.only("test").pair].mean())
-    own, told = (case.evaluate(model, world="open", unseen_share=given)["deployed"] for given in (None, share))
-    figures = {"Unseen share": share, "Accuracy": own["accuracy"], "Its calibration error": own["calibration_error"]}
-    return figures | {"Accuracy, told": told["accuracy"], "Its calibration error, told": told["calibration_error"]}
+def new_stock(case: Case, seed: int) -> Figures:
+    """The defaults, from a table of the train rows alone. It lists none of the new pairs."""
+    return _on_new_stock(case, case.trained_on(case.data.only("train"), seed), seed)
+
+
+def seen_val(case: Case, seed: int) -> Figures:
+    """The same from a table that also has val rows, but only of seen pairs, as after a split at random."""
+    assert case.split == "test", "the model calibrates on the val rows"
+    data = case.data
+    is_listed = (data.split != "test") & np.isin(data.pair, data.only("train").pair)
+    return _on_new_stock(case, case.trained_on(data.rows(is_listed), seed), seed)
+
+
+def _on_new_stock(case: Case, model: SymNet, seed: int) -> Figures:
+    """It takes the tags themselves, at a target precision of 0.9."""
+    stock = case.data.only(case.split)
+    truth = list(zip(np.take(stock.attributes, stock.attribute), np.take(stock.objects, stock.object), strict=True))
+    is_seen, pairs = np.isin(stock.pair, case.data.only("train").pair), sorted(set(truth))
+    half = [pairs[place] for place in np.random.default_rng(seed).permutation(len(pairs))[::2]]
+
+    def right_and_accepted(**options: Any) -> tuple[np.ndarray, np.ndarray]:
+        tags = symnet_fast.Tagger(model, target_precision=0.9, **options)(stock.features)
+        right = [(tag.attribute, tag.object) == pair for tag, pair in zip(tags, truth, strict=True)]
+        return np.array(right), np.array([tag.accepted for tag in tags])
+
+    def precision(right: np.ndarray, accepted: np.ndarray) -> float | None:
+        return right[accepted].mean() if accepted.any() else None
+
+    right, accepted = right_and_accepted()
+    return {
+        "Precision": precision(right, accepted),
+        "Accepted": accepted.mean(),
+        "Precision, seen pairs": precision(right, accepted & is_seen),
+        "Seen pairs right": right[is_seen].mean(),
+        "New pairs right": right[~is_seen].mean(),
+        "Precision, closed world": precision(*right_and_accepted(world="closed")),
+        "Precision, half the pairs": precision(*right_and_accepted(pairs=pa.table(np.transpose(half).tolist(), _PAIR))),
+    }
 
 
 def unknown(case: Case, seed: int) -> Figures:
     """The shares that are flagged, and the flag's share of the time that tagging features takes."""
     assert case.others is not None, "give --others"
     scorer, rows = Scorer(case.model(seed)), torch.from_numpy(case.data.only(case.split).features).float()[:1024]
-    rule, network, logits = scorer.rule("closed"), scorer.network, scorer.object_log_probabilities(rows)
+    rule, network, logits = scorer.rule("open"), scorer.network, scorer.object_log_probabilities(rows)
     calls = {"tags": lambda: scorer.tagged(rows, rule, 1, None, None), "flag": lambda: network.novelty_of(rows, logits)}
     whole, own = map(np.median, race(calls, rounds=5).values())
     return {

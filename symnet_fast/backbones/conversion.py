@@ -1,6 +1,7 @@
 """Converts a backbone for OpenVINO, and keeps the result in the cache."""
 
 import functools
+import hashlib
 import shutil
 import sys
 from collections.abc import Callable
@@ -23,6 +24,7 @@ from symnet_fast.errors import import_extra, log, without_library_noise
 from symnet_fast.model.config import BackboneRecord
 
 _FOLDER = "backbones"
+_FILES = ("graph.xml", "graph.bin", "expected.npy")
 _VERSION = 1  # of the graph and the trial picture
 
 
@@ -72,7 +74,7 @@ def convert(backbone: Backbone, is_sound: Callable[[Converted], bool]) -> Conver
                 return found
             _save(_traced(backbone), folder, backbone.record)
             converted = _read(folder)
-    except (OSError, RuntimeError) as error:
+    except (OSError, RuntimeError, ValueError) as error:
         raise Unconvertible(f"the cache cannot keep it once converted ({_last_line(error)})") from error
     if not is_sound(converted):
         raise Unconvertible("once converted, it does not give torch's features")
@@ -120,6 +122,7 @@ def _save(converted: Converted, folder: Path, record: BackboneRecord) -> None:
         import_openvino().save_model(converted.graph, folder / "graph.xml", compress_to_fp16=False)
         _keep_first_layers_in_fp32(folder / "graph.xml", record)
         np.save(folder / "expected.npy", converted.expected)
+        (folder / "checksum").write_bytes(_checksum(folder))
     except BaseException:
         shutil.rmtree(folder, ignore_errors=True)
         raise
@@ -145,8 +148,18 @@ def _keep_first_layers_in_fp32(graph: Path, record: BackboneRecord) -> None:
 
 
 def _read(folder: Path) -> Converted:
+    if (folder / "checksum").read_bytes() != _checksum(folder):  # a trial picture misses damage to a few weights
+        raise ValueError("it does not match its checksum")
     expected = np.load(folder / "expected.npy")
     return Converted(import_openvino().Core().read_model(folder / "graph.xml"), expected)
+
+
+def _checksum(folder: Path) -> bytes:
+    digests = []
+    for name in _FILES:
+        with (folder / name).open("rb") as file:
+            digests.append(hashlib.file_digest(file, "sha256").hexdigest())
+    return " ".join(digests).encode()
 
 
 def _last_line(error: Exception) -> str:

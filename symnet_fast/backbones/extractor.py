@@ -18,7 +18,8 @@ from symnet_fast.backbones.engine import Engine, Regions
 from symnet_fast.errors import SymNetError
 from symnet_fast.features import images
 from symnet_fast.features.boxes import WHOLE_IMAGE, Box
-from symnet_fast.features.cache import FeatureCache
+from symnet_fast.features.cache import Connection, FeatureCache
+from symnet_fast.features.colour import needs_converting
 from symnet_fast.features.listing import Listing
 
 Item = TypeVar("Item")
@@ -52,13 +53,14 @@ class Extractor:
     def __init__(self, engine: Engine, cache: bool, began_with_few: bool) -> None:
         """A job that began with many images runs its last few the same way, which spares it a second compilation."""
         self.engine, self.record, self.feature_dim = engine, engine.record, engine.feature_dim
-        self._cache, self._began_with_few = cache, began_with_few
+        self._cache = FeatureCache(self._cache_names(), self.feature_dim) if cache else None
+        self._began_with_few = began_with_few
 
     def blocks(self, listing: Listing, rows: Sequence[int]) -> Iterator[Block]:
         """Yields the rows a few at a time, in order."""
         engine, threads = self.engine, torch.get_num_threads()
         with ExitStack() as stack:
-            cache = stack.enter_context(closing(FeatureCache(*self._cache_names()))) if self._cache else None
+            cache = None if self._cache is None else stack.enter_context(closing(self._cache.connect()))
             read = partial(self._read, listing, cache)
             if len(rows) == 1:  # a thread would only delay it
                 yield self._block(listing, self._computed([read(rows[0])], alone=True), cache)
@@ -89,23 +91,21 @@ class Extractor:
         )
         return list(dict.fromkeys(names))
 
-    def _read(self, listing: Listing, cache: FeatureCache | None, row: int) -> _Image:
-        try:
-            content = listing.content(row)
-        except SymNetError as error:
-            return _Image(row, fault=str(error))
+    def _read(self, listing: Listing, cache: Connection | None, row: int) -> _Image:
         record, image, path = self.record, _Image(row, listing.identity(row)), listing.path(row)
         box = listing.boxes[row] if listing.boxes and record.pooling == "box" else None
-        if cache is not None and isinstance(content, bytes):
-            image.identity = digest = hashlib.sha256(content).digest()
-            key = digest + (b"" if box is None else np.array(box, "<f8").tobytes())
-            if (features := cache.get(key)) is not None:  # its errors are never skipped
-                return _Image(row, features=features)
-            image.cache_key = key
         try:
-            if box is not None and isinstance(content, bytes):
-                image.box = images.relative_box(content, path, box)
-            image.pixels = images.decode(content, path, record.image_size, record.resize, record.jpeg_margin)
+            content = listing.content(row)
+            with images.opened(content, path) as photo:
+                if cache is not None and isinstance(content, bytes):
+                    image.identity = hashlib.sha256(content).digest()
+                    key = _cache_key(image.identity, box, needs_converting(photo))
+                    if (features := cache.get(key)) is not None:
+                        return _Image(row, features=features)
+                    image.cache_key = key
+                if box is not None and isinstance(content, bytes):
+                    image.box = images.relative_box(content, path, box)
+                image.pixels = images.squared(photo, path, record.image_size, record.resize, record.jpeg_margin)
         except SymNetError as error:
             image.fault = str(error)
         return image
@@ -119,13 +119,19 @@ class Extractor:
                 image.pixels, image.features = None, features
         return batch
 
-    def _block(self, listing: Listing, batch: list[_Image], cache: FeatureCache | None) -> Block:
+    def _block(self, listing: Listing, batch: list[_Image], cache: Connection | None) -> Block:
         found = [(image, image.features) for image in batch if image.features is not None]
         if cache is not None:
             cache.put([(image.cache_key, features) for image, features in found if image.cache_key])
         matrix = np.array([features for _, features in found], np.float32).reshape(-1, self.feature_dim)
         faults = {image.row: listing.where(image.row) + image.fault for image in batch if image.fault}
         return Block([image.row for image, _ in found], matrix, faults)
+
+
+def _cache_key(digest: bytes, box: Box | None, is_converted: bool) -> bytes:
+    """Release 0.1.0 ignored colour profiles, so what it cached for a photo that needs converting must not be found."""
+    of_box = b"" if box is None else np.array(box, "<f8").tobytes()
+    return digest + of_box + (b"sRGB" if is_converted else b"")
 
 
 def are_few(count: int) -> bool:

@@ -1,13 +1,17 @@
 """Finds pretrained networks by name, and loads them. No code from the hub is run."""
 
+import errno
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from symnet_fast.errors import SymNetError, import_extra, quoted, without_library_noise
+from symnet_fast.files import FULL_DISK
 
 Loaded = TypeVar("Loaded")
+
+_NO_CONNECTION = {"LocalEntryNotFoundError", "ConnectionError", "TimeoutError", "TransportError"}
 
 
 class Choice(NamedTuple):
@@ -42,10 +46,43 @@ def loading(kind: str, name: str, example: str) -> Iterator[None]:
     except (MemoryError, SymNetError):
         raise
     except Exception as error:  # the hub, the libraries and every file format have errors of their own
-        cause = str(error).strip().partition("\n")[0]
         raise SymNetError(
-            f"cannot load the {kind} {name!r} ({cause}); give a {kind}'s hub name or folder, such as {example}"
+            f"cannot load the {kind} {name!r}: {_cause_and_remedy(kind, name, example, error)}"
         ) from error
+
+
+def _cause_and_remedy(kind: str, name: str, example: str, error: BaseException) -> str:
+    """The libraries wrap the hub's errors in their own, whose first lines seldom say what happened."""
+    causes: list[BaseException] = []
+    cause: BaseException | None = error
+    while cause is not None and cause not in causes:
+        causes.append(cause)
+        cause = cause.__cause__ or cause.__context__
+    types = {base.__name__ for cause in causes for base in type(cause).__mro__}
+    statuses = {getattr(getattr(cause, "response", None), "status_code", None) for cause in causes}
+    option = "`text_encoder`" if kind == "text encoder" else "`backbone`"
+    first_line = str(error).strip().partition("\n")[0]
+    if Path(name).is_dir():
+        return f"its folder is incomplete or damaged ({first_line}); copy all of its files again"
+    if Path(name).is_absolute() or name.startswith((".", "~")) or name.count("/") > 1:
+        return f"there is no such folder; if it has moved, give its new place with {option}"
+    if any(isinstance(cause, OSError) and cause.errno in (*FULL_DISK, errno.EACCES, errno.EROFS) for cause in causes):
+        return f"it cannot be saved ({first_line}); free some space, or name another folder in HF_HOME"
+    if "GatedRepoError" in types:
+        return (
+            f"it is gated; accept its terms at https://huggingface.co/{name}, then run `hf auth login` or set HF_TOKEN"
+        )
+    if statuses & {401, 403, 404} or types & {"RepositoryNotFoundError", "HFValidationError"}:
+        return (
+            f"no folder has that name, and the hub does not serve it; check the name, which is like {example}, "
+            "and for a private one run `hf auth login` or set HF_TOKEN"
+        )
+    if types & _NO_CONNECTION or any(status and status >= 429 for status in statuses):
+        return (
+            "it is not downloaded yet, and the hub cannot be reached; go online with HF_HUB_OFFLINE unset, "
+            f"or run `hf download {name}` on another machine, copy the files here, and give their folder with {option}"
+        )
+    return f"{first_line}; give a {kind}'s hub name or folder, such as {example}"
 
 
 def downloaded_first(name: str, load: Callable[[str], Loaded]) -> Loaded:

@@ -13,22 +13,18 @@ from symnet_fast.backbones.backbone import Backbone, load_backbone
 from symnet_fast.backbones.engine import Engine
 from symnet_fast.backbones.engines import choose_engine
 from symnet_fast.backbones.extractor import Extractor, are_few
-from symnet_fast.backbones.pretrained import choice_of
-from symnet_fast.errors import SymNetError, log, warn
+from symnet_fast.backbones.pretrained import NAMED_CHOICES, choice_of
+from symnet_fast.errors import SymNetError, log
+from symnet_fast.features.boxes import use_whole_images
 from symnet_fast.features.listing import Listing
 from symnet_fast.features.matrices import Features, open_features
 from symnet_fast.features.notes import notes_path
 from symnet_fast.files import StrPath
 from symnet_fast.model.config import BackboneRecord
 from symnet_fast.ops.backends import find_device
-from symnet_fast.options.choices import DEFAULT_BACKBONE
 from symnet_fast.options.groups import FeaturesOrPath, ImageReading, Staged
 from symnet_fast.progress import Progress
 from symnet_fast.skips import Skips
-
-_HINT = (
-    f"hint: `backbone='fast'` is far faster than the default, {DEFAULT_BACKBONE}, and `backbone='accurate'` is better"
-)
 
 
 class TakesFeatures(Protocol):
@@ -76,16 +72,16 @@ class FeatureReader:
                 raise SymNetError(
                     "the model does not record its backbone; name the one that made its features with `backbone`"
                 )
-        # Released scripts rely on the exact features that they get with no options, or for a model with no record.
-        is_new = self._model is None and bool(named or self._stages)
+        name = named or (record.name if record else None)
+        default = NAMED_CHOICES["fast"]  # not through its name, which a folder could take
         return load_backbone(
-            named or (record.name if record else DEFAULT_BACKBONE),
+            name or default.name,
             feature_dim,
             like=record,
             resize=self._resize or "stretch",
             pooling=pooling if self._model is None else "image",
-            stages=self._stages,
-            jpeg_margin=1 if is_new else 2,
+            stages=self._stages or (name is None and default.stages),
+            jpeg_margin=1 if self._model is None else 2,  # a model with no record may have learnt from either
         )
 
     def extractor(self, listing: Listing | None = None) -> Extractor:
@@ -94,7 +90,10 @@ class FeatureReader:
             if self._extractor is None:
                 few = listing is None or are_few(len(listing))
                 self._extractor = Extractor(self._engine_for(listing, few), self.options.cache, few)
-            return self._extractor
+        if listing and listing.table and listing.boxes and self._extractor.record.pooling != "box":
+            cause = "the model was not trained on boxes; cut them out as images, or train on a table with boxes"
+            use_whole_images(listing.table, listing.boxes, cause)
+        return self._extractor
 
     def of_every_image(self, listing: Listing) -> NDArray[np.float32]:
         """Whatever `on_error` says, an image that cannot be read is an error."""
@@ -160,13 +159,9 @@ class FeatureReader:
 
     def _engine_for(self, listing: Listing | None, alone: bool) -> Engine:
         options, has_boxes = self.options, listing is not None and listing.boxes is not None
-        if self._model is None and not options.backbone:
-            log.info(_HINT)
         load = partial(self.load_backbone, pooling="box" if has_boxes else "image")
         engine = choose_engine(load, self._unchanging_record(), find_device(options.device), options.precision, alone)
         log.info(f"The backbone {engine.record.name} runs on {engine.name}, in {engine.precision}.")
-        if has_boxes and engine.record.pooling != "box":
-            warn("the table's boxes are not used, because the model was trained on whole images")
         return engine
 
     def _unchanging_record(self) -> BackboneRecord | None:

@@ -12,7 +12,6 @@ from symnet_fast.cli.evaluation_reports import demo_report, evaluation_report
 from symnet_fast.cli.runner import Outcome
 from symnet_fast.cli.terminal import note
 from symnet_fast.options import commands as of
-from symnet_fast.outputs import require_output
 from symnet_fast.progress import Progress
 
 __all__ = ["app"]
@@ -65,7 +64,7 @@ def train(out: Path, **options: Any) -> Outcome:
     ((metric, value),) = record["validation"].items()
     epoch = f"epoch {record['best_epoch']} of {len(record['history'])}"
     refit = "refit_history" in record
-    saved = f"a model refitted on the val rows too to {out}. It follows {epoch}" if refit else f"{epoch} to {out}"
+    saved = f"a model refitted with the held-out rows to {out}. It follows {epoch}" if refit else f"{epoch} to {out}"
     return Outcome(
         note=f"Trained on the {record['backend']} backend.\n"
         f"Saved {saved}, with val_{metric} {value:.3f} after calibration. The losses are in {log_path(out)}."
@@ -190,9 +189,9 @@ def zsl_attributes(source: Path, matrix: Path | None = None, plot: Path | None =
 
     rows = tables.entropy_rows(table := tables.table_in(source))
     if plot is not None:
-        tables.plot_entropies(require_output(plot, [source], is_picture=True), rows)
+        tables.plot_entropies(plot, rows)
     if matrix is not None:
-        tables.write_expanded(require_output(matrix, [source]), table)
+        tables.write_expanded(matrix, table, source)
     return Outcome(zsl_reports.entropy_report(rows), {"classes": rows})
 
 
@@ -201,7 +200,7 @@ def zsl_classes(source: Path, out: Path) -> Outcome:
     """Write the class table, to edit and pass back as --classes."""
     from symnet_fast.workflows import zsl_classes as tables
 
-    tables.write_classes(require_output(out, [source]), table := tables.table_in(source))
+    tables.write_classes(out, table := tables.table_in(source), source)
     return Outcome(note=f"Wrote {len(table.classes):,} classes and {len(table.attributes):,} attributes to {out}.")
 
 

@@ -13,8 +13,9 @@ from symnet_fast.datasets.dataset import SEPARATOR, Labels
 from symnet_fast.errors import SymNetError, log, quoted, warn
 from symnet_fast.features.boxes import BOX_COLUMNS
 from symnet_fast.features.listing import KEY_COLUMNS, located, with_image_options
+from symnet_fast.file_kinds import tag_columns
 from symnet_fast.formats.columns import Columns, MissingColumns
-from symnet_fast.formats.table import Table, whole_table
+from symnet_fast.formats.table import Table, headings_of, whole_table
 from symnet_fast.formats.text import folded
 from symnet_fast.options.groups import NamedColumns, TableOrPath
 
@@ -101,8 +102,28 @@ class _Reader:
 
     def read(self, required: Sequence[str], renamed: dict[str, str] | None = None) -> Table:
         table = whole_table(self._source, self.columns(required, renamed))
+        self._refuse_tags_as_labels(table)
         table.columns.setdefault("object", [""] * len(table))
         return table
+
+    def _refuse_tags_as_labels(self, table: Table) -> None:
+        """A model agrees with its own tags, so it would seem always right, and would learn its own mistakes."""
+        assert table.found_with is not None
+        headings = list(map(folded, headings_of(self._source, table)))
+        read = [folded(table.found_with.renamed.get(name, name)) for name in table.columns]
+        if not (tags := [name for name in tag_columns(headings) if name in read]):
+            return
+        labels = [f"input_{name}" for name in tags if f"input_{name}" in headings]
+        if labels:
+            remedy = f", and the labels are in {quoted(labels)}; use the table that was scored, or name those columns"
+        else:
+            remedy = (
+                ", not labels; use a table of labels, or name its columns with `attribute_column` and `object_column`"
+            )
+        raise SymNetError(
+            f"{table.path} is from `symnet score`: {quoted(tags)} hold a model's tags{remedy}. "
+            "If you have checked the tags, delete the columns of scores and 'unknown'"
+        )
 
     def one_column(self, heading: str) -> Labels:
         """It holds pairs' attributes, unless it has lists, or the table has a row for each tag and no objects."""

@@ -11,6 +11,7 @@ from symnet_fast.datasets.classes import ClassTable, as_class_table
 from symnet_fast.datasets.dataset import SEPARATOR, SPLIT_NAMES, Dataset, Labels, Pairs
 from symnet_fast.datasets.label_tables import images_of, one_row_an_image
 from symnet_fast.datasets.layouts import read_labels
+from symnet_fast.datasets.likeness import stray_rows
 from symnet_fast.datasets.pair_lists import read_lists, split_folder
 from symnet_fast.errors import SymNetError, quoted, warn
 from symnet_fast.features.identity import SKIPPED, rows_for
@@ -41,21 +42,27 @@ def read_dataset(
 
 
 def with_features(labels: Labels, features: Features, default_split: str | None, on_error: str) -> Dataset:
-    table, matrix = matched(labels, features, on_error)
+    table, matrix = matched(labels, features, on_error, default_split)
     return dataset_of(labels, table, matrix, read_splits(table, default_split))
 
 
-def matched(labels: Labels, features: Features, on_error: str) -> tuple[Table, NDArray[np.floating]]:
+def matched(
+    labels: Labels, features: Features, on_error: str, default_split: str | None = "train"
+) -> tuple[Table, NDArray[np.floating]]:
     """The sound rows that have features, and those features."""
     table, path, matrix = labels.table, features.path, features.matrix
     rows = None if features.notes is None else rows_for(table, features.notes, path, features.are_equal)
     rows = _positions(labels, features) if rows is None else rows
     if skipped := np.count_nonzero(rows == SKIPPED):
         warn(f"{skipped} rows of {table.path} are left out, because their images were skipped when {path} was made")
-    finite = finite_rows(matrix)
+    used, finite = np.unique(rows[rows >= 0]), finite_rows(matrix)
+    reasons = {row: why_unscored(matrix[row]) for row in used[~finite[used]].tolist()}
+    splits = table.columns.get("split") or [default_split or "train"] * len(table)
+    learnt = np.unique(rows[(rows >= 0) & [SPLIT_NAMES.get(split.casefold()) != "test" for split in splits]])
+    reasons |= stray_rows(matrix, learnt[finite[learnt]])  # a test row can spoil only its own tag
     unscored = {
-        row: f"{feature_row(path, rows[row])}: {why_unscored(matrix[rows[row]])}"
-        for row in np.flatnonzero((rows >= 0) & ~finite[rows.clip(0)]).tolist()
+        row: f"{feature_row(path, rows[row])}: {reasons[rows[row]]}"
+        for row in np.flatnonzero(np.isin(rows, list(reasons))).tolist()
     }
     kept = [row for row in sound_rows(table, on_error, unscored) if rows[row] >= 0]
     if not kept:

@@ -27,14 +27,16 @@ def without_rare_labels(data: Dataset, min_count: int) -> Dataset:
     before, names = len(data), list[str]()
     while min_count > 1:
         of_attributes, of_objects = data.rows(data.split != "test").label_counts()
-        narrowed = _keeping(data, of_attributes >= min_count, (of_objects >= min_count) | data.is_multi_attribute)
+        # A multi-attribute model may be tested on objects that it never trains on.
+        is_for_testing = (of_objects == 0) & (data.kind == "attributes")
+        narrowed = _keeping(data, of_attributes >= min_count, (of_objects >= min_count) | is_for_testing)
         if not narrowed.left_out:
             break
         data, names = narrowed.data, [*names, *narrowed.left_out]
         if not len(data) or not data.attributes:
             raise SymNetError(f"no label has {min_count} images to train on; lower `min_count`")
     if names:
-        rows = "" if data.is_multi_attribute else f", with their {before - len(data):,} rows"
+        rows = f", with their {before - len(data):,} rows" if len(data) < before else ""
         warn(f"left out {len(names):,} labels that have fewer than {min_count} images{rows}: {quoted(names)}")
     return data
 
@@ -49,8 +51,8 @@ def known_labels(data: Dataset, attributes: Sequence[str], objects: Sequence[str
 
 
 def _keeping(data: Dataset, attributes: NDArray[np.bool_], objects: NDArray[np.bool_]) -> Narrowed:
-    """A pair needs both of its names. An image with several attributes stays, and loses only those."""
-    rows = np.ones(len(data), bool) if data.is_multi_attribute else attributes[data.attribute] & objects[data.object]
+    """A row goes with its object, or with its only attribute. Of several attributes, it loses just those."""
+    rows = objects[data.object] if data.is_multi_attribute else attributes[data.attribute] & objects[data.object]
     if attributes.all() and objects.all():
         return Narrowed(data, rows, {})
     counts = zip([*data.attributes, *data.objects], np.concatenate(data.label_counts()).tolist(), strict=True)

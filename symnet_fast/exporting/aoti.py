@@ -1,16 +1,40 @@
 """A torch.export program, compiled by AOTInductor into a package for one kind of device."""
 
-import shutil
 import tempfile
+from contextlib import AbstractContextManager
 from pathlib import Path
+from string import Template
+from typing import Any
+from unittest.mock import patch
 
 import torch
 from torch import Tensor, nn
 from torch._higher_order_ops.map import map as each_row
 
 from symnet_fast.errors import SymNetError
+from symnet_fast.exporting.archives import copy_archive
 from symnet_fast.exporting.request import Loaded, Request
 from symnet_fast.exporting.tracing import rows_at_once, single_call, trace
+
+# It takes the place of Inductor's own check, which is off unless the user's environment says otherwise.
+_INPUT_CHECK = Template("""
+static void symnet_check_input(AtenTensorHandle input) {
+    const int64_t row_shape[] = {$row_shape};  // 0 for any size
+    int32_t dtype = 0;
+    int64_t dimensions = 0, *sizes = nullptr;
+    bool fits = false;
+    aoti_torch_get_dtype(input, &dtype);
+    aoti_torch_get_dim(input, &dimensions);
+    aoti_torch_get_sizes(input, &sizes);
+    aoti_torch_is_contiguous(input, &fits);
+    fits = fits && dtype == aoti_torch_dtype_$dtype() && dimensions == 1 + sizeof(row_shape) / sizeof(int64_t);
+    for (int64_t i = 1; fits && i < dimensions; ++i) fits = !row_shape[i - 1] || sizes[i] == row_shape[i - 1];
+    if (!fits || sizes[0] < $least_rows) {
+        throw std::runtime_error("the input must be contiguous $dtype [B, $shown], with B at least $least_rows");
+    }
+}
+#define __check_inputs_outputs(inputs, outputs) symnet_check_input(inputs[0])
+""")
 
 
 class _InChunks(nn.Module):
@@ -36,6 +60,7 @@ class _InChunks(nn.Module):
 
 def write(request: Request, path: Path) -> None:
     from torch._inductor import aoti_compile_and_package, exc
+    from torch._inductor.runtime.cache_dir_utils import cache_dir
 
     program, most = trace(single_call(request), request), rows_at_once(request)
     # A GPU would wait for the host at each turn of a loop. torch 2.11 cannot compile this one, and every kind of
@@ -44,7 +69,7 @@ def write(request: Request, path: Path) -> None:
         # The body is traced first and alone, because the loop's own tracer misreads some Python, such as max.
         program = trace(_InChunks(program.module(check_guards=False), most), request, most + 4)
     options = {"aot_inductor.metadata": {"symnet_fast": request.description(single_call=True)}}
-    with tempfile.TemporaryDirectory() as folder:  # torch insists on the suffix
+    with tempfile.TemporaryDirectory() as folder, _checking_the_input(request):  # torch insists on the suffix
         try:
             package = aoti_compile_and_package(program, package_path=f"{folder}/model.pt2", inductor_configs=options)
         except exc.InductorError as error:
@@ -52,7 +77,28 @@ def write(request: Request, path: Path) -> None:
             raise SymNetError(
                 f"AOTInductor could not compile the model, which needs a C++ compiler: {cause}"
             ) from error
-        shutil.copyfile(package, path)
+        folders = [cache_dir(), str(Path(torch.__file__).parent)]  # in assertions and debugging information
+        copy_archive(package, path, lambda name: not name.endswith(".cpp"), folders)
+
+
+def _checking_the_input(request: Request) -> AbstractContextManager[Any]:
+    """Compiled code would read any tensor as if it had the type and the layout that it was compiled for."""
+    from torch._inductor.codegen.cpp_wrapper_cpu import CppWrapperCpu
+
+    of_pixels, write_checks = request.input == "pixels", CppWrapperCpu.generate_input_output_runtime_checks
+    row_shape = ", ".join(map(str, [0, 0, 3] if of_pixels else request.row_shape))
+    check = _INPUT_CHECK.substitute(
+        row_shape=row_shape,
+        shown="H, W, 3" if of_pixels else row_shape,
+        dtype="uint8" if of_pixels else "float32",
+        least_rows=int(request.backbone is not None),
+    )
+
+    def write_ours_too(wrapper: CppWrapperCpu) -> None:
+        write_checks(wrapper)
+        wrapper.prefix.splice(check)
+
+    return patch.object(CppWrapperCpu, "generate_input_output_runtime_checks", write_ours_too)
 
 
 def load(request: Request, path: Path) -> Loaded:

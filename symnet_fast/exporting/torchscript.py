@@ -1,5 +1,6 @@
 """The two TorchScript formats: one calls the fused operators, and the other only built-in ones."""
 
+import io
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from symnet_fast.backbones.backbone import Backbone
+from symnet_fast.exporting.archives import copy_archive
 from symnet_fast.exporting.request import FORMAT_VERSION, Loaded, Request
 from symnet_fast.runtime.exported import Inputs
 from symnet_fast.runtime.resizing import Resizer
@@ -50,8 +52,8 @@ def write(request: Request, path: Path) -> None:
     module = request.contents.scripted(inputs, fused=request.format == "torchscript")
     # The version has a file of its own, because C++ has no JSON parser and must read it even if the code fails to load.
     extra_files = {"symnet_fast.json": request.description(), "symnet_fast_version": str(FORMAT_VERSION)}
-    with path.open("wb") as file:  # given a path, torch would name the archive's folder after the temporary file
-        torch.jit.save(torch.jit.script(module.eval()), file, _extra_files=extra_files)
+    torch.jit.save(torch.jit.script(module.eval()), saved := io.BytesIO(), _extra_files=extra_files)
+    copy_archive(saved, path, keeps=lambda name: not name.endswith(".debug_pkl"))  # those name this machine's folders
 
 
 def load(request: Request, path: Path) -> Loaded:

@@ -1,5 +1,7 @@
 """The columns of a table that give each row a region of its image."""
 
+from collections.abc import Sequence
+
 from symnet_fast.errors import SymNetError, quoted, warn
 from symnet_fast.formats.table import Table
 from symnet_fast.formats.text import number_in, with_slashes
@@ -17,12 +19,10 @@ def boxes_in(table: Table) -> list[Box | None] | None:
     names = (*BOX_COLUMNS[:2], "box width", "box height") if has_sizes else BOX_COLUMNS
     if lacking := [name for name in names if name not in table.columns]:
         if "other box" in table.columns:
-            warn(
-                f"{table.path}: whole images are used, because a box as one list or by its centre is not read; "
-                f"give it as the columns {quoted(BOX_COLUMNS)}"
-            )
-        elif len(lacking) < len(names):
-            warn(f"{table.path} has no boxes, because it lacks the columns {quoted(lacking)}; whole images are used")
+            cause = f"a box as one list or by its centre is not read; give it as the columns {quoted(BOX_COLUMNS)}"
+            use_whole_images(table, table.columns["other box"], cause)
+        elif present := [table.columns[name] for name in names if name not in lacking]:
+            use_whole_images(table, list(zip(*present, strict=True)), f"a box also needs the columns {quoted(lacking)}")
         return None
     boxes: list[Box | None] = []
     for line, *cells in zip(table.lines, *(table.columns[name] for name in names), strict=True):
@@ -32,6 +32,17 @@ def boxes_in(table: Table) -> list[Box | None] | None:
             table.faults.setdefault(line, str(error))
             boxes.append(None)
     return boxes
+
+
+def use_whole_images(table: Table, regions: Sequence[object], cause: str) -> None:
+    """Refuses to, if an image has several `regions`: each would get the same features under another label."""
+    first_region: dict[str, object] = {}
+    for row, (image, region) in enumerate(zip(table.columns.get("image", ()), regions, strict=False)):
+        if image and first_region.setdefault(image, region) != region:
+            raise SymNetError(
+                f"{table.where(row)}: {image} has several boxes, which cannot be told apart, because {cause}"
+            )
+    warn(f"{table.path}: whole images are used, because {cause}")
 
 
 def ids_in(table: Table, boxes: list[Box | None] | None) -> list[str]:

@@ -10,8 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, PngImagePlugin, UnidentifiedImageError
 
-from symnet_fast.errors import SymNetError, import_extra, warn
+from symnet_fast.errors import SymNetError, import_extra
 from symnet_fast.features.boxes import Box
+from symnet_fast.features.colour import in_srgb
 from symnet_fast.formats.arrays import as_numpy
 
 MOST_BYTES = 200 << 20
@@ -69,20 +70,21 @@ def held_content(image: object, label: str) -> Content:
 
 
 def decode(content: Content, path: Path, size: int, resize: str, jpeg_margin: int = 2) -> NDArray[np.uint8]:
-    """[size, size, 3], upright, with white behind any transparency. Saved models depend on these exact steps."""
-    if isinstance(content, Image.Image):
-        with _naming_faults(path):
-            return np.asarray(_square(_upright_rgb(content, path), size, resize))
-    with _opened(content, path) as image:
-        least = least_jpeg_side(size, resize, jpeg_margin)
-        image.draft(None, (least, least))  # a large JPEG decodes at a half, a quarter or an eighth
-        return np.asarray(_square(_upright_rgb(image, path), size, resize))
+    with opened(content, path) as image:
+        return squared(image, path, size, resize, jpeg_margin)
+
+
+def squared(image: Image.Image, path: Path, size: int, resize: str, jpeg_margin: int) -> NDArray[np.uint8]:
+    """[size, size, 3] in sRGB, upright, with white behind any transparency. Saved models depend on these steps."""
+    least = least_jpeg_side(size, resize, jpeg_margin)
+    image.draft(None, (least, least))  # a large JPEG that is not loaded yet decodes at a half, a quarter or an eighth
+    return np.asarray(_square(_upright_rgb(image, path), size, resize))
 
 
 def preview(content: bytes, path: Path, side: int, box: Box | None) -> Image.Image:
     """For people to look at: upright, in its own proportions, and with this as its longer side."""
     shares = None if box is None else relative_box(content, path, box)
-    with _opened(content, path) as image:
+    with opened(content, path) as image:
         if shares is None:
             image.draft(None, (side, side))
         upright = _upright_rgb(image, path)
@@ -93,7 +95,7 @@ def preview(content: bytes, path: Path, side: int, box: Box | None) -> Image.Ima
 
 def relative_box(content: bytes, path: Path, box: Box) -> Box:
     """A box in the upright image's pixels, cut to the image and at least a pixel wide, as shares of its sides."""
-    with _opened(content, path) as image:
+    with opened(content, path) as image:
         on_its_side = image.format != "TIFF" and _orientation_of(image) in (5, 6, 7, 8)  # Pillow turns a TIFF itself
         sides = np.array(image.size[::-1] if on_its_side else image.size)
     start, end = np.array(box[:2]), np.array(box[2:])
@@ -105,7 +107,12 @@ def relative_box(content: bytes, path: Path, box: Box) -> Box:
 
 
 @contextmanager
-def _opened(content: bytes, path: Path) -> Iterator[Image.Image]:
+def opened(content: Content, path: Path) -> Iterator[Image.Image]:
+    """A file's pixels are not read yet. Any fault in the block is put down to the image."""
+    if isinstance(content, Image.Image):
+        with _naming_faults(path):
+            yield content
+        return
     formats: tuple[str, ...] = _FORMATS
     if content[4:8] == b"ftyp" and content[8:12] in _HEIF_BRANDS and b"avif" not in content[8:40]:
         try:
@@ -131,7 +138,7 @@ def _naming_faults(path: Path | str) -> Iterator[None]:
         raise SymNetError(f"{path} is over the limit of {MOST_PIXELS // 10**6} megapixels; shrink it") from None
     except UnidentifiedImageError:
         raise SymNetError(f"{path} is not an image in any of the formats {', '.join(_FORMATS)}, HEIC") from None
-    except (MemoryError, Warning):  # a program may have made warnings errors
+    except (MemoryError, SymNetError, Warning):  # a program may have made warnings errors
         raise
     except Exception as error:  # each decoder fails in its own way
         raise SymNetError(f"{path} is a damaged image ({error})") from error
@@ -146,17 +153,20 @@ def _orientation_of(image: Image.Image) -> object:
 def _upright_rgb(image: Image.Image, path: Path) -> Image.Image:
     is_deep = image.mode.startswith("I") or ";16" in str(getattr(image, "tile", ""))
     image.load()
-    turn, upright = _TURNS.get(_orientation_of(image)), _in_rgb(image)  # type: ignore[call-overload]
+    turn, upright = _TURNS.get(_orientation_of(image)), _in_rgb(image, path)  # type: ignore[call-overload]
     if is_deep and np.asarray(upright).max() < 64 and np.asarray(image).any():
-        warn(f"{path} is read as nearly black, because it uses little of the range of 16 bits; scale it to 8 bits")
+        raise SymNetError(f"{path} uses little of the range of 16 bits, so its white is not known; scale it to 8 bits")
     return upright if turn is None else upright.transpose(turn)
 
 
-def _in_rgb(image: Image.Image) -> Image.Image:
+def _in_rgb(image: Image.Image, path: Path) -> Image.Image:
     if image.mode == "F":
         raise ValueError("its pixels are floating point, which has no fixed range")
     if image.mode.startswith("I"):  # 16-bit grey, which convert would clip to white
+        profile = image.info.get("icc_profile")
         image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
+        image.info["icc_profile"] = profile
+    image = in_srgb(image, path)
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image if image.mode == "RGB" else image.convert("RGB")

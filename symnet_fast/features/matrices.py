@@ -58,10 +58,12 @@ def open_features(source: FeaturesOrPath, width: int | None = None) -> Features:
         if not is_npy(path):
             own, others = [] if ids is None else as_ids(ids[:]).to_pylist(), _other_arrays(path, rows.shape[0])
             return Features(path, rows[:], Notes(own, [], None, others=others) if own or others else None)
-    notes = beside.whole() if (beside := NotesFile.beside(path)) else None
-    if notes:
-        require_an_id_each(path, rows.shape[0], len(notes.ids))
-    return Features(path, np.lib.format.open_memmap(path, mode="r"), notes)
+    matrix, beside = np.lib.format.open_memmap(path, mode="r"), NotesFile.beside(path)
+    if beside is None:
+        return Features(path, matrix, None)
+    notes = beside.whole()
+    require_an_id_each(path, len(matrix), len(notes.ids))
+    return Features(path, beside.checked(matrix)[:], notes)
 
 
 def _other_arrays(path: Path, rows: int) -> dict[str, list[str]]:

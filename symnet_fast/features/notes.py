@@ -1,9 +1,10 @@
 """What `symnet extract` writes: a .npy matrix, and beside it a JSON file with the rows' ids and the backbone."""
 
-import hashlib
 import json
+import zlib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from symnet_fast.errors import SymNetError
+from symnet_fast.file_kinds import FEATURES_MARK, checksum_of_ends
 from symnet_fast.files import StrPath, replacing
+from symnet_fast.formats.arrays import Array
 
-_KIND, _VERSION = "symnet_fast features", 1
-_SAMPLED_BYTES = 1 << 20
+_KIND, _VERSION = FEATURES_MARK, 1
+_BLOCK_ROWS = 1024  # that share a CRC-32. Files depend on it
 
 
 @dataclass(frozen=True)
@@ -46,10 +49,15 @@ def write_extracted(path: Path, width: int, blocks: Iterable[NDArray[np.float32]
     with replacing(path) as matrix, replacing(beside) as text:
         with matrix.open("wb") as file:
             np.lib.format.write_array_header_1_0(file, header(0))  # NumPy pads it so that the row count may grow
-            rows = sum(file.write(block.astype("<f4").tobytes()) for block in blocks) // (4 * width)
+            rows, crcs = 0, list[int]()
+            for row in chain.from_iterable(np.ascontiguousarray(block, "<f4") for block in blocks):
+                crcs.append(zlib.crc32(row, crcs.pop() if rows % _BLOCK_ROWS else 0))
+                file.write(row)
+                rows += 1
             file.seek(0)
             np.lib.format.write_array_header_1_0(file, header(rows))
-        content = {"kind": _KIND, "format_version": _VERSION, "checksum": _checksum(matrix), **vars(notes())}
+        content = {"kind": _KIND, "format_version": _VERSION, "checksum": checksum_of_ends(matrix)}
+        content |= {"block_crcs": crcs, **vars(notes())}
         content = {key: value for key, value in content.items() if value or key in ("ids", "skipped", "backbone")}
         text.write_text(json.dumps(content) + "\n", encoding="utf-8")
 
@@ -58,17 +66,25 @@ class NotesFile:
     """Streams its lists, which may hold millions of ids."""
 
     def __init__(self, features: StrPath) -> None:
-        self.path = notes_path(features)
+        self.path, self._features = notes_path(features), features
         if not isinstance(version := self._value("format_version"), int) or version > _VERSION:
             raise SymNetError(f"{self.path} has format version {version}; upgrade symnet_fast")
-        if self._value("checksum") != _checksum(Path(features)):
-            raise SymNetError(f"{self.path} describes other features than {features}; extract them again, or delete it")
+        if self._value("checksum") != checksum_of_ends(Path(features)):
+            raise SymNetError(
+                f"{self.path} describes other features than {features}; delete it if you changed them on purpose, "
+                "or delete both and extract again"
+            )
         self.backbone: dict[str, Any] | None = self._value("backbone")
 
     @classmethod
     def beside(cls, features: StrPath) -> "NotesFile | None":
         """None unless `symnet extract` wrote the file beside these features."""
         return cls(features) if _is_ours(notes_path(features)) else None
+
+    def checked(self, matrix: Array) -> Array:
+        """Returns the same rows, which are held to their checksums as they are read. Older files have none."""
+        crcs = next(self._values("block_crcs"), None)
+        return matrix if crcs is None else _CheckedRows(matrix, crcs, self._features)
 
     def ids(self) -> Iterator[str]:
         return self._values("ids.item")
@@ -95,16 +111,28 @@ class NotesFile:
         return SymNetError(f"{self.path} is damaged; extract the features again, or delete it")
 
 
+class _CheckedRows:
+    def __init__(self, matrix: Array, crcs: list[int], path: StrPath) -> None:
+        self.shape, self._matrix, self._crcs, self._path = matrix.shape, matrix, crcs, path
+
+    def __getitem__(self, rows: slice, /) -> NDArray[Any]:
+        wanted = range(self.shape[0])[rows]
+        blocks = range(wanted.start // _BLOCK_ROWS, -(-wanted.stop // _BLOCK_ROWS))
+        first = blocks.start * _BLOCK_ROWS
+        values = self._matrix[first : blocks.stop * _BLOCK_ROWS]
+        for block in blocks:
+            start = block * _BLOCK_ROWS
+            if [zlib.crc32(values[start - first :][:_BLOCK_ROWS].data)] != self._crcs[block : block + 1]:
+                raise SymNetError(
+                    f"{self._path} has changed since it was extracted, somewhere in the rows {start:,} to "
+                    f"{min(start + _BLOCK_ROWS, self.shape[0]) - 1:,}; extract it again, or if you changed it on "
+                    f"purpose, delete {notes_path(self._path)}"
+                )
+        return values[wanted.start - first : wanted.stop - first]
+
+
 def _is_ours(path: Path) -> bool:
     if not path.is_file():
         return False
     with path.open("rb") as file:
         return _KIND.encode() in file.read(100)
-
-
-def _checksum(path: Path) -> str:
-    """Of the start, which holds the shape, and of the end; the whole may be tens of gigabytes."""
-    with path.open("rb") as file:
-        start = file.read(_SAMPLED_BYTES)
-        file.seek(max(path.stat().st_size - _SAMPLED_BYTES, 0))
-        return hashlib.sha256(start + file.read()).hexdigest()

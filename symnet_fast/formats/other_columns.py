@@ -5,7 +5,7 @@ import json
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import islice
+from itertools import islice, zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +38,7 @@ class OtherColumns:
             return cls.of_shards([Path(source)], lambda schema: schema.names)
         if suffixes.has_suffix(path := Path(source), suffixes.JSON_LINES):
             return cls(lambda: _record_parts(own for _, own in records.json_records(path, numbers_as_text=False)))
-        return cls(lambda: _text_parts(path, columns), [next(_text_parts(path, columns)).schema])
+        return cls(lambda: _text_parts(path, columns))
 
     @classmethod
     def of_shards(cls, paths: Sequence[Path], kept: Callable[[pa.Schema], list[str]]) -> "OtherColumns":
@@ -109,9 +109,11 @@ def _record_parts(rows: Iterator[records.Record]) -> Iterator[pa.Table]:
 
 def _text_parts(path: Path, columns: Columns) -> Iterator[pa.Table]:
     header, rows, _ = read_grid(path, columns)
-    # A column with no name, or with an earlier one's, is named after its place.
-    names = [
-        name if name and name not in header[:place] else f"column_{place + 1}" for place, name in enumerate(header)
-    ]
-    while some := [cells[: len(header)] for _, cells in islice(rows, _ROWS_AT_ONCE)]:
-        yield pa.table([pa.array(column, pa.string()) for column in zip(*some, strict=True)], names)
+    while some := [cells for _, cells in islice(rows, _ROWS_AT_ONCE)]:
+        # A column with no name, or with an earlier one's, is named after its place. So are a bad row's extra cells.
+        columns_of_cells = list(zip_longest(*some))
+        names = [
+            name if name and name not in header[:place] else f"column_{place + 1}"
+            for place, (name, _) in enumerate(zip_longest(header, columns_of_cells))
+        ]
+        yield pa.table([pa.array(column, pa.string()) for column in columns_of_cells], names)

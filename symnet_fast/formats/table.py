@@ -39,6 +39,7 @@ class Table:
     faults: dict[int, str] = field(default_factory=dict)  # by line
     stored: Callable[[int], bytes | None] | None = None  # by line, the images that are inside the table
     found_with: Columns | None = None  # what was looked for, if it was read from a table
+    headings: Sequence[str] = ()  # of the columns that were met in it, read or not
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -83,6 +84,17 @@ def whole_table(source: TableOrPath, columns: Columns) -> Table:
         )
     (table,) = table_pieces(source, columns, rows=None)
     return table
+
+
+def headings_of(source: TableOrPath, table: Table) -> Sequence[str]:
+    """Returns all those of the `source` that the `table` was read from. Of columnar data, only some were met."""
+    if not is_path(source):
+        return as_arrow(source).column_names
+    first = files_of(source)[0]
+    if not has_suffix(first, ".parquet"):
+        return table.headings
+    with records.reading_parquet(first) as file:
+        return file.schema_arrow.names
 
 
 def has_columns(source: TableOrPath, columns: Columns) -> bool:
@@ -239,6 +251,7 @@ class _Gatherer:
         for cells_of_column in table.others.values():
             cells_of_column += [""] * (len(table) - len(cells_of_column))
         self._names = dict.fromkeys(table.columns)
+        table = replace(table, headings=list(dict.fromkeys(chain.from_iterable(self._places))))
         return self._checked(table) if len(table) else table
 
     def _find_places(self, header: tuple[str, ...]) -> tuple[dict[str, int], dict[str, int]]:
@@ -285,9 +298,7 @@ class _Gatherer:
         columns = self._columns
         self._doubt_images(table)
         if not table.columns.keys() >= columns.needed.keys():
-            raise columns.missing_from(
-                table.path, list(dict.fromkeys(chain.from_iterable(self._places))), table.columns
-            )
+            raise columns.missing_from(table.path, table.headings, table.columns)
         for name in (*columns.required, *columns.optional):
             if name not in columns.may_be_empty and "" in (cells := table.columns.get(name, [])):
                 fault = f"the {columns.renamed.get(name, name)} is empty; fill it in or remove the row"

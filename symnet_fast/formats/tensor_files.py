@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from symnet_fast.errors import SymNetError
+from symnet_fast.file_kinds import FileKind, kind_of_file
 from symnet_fast.files import StrPath, replacing, require_file
 
 ZERO_SHOT_KIND = "zero-shot model"
@@ -38,6 +39,14 @@ def kind_of(path: StrPath) -> str | None:
     ):
         return str(json.loads(file.metadata()["symnet_fast"])["kind"])
     return None
+
+
+def _refuse_other_output(path: Path, wanted: str) -> None:
+    found = kind_of_file(path)
+    if found == FileKind.EXPORT:
+        raise SymNetError(f"{path} is an export, which other programs run; give the {wanted} that it was exported from")
+    if found not in (None, FileKind.MODEL, FileKind.ZERO_SHOT_MODEL, FileKind.CHECKPOINT):
+        raise SymNetError(f"{path} is {found.value}, not a {wanted}; check the order of the arguments")
 
 
 def _checksum(tensors: Mapping[str, Tensor], header: dict[str, Any]) -> str:
@@ -74,7 +83,10 @@ class TensorFormat:
                 # Copies, so that nothing depends on the mapped file once it is closed.
                 tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
         except safetensors.SafetensorError as error:
-            raise SymNetError(f"{path} is damaged, truncated or is not a symnet_fast {self.kind} ({error})") from error
+            _refuse_other_output(path, self.kind)
+            if kind_of_file(path) is None and path.stat().st_size:
+                raise SymNetError(f"{path} is not a symnet_fast {self.kind}, or its start is damaged") from error
+            raise SymNetError(f"{path} is damaged or truncated ({error}); restore it from a copy") from error
         if (stored := header.pop("checksum", None)) and stored != _checksum(tensors, header):  # 0.1.0 wrote none
             raise SymNetError(f"{path} is damaged: its content does not match its checksum; restore it from a copy")
         return tensors, header

@@ -12,6 +12,9 @@ import chardet
 
 from symnet_fast.errors import SymNetError
 
+# Spreadsheets pass over spaces and invisible characters to find a formula's sign, and some take its wide forms too.
+FORMULA_START = "[\x01-\x20\x7f-\xa0\u2000-\u200f\u2028-\u202f\u2060\u3000\ufeff]*[-=+@\uff0b\uff0d\uff1d\uff20]"
+
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
 _INVISIBLE, _SPACES = re.compile("[\0\u200b\ufeff]"), re.compile(r"[^\S\n]+")
 # UTF-8 that no Windows-1252 text has by chance: a Latin accent, a dash or quote, or two other letters in a row.
@@ -76,7 +79,7 @@ def as_written(cell: str) -> str:
 
 def unescaped(cell: str) -> str:
     """Undoes the apostrophe with which our own CSV files keep a cell from becoming a formula."""
-    return cell[1:] if cell[:2] in ("'-", "'=", "'+", "'@") else cell
+    return cell[1:] if cell[:1] == "'" and re.match(FORMULA_START, cell[1:]) else cell
 
 
 def text_of(value: object) -> str:

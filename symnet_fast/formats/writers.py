@@ -13,14 +13,17 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from symnet_fast.errors import SymNetError
+from symnet_fast.file_kinds import FileKind
 from symnet_fast.files import replacing
 from symnet_fast.formats.layout import Layout, joined
 from symnet_fast.formats.other_columns import OtherColumns, as_text, for_json
+from symnet_fast.formats.text import FORMULA_START
+from symnet_fast.outputs import require_output
 
 SUFFIXES = (".csv", ".jsonl", ".parquet")
 
 _RECORDS_AT_ONCE = 1 << 16  # at least, so that Parquet's row groups are not tiny
-_NEGATIVE_NUMBER = r"^-[0-9]*[.,]?[0-9]+$"
+_NEGATIVE_NUMBER = r"^ *-[0-9]*[.,]?[0-9]+$"
 
 
 def require_record_format(path: Path) -> None:
@@ -50,13 +53,20 @@ def write_rows(path: Path, rows: list[dict[str, Any]]) -> None:
     write_tables(path, [table], table.schema)
 
 
+def write_labels(path: Path, table: pa.Table, kind: FileKind, inputs: Iterable[object]) -> None:
+    """For a table that looks like a user's own. As JSON Lines, an earlier one is known only by being the same."""
+    if not (
+        path.is_file() and path.suffix.lower() == ".jsonl" and path.read_bytes() == b"".join(_json_blocks([table]))
+    ):
+        write_tables(require_output(path, kind, inputs), [table], table.schema)
+
+
 def write_tables(path: Path, tables: Iterable[pa.Table], schema: pa.Schema) -> None:
     require_record_format(path)
     suffix = path.suffix.lower()
     with replacing(path) as partial, partial.open("wb") as file:
         if suffix == ".jsonl":
-            for batch in (batch for table in tables for batch in table.to_batches(4096)):
-                file.write("".join(_json_lines(batch)).encode())
+            file.writelines(_json_blocks(tables))
             return
         if suffix == ".csv":
             file.write(_header_line(schema.names))
@@ -93,7 +103,7 @@ def _for_csv(table: pa.Table) -> pa.Table:
 
 def _inert(texts: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
     """A leading apostrophe keeps a spreadsheet from running a label as a formula. A negative number is none."""
-    marked = pyarrow.compute.replace_substring_regex(texts, "^([-=+@])", r"'\1")
+    marked = pyarrow.compute.replace_substring_regex(texts, f"^({FORMULA_START})", r"'\1")
     if marked.equals(texts):
         return texts
     return pyarrow.compute.if_else(pyarrow.compute.match_substring_regex(texts, _NEGATIVE_NUMBER), texts, marked)
@@ -104,6 +114,10 @@ def _header_line(names: list[str]) -> bytes:
     line = io.StringIO()
     csv.writer(line, lineterminator="\n").writerow(_inert(pa.array(names)).to_pylist())
     return line.getvalue().encode()
+
+
+def _json_blocks(tables: Iterable[pa.Table]) -> Iterator[bytes]:
+    return ("".join(_json_lines(batch)).encode() for table in tables for batch in table.to_batches(4096))
 
 
 def _json_lines(batch: pa.RecordBatch) -> Iterator[str]:

@@ -21,4 +21,3 @@ PROTOCOLS, AVERAGES, RESIZES = get_args(Protocol), get_args(Average), get_args(R
 METHOD_NAMES = ("dap", "iap", "conse", "rank-aggregation", "ale", "sje", "devise", "latem", "eszsl")
 
 LOCAL_RAY = "local"  # the address that starts a new instance
-DEFAULT_BACKBONE = "facebook/dinov2-small"

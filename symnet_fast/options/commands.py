@@ -59,7 +59,9 @@ class Score(groups.Tagging, groups.Records, groups.Reporting):
     _: KW_ONLY
     out: Annotated[StrPath, "The .csv, .jsonl or .parquet file to write."]
     objects: Annotated[StrPath | None, "A table of known objects, for an input that has no such column."] = None
-    resume: Annotated[bool, "Continue an interrupted job."] = False
+    resume: Annotated[
+        bool, "Refuse to start again if an interrupted job has changed. An unchanged one always goes on."
+    ] = False
     ray: Annotated[str | None, "Score on the Ray cluster at this address, or on a new local instance."] = None
     ray_cores: Annotated[int | None, "The cores of each Ray actor."] = None
 
@@ -87,7 +89,7 @@ class Retrieve(groups.WithSymNet, groups.Compute, groups.ImageReading, groups.Re
     remove: Annotated[str | Sequence[str], "Take these attributes off it first."] = ()
     add: Annotated[str | Sequence[str], "Then add these."] = ()
     distance_only: Annotated[bool, "Rank by distance to the edited embedding alone, as the paper does."] = False
-    world: Annotated[World | None, "The candidates: by default closed, or open if that lacks the pair."] = None
+    world: Annotated[World | None, groups.WORLD_HELP] = None
     unseen_share: Annotated[float | None, groups.UNSEEN_SHARE_HELP] = None
     top_k: Annotated[int, "How many images to find."] = 10
     out: Annotated[StrPath | None, "Also write the table as .csv, .jsonl or .parquet."] = None
@@ -139,7 +141,7 @@ class Export(groups.Acceptance):
         "The last two include the backbone.",
     ] = None
     top_k: Annotated[int | None, "For aoti and onnx: how many tags to give, by default 5."] = None
-    world: Annotated[World | None, "For aoti and onnx: the candidates, by default closed."] = None
+    world: Annotated[World | None, "For aoti and onnx: the candidates, by default open."] = None
     wide: Annotated[bool, "For aoti and onnx: add outputs that say how sure a tag is, and if it is unknown."] = False
     device: Annotated[groups.Device | None, "For aoti: the device to compile for, by default cpu."] = None
     classes: Annotated[StrPath | None, groups.OTHER_CLASSES_HELP] = None
@@ -207,7 +209,7 @@ class Demo(groups.Reporting):
 
 
 @dataclass(frozen=True)
-class SplitData(groups.NamedColumns, groups.Skipping, groups.Seeded):
+class SplitData(groups.NamedColumns, groups.Skipping, groups.Seeded, groups.Reporting):
     data: Annotated[StrPath, "A label table, or a folder in a known layout."]
     _: KW_ONLY
     out: Annotated[StrPath, "The .csv, .jsonl or .parquet file to write."]

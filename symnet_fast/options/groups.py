@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Union
 
 from symnet_fast.errors import SymNetError, quoted
 from symnet_fast.files import StrPath, name_of
-from symnet_fast.options.choices import DEFAULT_BACKBONE, BackendName, OnError, Precision, World
+from symnet_fast.options.choices import BackendName, OnError, Precision, World
 from symnet_fast.options.keywords import Options
 from symnet_fast.progress import Progress, silent
 
@@ -31,7 +31,7 @@ FeaturesOrPath = Union[TableOrPath, "numpy.ndarray[Any, Any]"]
 MODEL_HELP = "A model from `symnet train`."
 OTHER_CLASSES_HELP = "For a zero-shot model: a class x attribute table to use in place of its own."
 RESIZE_HELP = "stretch, the default, keeps the whole image; crop takes its middle."
-WORLD_HELP = "closed: the data set's pairs. open: every attribute with every object."
+WORLD_HELP = "The candidate pairs. open, the default: every attribute with every object. closed: the data set's."
 SETTINGS_HELP = "Settings to change, by name."
 UNSEEN_SHARE_HELP = "The share of the inputs, from 0 to 1, that you expect to show unseen pairs. It sets the bias."
 
@@ -68,7 +68,7 @@ class WithBackbone(InPrecision):
     backbone: Annotated[
         str | None,
         "What makes the features: fast, accurate, or a timm or transformers model's name or folder. "
-        f"By default the model's, or {DEFAULT_BACKBONE}.",
+        "By default the model's, or fast.",
     ] = None
 
 
@@ -204,7 +204,7 @@ class Acceptance(Options):
 class Deployment(Acceptance):
     """What decides a model's tags."""
 
-    world: Annotated[World, WORLD_HELP] = "closed"
+    world: Annotated[World | None, WORLD_HELP] = None
     pairs: Annotated[StrPath | None, "A table of candidate pairs, with the columns attribute and object."] = None
 
 

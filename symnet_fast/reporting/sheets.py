@@ -9,6 +9,7 @@ from PIL import Image, ImageDraw, ImageFont, ImageOps, PngImagePlugin
 from symnet_fast.errors import SymNetError
 from symnet_fast.features import images
 from symnet_fast.features.listing import Listing
+from symnet_fast.file_kinds import SHEET_MARK, FileKind
 from symnet_fast.files import StrPath, replacing
 from symnet_fast.outputs import require_output
 
@@ -20,10 +21,8 @@ _SIDE, _GAP, _LINE, _COLUMNS = 176, 12, 18, 7  # pixels, but for the last
 Tile = tuple[Image.Image | None, str]
 
 
-def require_sheet(path: StrPath, inputs: Sequence[object], pictures: Listing | None = None) -> None:
-    """It must not replace one of the `pictures`."""
-    photos = map(pictures.path, range(len(pictures))) if pictures and Path(path).exists() else ()
-    path = require_output(path, [*inputs, *photos], is_picture=True)
+def require_sheet(path: StrPath, inputs: Sequence[object]) -> None:
+    path = require_output(path, FileKind.SHEET, inputs)
     if path.suffix.lower() not in _FORMATS:
         raise SymNetError(f"cannot tell the format of {path}; end its name with {', '.join(_FORMATS)}")
 
@@ -59,5 +58,5 @@ def draw_sheet(path: Path, tiles: list[Tile], title: str = "") -> None:
                 line = f"{line[:4]}...{line[8:]}"
             draw.text((left, upper + _SIDE + 3 + number * _LINE), line, "black", font)
     with replacing(path) as partial:
-        (mark := PngImagePlugin.PngInfo()).add_text("Software", "symnet_fast")  # which lets a later sheet replace it
-        sheet.save(partial, format=_FORMATS[path.suffix.lower()], pnginfo=mark, comment="symnet_fast")
+        (mark := PngImagePlugin.PngInfo()).add_text("Software", SHEET_MARK)  # which lets a later sheet replace it
+        sheet.save(partial, format=_FORMATS[path.suffix.lower()], pnginfo=mark, comment=SHEET_MARK)

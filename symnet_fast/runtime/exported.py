@@ -99,7 +99,7 @@ class Export(ChunkedExport):
         return torch.cat([part[0] for part in parts]), torch.cat([part[1] for part in parts])
 
     @torch.jit.export
-    def attribute_probabilities(self, features: Tensor, world: str = "closed") -> Tensor:
+    def attribute_probabilities(self, features: Tensor, world: str = "open") -> Tensor:
         rule = self._rule(world, 1)
         if self.multi_attribute:
             return self.forward(features)[0].exp()
@@ -114,7 +114,7 @@ class Export(ChunkedExport):
         return torch.cat([self.network.rmd(self._features(c)) for c in self._chunks(features, self.input_shape)])
 
     @torch.jit.export
-    def top_pairs(self, features: Tensor, k: int = 5, world: str = "closed") -> TopPairs:
+    def top_pairs(self, features: Tensor, k: int = 5, world: str = "open") -> TopPairs:
         rule = self._rule(world, k)
         parts: list[tuple[Tensor, Tensor, Tensor]] = []
         for chunk in self._chunks(features, self.input_shape):
@@ -129,16 +129,17 @@ class Export(ChunkedExport):
         self,
         features: Tensor,
         k: int = 1,
-        world: str = "closed",
+        world: str = "open",
         objects: Tensor | None = None,
         candidates: Tensor | None = None,
     ) -> PairTags:
         if self.multi_attribute:
-            if candidates is not None or world != "closed":
-                raise ValueError("this model does not score pairs, so a world or candidate pairs do not apply")
+            if candidates is not None:
+                raise ValueError("this model does not score pairs, so candidate pairs do not apply")
             if k < 1 or k > self.most_attributes:
                 raise ValueError(f"k must be from 1 to {self.most_attributes}, the number of attributes, got {k}")
         rule = self._rule(world, 1 if self.multi_attribute else k, candidates)
+        every_pair = self.open_world.rule() if world == "closed" or candidates is not None else None
         chunks = self._chunks(features, self.input_shape)
         known = self._split(self._checked_objects(objects, features.size(0)))
         parts: list[list[Tensor]] = []
@@ -149,7 +150,7 @@ class Export(ChunkedExport):
             if self.multi_attribute:
                 tags = self.network.attribute_tags(of_attributes, of_objects, novelty, self.group_thresholds, k, own)
             else:
-                tags = self.network.tags(of_attributes, of_objects, novelty, rule, k, own)
+                tags = self.network.tags(of_attributes, of_objects, novelty, rule, k, own, every_pair)
             parts.append([field for field in tags])  # noqa: C416  (TorchScript has no list of a tuple)
         got = [torch.cat([part[field] for part in parts]) for field in range(len(parts[0]))]
         return PairTags(got[0], got[1], got[2], got[3], got[4], got[5], got[6], got[7], got[8], got[9])

@@ -12,7 +12,7 @@ from symnet_fast.runtime.attribute_tags import attribute_tags
 from symnet_fast.runtime.dense import PackedDense
 from symnet_fast.runtime.kernels import BackendKernels, Kernels
 from symnet_fast.runtime.members import store
-from symnet_fast.runtime.pairs import PairRule, PairTags, marginals, marginals_in_blocks, tags_of
+from symnet_fast.runtime.pairs import PairRule, PairTags, TopPairs, marginals, marginals_in_blocks, tags_of, vetted
 
 _CPU_CHUNK_ROWS = 1024
 _GPU_WORKING_BYTES = 56 << 20
@@ -112,13 +112,29 @@ class Network(nn.Module):
         rule: PairRule,
         k: int,
         known_objects: Tensor | None = None,
+        every_pair: PairRule | None = None,
         in_blocks: bool = True,
     ) -> PairTags:
-        """From logits. A trace cannot follow the loop over blocks."""
-        attributes, objects = self.pair_terms(attributes, objects, rule, known_objects)
+        """From logits. If the `rule` narrows the candidates, `every_pair` is the open world's, which vets acceptances.
+
+        A trace cannot follow the loop over blocks.
+        """
+        terms = self.pair_terms(attributes, objects, rule, known_objects)
+        top, sums = self._top_and_sums(terms, rule, k, in_blocks)
+        tags = tags_of(top, sums, novelty, rule)
+        if every_pair is None or rule.thresholds.numel() == 0:
+            return tags
+        terms = self.pair_terms(attributes, objects, every_pair, known_objects)
+        best, sums = self._top_and_sums(terms, every_pair, 1, in_blocks)
+        return vetted(tags, rule, every_pair, terms, best, sums)
+
+    def _top_and_sums(
+        self, terms: tuple[Tensor, Tensor], rule: PairRule, k: int, in_blocks: bool
+    ) -> tuple[TopPairs, tuple[Tensor, Tensor]]:
+        attributes, objects = terms
         top = self.kernels.top_pairs(attributes, objects, rule.bias, rule.listed, k)
         sums = marginals_in_blocks(attributes, objects, rule) if in_blocks else marginals(attributes, objects, rule)
-        return tags_of(top, sums, novelty, rule)
+        return TopPairs(top[0], top[1], top[2]), sums
 
     def attribute_tags(
         self,

@@ -104,9 +104,7 @@ def _marginals_by_products(attributes: Tensor, objects: Tensor, bias: Tensor) ->
     return (by_attribute / total).to(attributes.dtype), (by_object / total).to(objects.dtype)
 
 
-def tags_of(
-    top: tuple[Tensor, Tensor, Tensor], sums: tuple[Tensor, Tensor], novelty: Tensor | None, rule: PairRule
-) -> PairTags:
+def tags_of(top: TopPairs, sums: tuple[Tensor, Tensor], novelty: Tensor | None, rule: PairRule) -> PairTags:
     """`sums` are the marginals."""
     scores, attribute, object_ = top[0], top[1].clamp(min=0), top[2].clamp(min=0)
     # Rounding must not put a sum below one of its terms, or above 1.
@@ -123,6 +121,43 @@ def tags_of(
     return PairTags(
         scores, top[1], top[2], of_attribute, of_object, unseen, unknown, accepted[0], accepted[1], accepted[2]
     )
+
+
+def vetted(
+    tags: PairTags,
+    rule: PairRule,
+    every_pair: PairRule,
+    terms: tuple[Tensor, Tensor],
+    best: TopPairs,
+    sums: tuple[Tensor, Tensor],
+) -> PairTags:
+    """Keeps only the acceptances that would also hold if the user had not narrowed the candidates to the `rule`'s.
+
+    A photo of a pair that is no candidate gives its probability to the nearest one that is, so a narrowed score
+    vouches for nothing. `terms`, `best` and `sums` are those under `every_pair`.
+    """
+    attribute, object_ = tags.attributes.clamp(min=0), tags.objects.clamp(min=0)
+    best_attribute, best_object = best.attributes.clamp(min=0), best.objects.clamp(min=0)
+    behind_best = _logits_of(attribute, object_, terms, every_pair) - _logits_of(
+        best_attribute, best_object, terms, every_pair
+    )
+    is_candidate, least = rule.bias[best_attribute, best_object] > -torch.inf, every_pair.thresholds
+    return PairTags(
+        tags.scores,
+        tags.attributes,
+        tags.objects,
+        tags.attribute_scores,
+        tags.object_scores,
+        tags.unseen,
+        tags.unknown,
+        tags.accepted & is_candidate & (best.scores * behind_best.exp() >= least[0]),
+        tags.attribute_accepted & is_candidate & (sums[0].gather(1, attribute) >= least[1]),
+        tags.object_accepted & is_candidate & (sums[1].gather(1, object_) >= least[2]),
+    )
+
+
+def _logits_of(attribute: Tensor, object_: Tensor, terms: tuple[Tensor, Tensor], rule: PairRule) -> Tensor:
+    return terms[0].gather(1, attribute) + terms[1].gather(1, object_) + rule.bias[attribute, object_]
 
 
 def is_accepted(scores: Tensor, thresholds: Tensor, novelty: Tensor | None) -> Tensor:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from symnet_fast.errors import SymNetError, log, quoted
+from symnet_fast.errors import SymNetError, quoted
 from symnet_fast.model.folding import Folded, fold
 from symnet_fast.model.scores import distance
 from symnet_fast.model.symnet import Rows, SymNet
@@ -75,13 +75,10 @@ class Query(Scorer):
         return lambda features: self._one_result(features, score)[:, 0]
 
     def _rule_with(self, pairs: list[tuple[int, int]]) -> PairRule | None:
-        """By default that of the closed world, unless it lacks one of the `pairs`."""
+        """The `pairs` must be among its candidates."""
         if self._kind != "pairs":
             return None
-        world = self._world or ("closed" if all(self._pairs.known[pair] for pair in pairs) else "open")
-        if self._world is None and world == "open":
-            log.info("The closed world does not have that pair, so the search uses `world='open'`.")
-        rule = self.rule(world, None, self._unseen_share)
+        rule = self.rule(self._world or "open", None, self._unseen_share)
         if lacking := [f"{self.attributes[a]} {self.objects[o]}" for a, o in pairs if rule.bias[a, o].isneginf()]:
             raise SymNetError(f"{quoted(lacking)} is no candidate pair; leave out `world` and `unseen_share`")
         return rule

@@ -3,6 +3,10 @@
 The runtimes' own filters differ from Pillow's, and from one another. As in Pillow, the width is resized first and then
 the height, and each pass is rounded to 8 bits. A pass is a product with a banded matrix: each block of outputs reads
 only its own window of the input. Sizes stay symbolic, so TorchScript compiles this and torch.export traces it.
+
+An output is its nearest input plus a weighted sum of the steps between neighbours. That equals the weighted sum of the
+inputs, but it survives a runtime that computes in bf16, as OpenVINO does where it can. Whole levels are exact there,
+so errors follow the contrast and not the brightness. Otherwise a plain background gets a grain, which the stages read.
 """
 
 import torch
@@ -47,9 +51,15 @@ class Resizer(nn.Module):
         inputs = first + torch.arange(window, device=lines.device)
         distances = (inputs * unit + unit // 2 - centres).abs().float() / stretch.float()
         weights = self._filter(distances) * (inputs < length).float()
-        windows = lines.index_select(1, inputs.flatten().clamp(max=length - 1)).float()
-        sums = (weights / weights.sum(dim=2, keepdim=True)) @ windows.view(lines.size(0), blocks, window, lines.size(2))
-        return (sums.flatten(1, 2)[:, : self.side] + 0.5).clamp(0.0, 255.0).to(torch.uint8)
+        nearest = (centres // unit).clamp(max=length - 1)
+        # The share of the step from each line to the next that an output takes, beyond what its nearest line has.
+        cumulative = weights.cumsum(dim=2)
+        shares = (inputs >= nearest).float() - cumulative / cumulative[:, :, -1:]
+        steps = _lines_at(lines, inputs + 1).sub_(_lines_at(lines, inputs))
+        changes = shares @ steps.view(lines.size(0), blocks, window, lines.size(2))
+        half = 0.50002  # Pillow rounds an exact half up, and float32's errors must not turn it down
+        rounded = _lines_at(lines, nearest).add_((changes.flatten(1, 2) + half).floor_())
+        return rounded[:, : self.side].clamp(0.0, 255.0).to(torch.uint8)
 
     def _filter(self, x: Tensor) -> Tensor:
         """A triangle for a crop, and otherwise the cubic with a = -0.5."""
@@ -57,3 +67,7 @@ class Resizer(nn.Module):
             return (1 - x).clamp(min=0.0)
         outer = x.clamp(max=2.0)
         return torch.where(x < 1, (1.5 * x - 2.5) * x * x + 1, ((2.5 - 0.5 * outer) * outer - 4) * outer + 2)
+
+
+def _lines_at(lines: Tensor, places: Tensor) -> Tensor:
+    return lines.index_select(1, places.flatten().clamp(max=lines.size(1) - 1)).float()

@@ -154,21 +154,32 @@ class Scorer(ChunkedScorer):
 
     def ranked(self, features: Rows, rule: PairRule, k: int, known: Tensor | None, shortlist: int | None) -> TopPairs:
         def compute(chunk: Tensor, own: Tensor | None = None) -> Sequence[Tensor]:
-            return self._network.rank(*self._logits(chunk, rule, own, shortlist), rule, k, own)
+            return self._network.rank(*self._logits(chunk, [rule], own, shortlist), rule, k, own)
 
         self._require_ranking(rule, k, shortlist)
         return TopPairs(*self._score(features, compute, *() if known is None else (known,)))
 
-    def tagged(self, features: Rows, rule: PairRule, k: int, known: Tensor | None, shortlist: int | None) -> PairTags:
+    def tagged(
+        self,
+        features: Rows,
+        rule: PairRule,
+        k: int,
+        known: Tensor | None,
+        shortlist: int | None,
+        every_pair: PairRule | None = None,
+    ) -> PairTags:
+        rules = [rule] if every_pair is None else [rule, every_pair]
+
         def compute(chunk: Tensor, own: Tensor | None = None) -> Sequence[Tensor]:
-            attributes, objects = self._logits(chunk, rule, own, shortlist)
-            return self._network.tags(attributes, objects, self._network.novelty_of(chunk, objects), rule, k, own)
+            attributes, objects = self._logits(chunk, rules, own, shortlist)
+            novelty = self._network.novelty_of(chunk, objects)
+            return self._network.tags(attributes, objects, novelty, rule, k, own, every_pair)
 
         self._require_ranking(rule, k, shortlist)
         return PairTags(*self._score(features, compute, *() if known is None else (known,)))
 
     def pair_sums(self, features: Rows, rule: PairRule, shortlist: int | None = None) -> Sequence[Tensor]:
-        return self._score(features, lambda x: self._network.pair_sums(*self._logits(x, rule, None, shortlist), rule))
+        return self._score(features, lambda x: self._network.pair_sums(*self._logits(x, [rule], None, shortlist), rule))
 
     def log_probabilities_and_novelty(self, features: Rows) -> tuple[Tensor, Tensor, Tensor | None]:
         def compute(chunk: Tensor) -> Sequence[Tensor]:
@@ -238,11 +249,11 @@ class Scorer(ChunkedScorer):
         require_room(shortlist, k)
 
     def _logits(
-        self, chunk: Tensor, rule: PairRule, known: Tensor | None, shortlist: int | None
+        self, chunk: Tensor, rules: Sequence[PairRule], known: Tensor | None, shortlist: int | None
     ) -> tuple[Tensor, Tensor]:
         if shortlist is None:
             return self._network.logits_with_text(chunk)[2:]
-        return logits_by_shortlist(self._network, shortlist, chunk, rule, known)
+        return logits_by_shortlist(self._network, shortlist, chunk, rules, known)
 
     def _check(self, rows: Rows, width: int, name: str) -> None:
         super()._check(rows, width, name)

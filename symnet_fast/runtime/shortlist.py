@@ -1,5 +1,7 @@
 """Logits from the distances of only a few attributes for each image, which the heads pick."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
@@ -22,14 +24,16 @@ def require_room(shortlist: int | None, k: int) -> None:
 
 
 def logits_by_shortlist(
-    network: Network, size: int, features: Tensor, rule: PairRule, known: Tensor | None
+    network: Network, size: int, features: Tensor, rules: Sequence[PairRule], known: Tensor | None
 ) -> tuple[Tensor, Tensor]:
-    """The attributes' and the objects'. The shortlist is the attributes of the `size` best pairs by the heads alone."""
+    """The attributes' and the objects'. The shortlist has each rule's `size` best pairs by the heads alone."""
     assert network.attribute_head is not None and isinstance(network.kernels, BackendKernels)
     centred = features - network.mean
     of_head = network.with_attribute_text(network.attribute_head.logits(centred), features)
     objects = network.with_object_text(network.object_head.logits(centred), features)
-    picked = network.rank(of_head, objects, rule, min(size, rule.candidates), known)[1]
+    picked = torch.cat(
+        [network.rank(of_head, objects, rule, min(size, rule.candidates), known)[1] for rule in rules], 1
+    )
     picked = picked.where(picked >= 0, picked[:, :1].clamp(min=0))  # a row may have fewer candidates, or a NaN
 
     f = network.embedder.outputs(centred)

@@ -17,10 +17,17 @@ class SingleCall(nn.Module):
     group_thresholds: Tensor
 
     def __init__(
-        self, network: Network, rule: PairRule, k: int, outputs: list[str], group_thresholds: Tensor | None
+        self,
+        network: Network,
+        rule: PairRule,
+        every_pair: PairRule | None,
+        k: int,
+        outputs: list[str],
+        group_thresholds: Tensor | None,
     ) -> None:
         super().__init__()
         self.network, self.world, self.k, self.outputs = network.float(), StoredRule(rule), k, outputs
+        self.every_pair = None if every_pair is None else StoredRule(every_pair)
         self.ranks_pairs = group_thresholds is None
         if group_thresholds is not None:
             store(self, group_thresholds=group_thresholds.float())
@@ -31,7 +38,8 @@ class SingleCall(nn.Module):
         plus, minus, attributes, objects = network.logits_with_text(features)
         novelty = network.novelty_of(features, objects)
         if self.ranks_pairs:
-            tags = network.tags(attributes, objects, novelty, self.world.rule(), self.k, in_blocks=False)
+            every_pair = None if self.every_pair is None else self.every_pair.rule()
+            tags = network.tags(attributes, objects, novelty, self.world.rule(), self.k, None, every_pair, False)
         else:
             tags = network.attribute_tags(attributes, objects, novelty, self.group_thresholds, self.k)
         others = {"rmd": minus - plus, "attribute_probabilities": network.normalised(attributes).exp()}

@@ -7,18 +7,19 @@ describes the job. A frame that a kill or a full disk cut short fails its CRC, a
 import json
 import struct
 import zlib
-from collections.abc import Generator, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
 from symnet_fast.errors import SymNetError, warn
-from symnet_fast.files import remove_partials
+from symnet_fast.files import copy_permissions, remove_partials
 
-_KIND, _VERSION = "symnet_fast scoring journal", 1
+_KIND, _VERSION = "symnet_fast scoring journal", 2
 _FRAME = struct.Struct("<QQI")
 
 
@@ -40,6 +41,14 @@ def journal_path(out: Path) -> Path:
     return out.with_name(f".{out.name}.journal")
 
 
+def began_in_format_1(out: Path) -> bool:
+    """Such a job's world was closed unless it said otherwise, and nothing vetted the tags of narrowed candidates."""
+    with suppress(FileNotFoundError), journal_path(out).open("rb") as file:
+        frames = list(islice(_frames(file, 0), 2))
+        return len(frames) == 2 and frames[0][0].get("format_version") == 1
+    return False
+
+
 @contextmanager
 def open_journal(out: Path, job: dict[str, Any], resume: bool) -> Iterator["Journal"]:
     """`job` describes all that decides the results. The file goes if the block succeeds, or if it holds no work.
@@ -48,6 +57,7 @@ def open_journal(out: Path, job: dict[str, Any], resume: bool) -> Iterator["Jour
     """
     path = journal_path(out)
     with path.open("a+b", buffering=0) as file:
+        copy_permissions(out, path)
         remove_partials(out)
         journal = Journal(path, file, job, resume)
         try:
@@ -60,37 +70,43 @@ def open_journal(out: Path, job: dict[str, Any], resume: bool) -> Iterator["Jour
 
 
 def _differs(name: str, job: dict[str, Any], begun: dict[str, Any]) -> bool:
-    is_unrecorded = name == "precision" and name not in begun  # as in a journal of 0.1.0
+    is_unrecorded = name in ("precision", "backbone") and name not in begun  # as in journals of format 1
     return not is_unrecorded and job.get(name) != begun.get(name)
 
 
 class Journal:
     def __init__(self, path: Path, file: Any, job: dict[str, Any], resume: bool) -> None:
-        self._file = file
-        with closing(self._frames(0)) as frames:
-            header, self._start = next(frames, (None, b""))[0], file.tell()
-            self.is_empty = next(frames, None) is None
-        if resume and header and not self.is_empty:
-            if header.get("kind") != _KIND or header["format_version"] > _VERSION:
-                raise SymNetError(f"{path} is from a later release; upgrade symnet_fast, or leave out `resume`")
-            if changed := [name for name in header["job"] | job if _differs(name, job, header["job"])]:
-                raise SymNetError(
-                    f"cannot resume, because the {' and the '.join(changed)} changed since {path} was begun; "
-                    "restore that, or leave out `resume` to start again"
-                )
+        """It keeps the finished work of the same job. Another job's is an error with `resume`, and else goes."""
+        self._file, self._job = file, job
+        frames = _frames(file, 0)
+        header, self._start = next(frames, ({}, b""))[0], file.tell()
+        self.is_empty = next(frames, None) is None
+        if self.is_empty:
+            if resume:
+                warn(f"there is no unfinished job in {path}, so scoring starts from the beginning")
+            self.start_again()
             return
-        if resume:
-            warn(f"there is no unfinished job in {path}, so scoring starts from the beginning")
-        elif not self.is_empty:
-            warn(f"scoring starts again, in place of the unfinished job in {path}; `resume` would have continued it")
-        file.truncate(0)
-        self._write({"kind": _KIND, "format_version": _VERSION, "job": job}, b"")
-        self._start, self.is_empty = file.tell(), True
+        if header.get("kind") != _KIND or header["format_version"] > _VERSION:
+            raise SymNetError(f"{path} is from a later release; upgrade symnet_fast, or delete it to start again")
+        changed = [name for name in header["job"] | job if _differs(name, job, header["job"])]
+        if header["format_version"] < _VERSION and not resume:
+            changed = ["release"]
+        cause = f"the {' and the '.join(changed)} changed since {path} was begun"
+        if changed and resume:
+            raise SymNetError(f"cannot resume, because {cause}; restore that, or leave out `resume` to start again")
+        if changed:
+            warn(f"scoring starts again, because {cause}")
+            self.start_again()
+
+    def start_again(self) -> None:
+        self._file.truncate(0)
+        self._write({"kind": _KIND, "format_version": _VERSION, "job": self._job}, b"")
+        self._start, self.is_empty = self._file.tell(), True
 
     def replay(self, schema: pa.Schema) -> Iterator[ScoredPiece]:
         """The work so far. It must be read to its end before more is added."""
         end = self._start
-        for facts, body in self._frames(end):
+        for facts, body in _frames(self._file, end):
             end = self._file.tell()
             yield ScoredPiece(records=pa.ipc.read_record_batch(pa.py_buffer(body), schema), **facts)
         self._file.truncate(end)
@@ -106,14 +122,15 @@ class Journal:
             while left:
                 left = left[self._file.write(left) :]
 
-    def _frames(self, offset: int) -> Generator[tuple[dict[str, Any], bytes], None, None]:
-        size = self._file.seek(0, 2)
-        self._file.seek(offset)
-        while len(head := self._file.read(_FRAME.size)) == _FRAME.size:
-            text_bytes, body_bytes, crc = _FRAME.unpack(head)
-            if not text_bytes or text_bytes + body_bytes > size:
-                return
-            text, body = self._file.read(text_bytes), self._file.read(body_bytes)
-            if zlib.crc32(body, zlib.crc32(text)) != crc:
-                return
-            yield json.loads(text), body
+
+def _frames(file: Any, offset: int) -> Iterator[tuple[dict[str, Any], bytes]]:
+    size = file.seek(0, 2)
+    file.seek(offset)
+    while len(head := file.read(_FRAME.size)) == _FRAME.size:
+        text_bytes, body_bytes, crc = _FRAME.unpack(head)
+        if not text_bytes or text_bytes + body_bytes > size:
+            return
+        text, body = file.read(text_bytes), file.read(body_bytes)
+        if zlib.crc32(body, zlib.crc32(text)) != crc:
+            return
+        yield json.loads(text), body

@@ -116,6 +116,7 @@ class ArrayFile(Part):
         noted = islice(self.notes.ids(), start, None) if self.notes else None
         table = None if self.table is None else pyarrow.parquet.read_table(self.table)  # it is small beside its shard
         with matrices.matrix_and_ids(self.path, needs.width) as (matrix, ids):
+            matrix = self.notes.checked(matrix) if self.notes else matrix
             for first in range(start, self.rows, step):
                 rows = slice(first, first + step)
                 own = None if ids is None else matrices.as_ids(ids[rows])

@@ -1,18 +1,21 @@
 """The tags that `score` would write for labelled rows, and how often they are right."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from torch import Tensor
 
 from symnet_fast.metrics.confidence import Floats, PrecisionCurve, Reliability, precision_curve, reliability
-from symnet_fast.model.acceptance import thresholds_at
 
 COVERAGES = (1.0, 0.75, 0.5, 0.25, 0.1)
-USUAL_TARGETS = (0.8, 0.9, 0.95)
+_USUAL_TARGETS = (0.8, 0.9, 0.95)
+
+
+def targets_with(target_precision: float | None) -> list[float]:
+    """Returns the target precisions that the figures cover."""
+    return sorted({*_USUAL_TARGETS, *filter(None, [target_precision])})
 
 
 @dataclass(frozen=True)
@@ -22,7 +25,7 @@ class Part:
     scores: Floats
     right: NDArray[np.bool_]
     labelled: NDArray[np.bool_]  # the other rows do not count
-    thresholds: Tensor | None  # one for each of PRECISIONS
+    accepted: Mapping[float, NDArray[np.bool_]]  # at each target precision; none if the model has no thresholds
 
     @property
     def accuracy(self) -> float:
@@ -51,7 +54,6 @@ class Deployed:
     whole: Part
     choices: dict[str, Choice]  # the attribute or each group, and the object if the model has any
     unknown: NDArray[np.bool_] | None
-    target_precision: float | None
     of_kind: dict[str, Any] = field(default_factory=dict)  # the figures that only this kind of model has
 
     @property
@@ -70,18 +72,17 @@ class Deployed:
         if self.unknown is not None:
             figures["unknown"] = float(self.unknown.mean())
         figures["by_coverage"] = {name: _by_coverage(part) for name, part in self.parts.items()}
-        if self.whole.thresholds is not None:
-            targets = sorted({*USUAL_TARGETS, *filter(None, [self.target_precision])})
+        if self.whole.accepted:
             figures["by_target"] = {
-                name: [self._accepted(part, target) for target in targets] for name, part in self.parts.items()
+                name: [_at_target(part, target) for target in part.accepted] for name, part in self.parts.items()
             }
         return self.of_kind | figures
 
-    def _accepted(self, part: Part, target: float) -> dict[str, float | None]:
-        accepted = part.scores >= float(thresholds_at(part.thresholds, target))
-        accepted = (accepted if self.unknown is None else accepted & ~self.unknown)[part.labelled]
-        precision = float(part.right[part.labelled][accepted].mean()) if accepted.any() else None
-        return {"target": target, "precision": precision, "coverage": float(accepted.mean())}
+
+def _at_target(part: Part, target: float) -> dict[str, float | None]:
+    accepted = part.accepted[target][part.labelled]
+    precision = float(part.right[part.labelled][accepted].mean()) if accepted.any() else None
+    return {"target": target, "precision": precision, "coverage": float(accepted.mean())}
 
 
 def _by_coverage(part: Part) -> list[dict[str, float]]:

@@ -33,7 +33,7 @@ class ExportChoices(NamedTuple):
     """What a file with one function fixes."""
 
     top_k: int | None = None
-    world: str = "closed"
+    world: str = "open"
     wide: bool = False
 
     def checked_top_k(self, count: int, usual: int, of: str) -> int:
@@ -110,7 +110,8 @@ class SymNetExports(Exports):
     def single_call(self) -> nn.Module:
         network, rule = _network(self._folded, fused=False), self._rule(self._world)
         thresholds = group_thresholds(self.symnet, self._of_groups) if self._ranks_attributes else None
-        return SingleCall(network, rule, self._top_k, self.outputs, thresholds)
+        every_pair = self._rule("open") if self._world == "closed" else None
+        return SingleCall(network, rule, every_pair, self._top_k, self.outputs, thresholds)
 
     def chunk_rows(self, fused: bool) -> list[int]:
         return chunk_rows(self._folded, fused)
@@ -186,8 +187,8 @@ class SymNetExports(Exports):
 
 class ClassExports(Exports):
     def __init__(self, model: ZeroShotModel, choices: ExportChoices) -> None:
-        if choices.wide or choices.world != "closed":
-            raise SymNetError("a zero-shot model scores classes, so `wide` and `world` do not apply")
+        if choices.wide:
+            raise SymNetError("a zero-shot model scores classes, so `wide` does not apply")
         self._model, self.symnet, self.is_iterative = model, model.symnet, model.method == "rank-aggregation"
         self._folded = None if model.symnet is None else fold(model.symnet)
         self._top_k = choices.checked_top_k(len(model.classes), 5, "classes")

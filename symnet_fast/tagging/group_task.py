@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from symnet_fast.datasets.dataset import Dataset
@@ -13,11 +14,11 @@ from symnet_fast.formats.layout import Column
 from symnet_fast.model.symnet import Rows
 from symnet_fast.names import group_slices, values_of
 from symnet_fast.options.groups import Labelled
-from symnet_fast.runtime.attribute_tags import group_thresholds
+from symnet_fast.runtime.attribute_tags import attribute_tags, group_thresholds
 from symnet_fast.tagging.attribute_task import AttributeTask
-from symnet_fast.tagging.deployed import Choice, Deployed, Part
+from symnet_fast.tagging.deployed import Choice, Deployed, Part, targets_with
 from symnet_fast.tagging.figures import Counting, ScoredSplit
-from symnet_fast.tagging.symnet_task import SymNetTask
+from symnet_fast.tagging.symnet_task import SymNetTask, details_of
 from symnet_fast.tagging.task import Candidates, Ranked, refuse_options
 
 
@@ -68,30 +69,40 @@ class GroupTask(AttributeTask):
         return of_attributes | {"groups": groups, "attribute_accuracy": deployed.of_kind["attribute"]}
 
     def deployed(self, scored: ScoredSplit, counting: Counting = Counting()) -> Deployed:
-        rows, novelty, limits = scored.rows, self._novelty_in(scored), self.model.group_thresholds
-        details = self._details(scored.attributes, scored.objects, None if novelty is None else novelty.cpu(), 1, None)
-        top = {name: values.numpy() for name, values in details.items()}
-        thresholds = [None] * (len(self.model.groups) + 2) if limits is None else list(limits)
+        rows, novelty, sizes = scored.rows, self._novelty_in(scored), list(self.model.groups.values())
+        novelty = None if novelty is None else novelty.cpu()
 
-        def choice(names: list[str], scores: Any, given: Any, truth: Any, place: int) -> Choice:
-            return Choice(scores.astype(float), given == truth, truth >= 0, thresholds[place], names, given, truth)
+        def best_tags(target_precision: float | None) -> dict[str, NDArray[Any]]:
+            thresholds = group_thresholds(self.model, target_precision).to(scored.objects)
+            tags = attribute_tags(scored.attributes, scored.objects, novelty, sizes, thresholds, 1)
+            return {name: values.numpy() for name, values in details_of(tags).items()}
+
+        targets = [] if self.model.group_thresholds is None else targets_with(self.target_precision)
+        top, by_target = best_tags(None), {target: best_tags(target) for target in targets}
+
+        def accepted(flag: str, place: int = 0) -> dict[float, NDArray[np.bool_]]:
+            return {target: tags[flag][:, place] for target, tags in by_target.items()}
+
+        def choice(names: list[str], part: str, place: int, first: int, truth: NDArray[np.int64]) -> Choice:
+            scores, given = top[f"{part}_score"][:, place].astype(float), top[part][:, place] - first
+            return Choice(scores, given == truth, truth >= 0, accepted(f"{part}_accepted", place), names, given, truth)
 
         choices, values = {}, rows.values
-        for place, (name, own) in enumerate(group_slices(self.model.groups).items()):
-            given, truth = top["attribute"][:, place] - own.start, values[:, place] - own.start
-            choices[name] = choice(list(self.names["attribute"][own]), top["score"][:, place], given, truth, 1 + place)
+        for place, (name, group) in enumerate(group_slices(self.model.groups).items()):
+            names = list(self.names["attribute"][group])
+            choices[name] = choice(names, "attribute", place, group.start, values[:, place] - group.start)
         of_groups = float(np.mean([part.accuracy for part in choices.values() if part.labelled.any()]))
         if len(self.model.objects) > 1:
-            of_object = choice(rows.objects, top["object_score"][:, 0], top["object"][:, 0], rows.object, -1)
+            of_object = choice(rows.objects, "object", 0, 0, rows.object)
             choices["object"] = replace(
                 of_object, labelled=np.array([bool(name) for name in rows.objects])[rows.object]
             )
         scores, rights, labelled = zip(
             *((own.scores, own.right, own.labelled) for own in choices.values()), strict=True
         )
-        whole = Part(np.prod(scores, axis=0), np.all(rights, axis=0), np.all(labelled, axis=0), thresholds[0])
+        whole = Part(np.prod(scores, axis=0), np.all(rights, axis=0), np.all(labelled, axis=0), accepted("accepted"))
         unknown = None if novelty is None else top["unknown"][:, 0]
-        return Deployed(whole, choices, unknown, self.target_precision, {"attribute": of_groups})
+        return Deployed(whole, choices, unknown, {"attribute": of_groups})
 
     def _details(
         self, by_attribute: Tensor, by_object: Tensor, novelty: Tensor | None, top_k: int, objects: Tensor | None

@@ -5,10 +5,11 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from torch import Tensor
 
 from symnet_fast.datasets.labels import read_pairs
-from symnet_fast.errors import SymNetError, log
+from symnet_fast.errors import SymNetError
 from symnet_fast.files import name_of
 from symnet_fast.formats.layout import Column
 from symnet_fast.model.acceptance import thresholds_at
@@ -16,9 +17,8 @@ from symnet_fast.model.symnet import Rows
 from symnet_fast.runtime.pairs import PairRule
 from symnet_fast.runtime.scorer import Scorer
 from symnet_fast.runtime.shortlist import require_attribute_head, require_room
-from symnet_fast.tagging.deployed import Choice, Deployed, Part
+from symnet_fast.tagging.deployed import Choice, Deployed, Part, targets_with
 from symnet_fast.tagging.figures import Counting, ScoredSplit
-from symnet_fast.tagging.notices import mention_no_unseen_pairs
 from symnet_fast.tagging.symnet_task import ACCEPTED, SCORES, SymNetTask, details_of
 from symnet_fast.tagging.task import Candidates, Ranked
 
@@ -34,7 +34,8 @@ class PairTask(SymNetTask):
         return self.scorer.ranked(features, self._rule, top_k, objects, self.shortlist)
 
     def details(self, features: Rows, top_k: int, objects: Tensor | None) -> dict[str, Tensor]:
-        return details_of(self.scorer.tagged(features, self._rule, top_k, objects, self.shortlist))
+        rule, every_pair = self._rules
+        return details_of(self.scorer.tagged(features, rule, top_k, objects, self.shortlist, every_pair))
 
     def wide_columns(self) -> dict[str, Column]:
         flags = ("unseen", "unknown", *(() if self.target_precision is None else ACCEPTED))
@@ -50,25 +51,30 @@ class PairTask(SymNetTask):
         }
 
     def figures(self, scored: ScoredSplit, counting: Counting = Counting()) -> dict[str, Any]:
-        return scored.pair_figures(self.world, counting)
+        return scored.pair_figures(self._named_world or "closed", counting)  # the papers' own, unless one is named
 
     def deployed(self, scored: ScoredSplit, counting: Counting = Counting()) -> Deployed:
-        rows, device, network = scored.rows, self.scorer.device, self.scorer.network
-        tags = network.tags(
-            scored.logits.to(device), scored.objects.to(device), self._novelty_in(scored), self._rule, 1
-        )
-        top = {name: own[:, 0].cpu().numpy() for name, own in details_of(tags).items()}
+        rows, device, novelty = scored.rows, self.scorer.device, self._novelty_in(scored)
+        logits = scored.logits.to(device), scored.objects.to(device)
+
+        def best_tags(target_precision: float | None) -> dict[str, NDArray[Any]]:
+            rule, every_pair = self._rules_at(target_precision)
+            tags = self.scorer.network.tags(*logits, novelty, rule, 1, None, every_pair)
+            return {name: values[:, 0].cpu().numpy() for name, values in details_of(tags).items()}
+
+        targets = [] if self.model.calibration is None else targets_with(self.target_precision)
+        top, by_target = best_tags(None), {target: best_tags(target) for target in targets}
+        accepted = [{target: tags[flag] for target, tags in by_target.items()} for flag in ACCEPTED]
         attribute, object_, synonyms = top["attribute"], top["object"], counting.synonyms
         of_attribute = attribute == rows.attribute if synonyms is None else synonyms[rows.attribute, attribute]
         of_object, every = object_ == rows.object, np.ones(len(rows), bool)
         right, is_seen = of_attribute & of_object, scored.seen.ravel()[rows.pair]
-        scores, limits = [top[name].astype(float) for name in SCORES], self._thresholds
-        thresholds = [None] * 3 if limits is None else list(limits)
+        scores = [top[name].astype(float) for name in SCORES]
         choices = {
             "attribute": Choice(
-                scores[1], of_attribute, every, thresholds[1], rows.attributes, attribute, rows.attribute
+                scores[1], of_attribute, every, accepted[1], rows.attributes, attribute, rows.attribute
             ),
-            "object": Choice(scores[2], of_object, every, thresholds[2], rows.objects, object_, rows.object),
+            "object": Choice(scores[2], of_object, every, accepted[2], rows.objects, object_, rows.object),
         }
         figures = {
             name: float(right[own].mean()) for name, own in (("seen", is_seen), ("unseen", ~is_seen)) if own.any()
@@ -79,17 +85,26 @@ class PairTask(SymNetTask):
             "candidate_pairs": self.count,
             "no_candidate_images": int(self._rule.bias.cpu().isneginf().numpy().ravel()[rows.pair].sum()),
         }
-        whole = Part(scores[0], right, every, thresholds[0])
-        return Deployed(whole, choices, top.get("unknown"), self.target_precision, figures)
-
-    def mention_limits(self, wide: bool) -> None:
-        super().mention_limits(wide)
-        if self.world == "closed" and self.chosen_pairs is None and self.unseen_share is None:
-            mention_no_unseen_pairs(self.model, lambda message: log.info(f"note: {message}"))
+        return Deployed(Part(scores[0], right, every, accepted[0]), choices, top.get("unknown"), figures)
 
     @cached_property
+    def _rules(self) -> tuple[PairRule, PairRule | None]:
+        return self._rules_at(self.target_precision)
+
+    @property
     def _rule(self) -> PairRule:
-        return self.scorer.rule(self.world, self.chosen_pairs, self.unseen_share, self.target_precision)
+        return self._rules[0]
+
+    @property
+    def _is_narrowed(self) -> bool:
+        return self.world == "closed" or self.chosen_pairs is not None
+
+    def _rules_at(self, target_precision: float | None) -> tuple[PairRule, PairRule | None]:
+        """Returns the rule that ranks, and the one that vets its acceptances if the candidates are narrowed."""
+        rule = self.scorer.rule(self.world, self.chosen_pairs, self.unseen_share, target_precision)
+        if target_precision is None or not (self._is_narrowed and self.vets_narrowed_tags):
+            return rule, None
+        return rule, self.scorer.rule("open", None, self.unseen_share, target_precision)
 
     def _new_scorer(self) -> Scorer:
         scorer = super()._new_scorer()
@@ -99,7 +114,7 @@ class PairTask(SymNetTask):
 
     def _choose(self, candidates: Candidates) -> None:
         super()._choose(candidates)
-        self.shortlist = candidates.shortlist
+        self.shortlist, self._named_world = candidates.shortlist, candidates.world
         if self.shortlist is not None:
             require_attribute_head(self.model.architecture)
             require_room(self.shortlist, 1)
@@ -110,8 +125,11 @@ class PairTask(SymNetTask):
             except SymNetError as error:
                 raise SymNetError(f"{name_of(candidates.pairs)}: {error}") from error
         point = self.model.pair_table.point(self.world, self.chosen_pairs, self.unseen_share)
-        mask, self._thresholds = ~point.bias.isneginf(), point.thresholds
         if self.target_precision is not None:
-            self._mention_unreached(thresholds_at(point.thresholds, self.target_precision), ["pair", *self.names])
-        self.count, has_a_pair = point.candidates, mask.any(dim=0).tolist()
+            thresholds = thresholds_at(point.thresholds, self.target_precision)
+            if self._is_narrowed:
+                of_every_pair = self.model.pair_table.point("open", None, self.unseen_share).thresholds
+                thresholds = thresholds.maximum(thresholds_at(of_every_pair, self.target_precision))
+            self._mention_unreached(thresholds, ["pair", *self.names])
+        self.count, has_a_pair = point.candidates, point.bias.isfinite().any(dim=0).tolist()
         self.possible_objects = {name: index for name, index in self.possible_objects.items() if has_a_pair[index]}

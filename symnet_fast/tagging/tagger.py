@@ -40,7 +40,8 @@ class Tag:
         unseen: Whether no training image shows the pair.
         unknown: Whether the input is unlike the training images.
         accepted: Whether the score reaches the threshold for `target_precision`, and the input is not unknown.
-        attribute_accepted: The same for the attribute alone.
+            Among narrowed candidates, it must also do so among all pairs. With groups, it is for all of them.
+        attribute_accepted: The same for the attribute alone, or for the group's value.
         object_accepted: The same for the object alone.
         groups: From a model of groups, a tag for each group by its name.
     """

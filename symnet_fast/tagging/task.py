@@ -29,7 +29,7 @@ Ranked = list[list[dict[str, Any]]]
 class Candidates(NamedTuple):
     """The options that choose what is ranked and accepted. Each kind of model takes some, and refuses the others."""
 
-    world: str = "closed"
+    world: str | None = None
     pairs: StrPath | None = None
     classes: StrPath | None = None
     shortlist: int | None = None
@@ -52,10 +52,11 @@ class Task(ABC, Generic[Model, ScorerOfModel]):
     possible_objects: Mapping[str, int]  # those that a row may name as known, by their names in lower case
     chosen_pairs: Tensor | None = None  # in place of the world's
     shortlist: int | None = None
+    vets_narrowed_tags = True  # against every pair; only a job that began in journal format 1 goes on without
 
     def __init__(self, model: Model, compute: Compute, candidates: Candidates) -> None:
         self.model: Model = model
-        self.compute, self.world = compute.part(Compute), candidates.world
+        self.compute, self.world = compute.part(Compute), candidates.world or "open"
         self.unseen_share, self.target_precision = candidates.unseen_share, candidates.target_precision
         self._choose(candidates)
 
@@ -121,7 +122,8 @@ class Task(ABC, Generic[Model, ScorerOfModel]):
 
 
 def refuse_options(candidates: Candidates, *allowed: str) -> None:
+    """For a model that ranks no pairs. Both of its worlds are the same, so either may be named."""
     for option, value in candidates._asdict().items():
-        if option not in allowed and value != Candidates._field_defaults[option]:
+        if option not in ("world", *allowed) and value is not None:
             lacks = "has no thresholds to accept tags by" if option == "target_precision" else "does not score pairs"
             raise SymNetError(f"this model {lacks}, so `{option}` does not apply")

@@ -17,8 +17,8 @@ from symnet_fast.runtime.pairs import PairRule, rule_for
 from symnet_fast.runtime.scorer import Scorer
 from symnet_fast.training.confidence import as_floats, fit_sharpness, fit_thresholds
 
-# What a refitted model expects until it is told otherwise. Its val rows' share says nothing, since they are now seen.
-REFIT_UNSEEN_SHARE = 1 / 3
+# What a model expects of new stock until it is told otherwise. Its val rows' own share only shows how they were chosen.
+USUAL_UNSEEN_SHARE = 0.5
 
 _MOST_SCORES, _FEWEST_ROWS = 300_000_000, 64  # a world of very many pairs is calibrated on a sample of the rows
 
@@ -35,7 +35,8 @@ def calibrate_pairs(model: SymNet, scorer: Scorer, val: Dataset, pair_counts: Te
         if is_sampled := most < len(val):
             rows = _HeldOut(model, scorer, val.rows(np.sort(np.random.default_rng(0).permutation(len(val))[:most])))
         own_bias = float(model.unseen_bias[index])
-        sharpness, thresholds = rows.fit(model.pair_table.bias(candidates, own_bias), None)
+        usual_share = USUAL_UNSEEN_SHARE if rows.has_both_groups else None
+        sharpness, thresholds = rows.fit(model.pair_table.bias(candidates, own_bias), usual_share)
         calibration.sharpness[index], calibration.thresholds[index] = sharpness, thresholds
         if rows.has_both_groups:
             excess = rows.even_bias(candidates, own_bias, sharpness) + model.pair_table.prior_log_odds(candidates)
@@ -59,9 +60,9 @@ def carry_over_pairs(model: SymNet, chosen: SymNet, pair_counts: Tensor) -> None
             calibration.knows_unseen_pairs(index)
             and ((candidates := model.candidates(world)) & ~model.seen_pairs).any()
         ):
-            model.unseen_bias[index] = model.pair_table.bias_for_share(index, candidates, REFIT_UNSEEN_SHARE)
+            model.unseen_bias[index] = model.pair_table.bias_for_share(index, candidates, USUAL_UNSEEN_SHARE)
             calibration.sharpness[index, 0], calibration.thresholds[index, 0] = calibration.at(
-                index, REFIT_UNSEEN_SHARE
+                index, USUAL_UNSEEN_SHARE
             )
 
 

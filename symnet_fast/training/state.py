@@ -14,6 +14,9 @@ from symnet_fast.model.symnet import SymNet
 from symnet_fast.training.recipes import Recipe
 
 CHECKPOINT_FILE = TensorFormat("checkpoint", version=2)
+# A key of a run's description. Release 0.1.0 wrote none: it took val rows as they came, and had another backbone.
+SPLIT_RULES = "split_rules"
+FORMER_DEFAULT_BACKBONE = "facebook/dinov2-small"
 
 _HEADS, _HEADS_LEARNING_RATE = ("object_head.", "attribute_head."), 1e-3
 
@@ -67,8 +70,8 @@ class TrainingState:
                 tensors |= {f"{role}/{index}/{name}": tensor for name, tensor in moments.items()}
         CHECKPOINT_FILE.write(path, tensors, {"run": run, "history": self.history})
 
-    def restore(self, path: Path, run: dict[str, Any]) -> None:
-        """`run` describes the data and settings; a checkpoint of any other run is refused."""
+    def restore(self, path: Path, run: dict[str, Any]) -> dict[str, Any]:
+        """Refuses a checkpoint of other data or settings than `run` describes. Returns the checkpoint's description."""
         tensors, header = CHECKPOINT_FILE.read(path)
         saved = _settings_in(header) | header["run"]
         if changed := [f"{name}={value}" for name, value in saved.items() if run.get(name) != value]:
@@ -83,6 +86,7 @@ class TrainingState:
             moments = {int(index): under(index, own) for index in {name.partition("/")[0] for name in own}}
             optimizer.load_state_dict(optimizer.state_dict() | {"state": moments})
         self.history = header["history"]
+        return header["run"]
 
     def _models(self) -> list[tuple[str, SymNet]]:
         return [("model", self.model), ("averaged", self.averaged), ("best", self.best)]
@@ -91,6 +95,11 @@ class TrainingState:
 def saved_settings(path: Path) -> dict[str, Any]:
     """Those of a checkpoint's run, whatever the defaults have become since."""
     return _settings_in(CHECKPOINT_FILE.read(path)[1])
+
+
+def began_under_former_rules(path: Path) -> bool:
+    """Such a run must get the same rows and features again."""
+    return path.exists() and SPLIT_RULES not in CHECKPOINT_FILE.read(path)[1]["run"]
 
 
 def _settings_in(header: dict[str, Any]) -> dict[str, Any]:

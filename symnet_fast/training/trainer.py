@@ -26,7 +26,7 @@ from symnet_fast.training.prototypes import fit_limit, fit_novelty
 from symnet_fast.training.recipes import Recipe, scoring_of
 from symnet_fast.training.seeds import seeded
 from symnet_fast.training.single_attribute import SingleAttribute
-from symnet_fast.training.state import TrainingState
+from symnet_fast.training.state import SPLIT_RULES, TrainingState
 from symnet_fast.training.step import GraphedStep, Step
 from symnet_fast.training.validation import AttributeValidation, PairValidation, Validation
 
@@ -75,7 +75,8 @@ class Trainer:
         self._step = (GraphedStep if self._grid.on_gpu_kernels else Step)(self._state, self._objective, batches)
         # No epoch's arithmetic depends on how many there are, so a resumed run may change that.
         shaping = {name: value for name, value in recipe.settings().items() if name != "epochs"}
-        self.run = shaping | {"seed": seed, "data": data_digest(train, val, beside=[model.words, model.known_pairs])}
+        digest = data_digest(train, val, beside=[model.words, model.known_pairs])
+        self.run = shaping | {"seed": seed, "data": digest, SPLIT_RULES: 2}
 
     def fit(
         self,
@@ -86,6 +87,8 @@ class Trainer:
     ) -> SymNet:
         """Continues from `checkpoint` if it exists, and returns the calibrated model of the best epoch."""
         state = self._state
+        if isinstance(self._validation, PairValidation) and not self._validation.has_both_groups:
+            log.info("note: the val rows do not have both seen and unseen pairs, so the epoch is chosen by accuracy")
         self._run_epochs(checkpoint, on_step, on_epoch, validated=True)
         log.info("Calibrating on the val rows.")
         state.best.training_record = {
@@ -123,7 +126,7 @@ class Trainer:
     ) -> None:
         state = self._state
         if checkpoint.exists():
-            state.restore(checkpoint, self.run)
+            self.run = state.restore(checkpoint, self.run)
             if (done := len(state.history)) > self._recipe.epochs:
                 raise SymNetError(f"{checkpoint} is already at epoch {done}; resume with `epochs={done}` or more")
         while len(state.history) < self._recipe.epochs and not (validated and self._out_of_patience()):
@@ -180,13 +183,7 @@ def _validation_for(val: Dataset, recipe: Recipe, pair_counts: torch.Tensor, dev
         return GroupValidation(val, device)
     if val.is_multi_attribute:
         return AttributeValidation(val, device)
-    validation = PairValidation(val, pair_counts, recipe.pair_correction, device)
-    if len(val) and not validation.has_both_groups:
-        warn(
-            "the validation rows do not have both seen and unseen pairs, "
-            "so the epoch is chosen by accuracy and the bias for unseen pairs stays 0"
-        )
-    return validation
+    return PairValidation(val, pair_counts, recipe.pair_correction, device)
 
 
 def _check_recipe(recipe: Recipe, kind: Kind) -> None:
@@ -202,8 +199,6 @@ def _check_recipe(recipe: Recipe, kind: Kind) -> None:
 
 def _check_coverage(train: Dataset) -> None:
     seen = train.pair_counts() > 0
-    if seen.any(axis=1).sum() < 2 or len(train) < 2:
-        raise SymNetError("training needs rows with at least two different attributes in the train split")
     if train.is_multi_attribute:  # there, objects that only test rows show are usual
         if constant := list(compress(train.attributes, ~varies(train.present))):
             warn(f"the attributes {quoted(constant)} never vary in the training rows, so the model cannot learn them")

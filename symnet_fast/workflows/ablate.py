@@ -10,6 +10,7 @@ from typing import Any
 
 from symnet_fast.backbones.reader import FeatureReader
 from symnet_fast.errors import SymNetError, require_choice, warn
+from symnet_fast.file_kinds import FileKind
 from symnet_fast.files import replacing
 from symnet_fast.formats.writers import require_record_format, write_rows
 from symnet_fast.ops.backends import find_device
@@ -23,8 +24,9 @@ from symnet_fast.tagging.models import symnet_task_for
 from symnet_fast.training.ablations import ABLATIONS, ablated, ablations_for
 from symnet_fast.training.recipes import find_recipe
 from symnet_fast.training.trainer import Trainer, data_digest
+from symnet_fast.workflows.held_out import with_validation
 from symnet_fast.workflows.inputs import labelled
-from symnet_fast.workflows.train import attribute_vectors, with_validation
+from symnet_fast.workflows.train import attribute_vectors
 
 
 @takes(Ablate)
@@ -40,7 +42,7 @@ def ablate(options: Ablate) -> list[dict[str, Any]]:
         raise SymNetError(f"`seeds` must be at least 1, got {options.seeds}")
     out = notes = None
     if options.out is not None:
-        require_record_format(out := require_output(options.out, options.inputs))
+        require_record_format(out := require_output(options.out, FileKind.RUNS, options.inputs))
         notes = out.with_name(f".{out.name}.runs")
     device, split = find_device(options.device), options.split
     dataset = with_validation(labelled(options, FeatureReader(options))[0], options.data_name, seed=0)

@@ -15,7 +15,7 @@ from symnet_fast.datasets import shapes
 from symnet_fast.errors import SymNetError
 from symnet_fast.model.symnet import SymNet
 from symnet_fast.progress import Progress, silent
-from symnet_fast.reporting.sheets import draw_sheet
+from symnet_fast.reporting.sheets import draw_sheet, require_sheet
 from symnet_fast.runtime.scorer import Scorer
 from symnet_fast.tagging.tagger import Tag, Tagger
 from symnet_fast.workflows.evaluate import evaluate
@@ -50,7 +50,11 @@ def run_demo(folder: Path, progress: Progress = silent) -> Demo:
 
     pictures = shapes.draw_pictures(per_pair=80, seed=0, hard=True)
     features = shapes.extract_features(pictures.pixels)
-    table.write_text("attribute,object,split\n" + "".join(",".join(row) + "\n" for row in pictures.labels))
+    labels = "".join(",".join(row) + "\n" for row in [("attribute", "object", "split"), *pictures.labels]).encode()
+    if (table.exists() or matrix.exists()) and not (table.is_file() and table.read_bytes() == labels):
+        raise SymNetError(f"{folder} has a {names[0]} or {names[1]} that is not the demo's; name another with `out`")
+    require_sheet(sheet, ())
+    table.write_bytes(labels)
     np.save(matrix, features)
     interrupted = checkpoint_path(model_file).exists()
     model = train(table, features=matrix, out=model_file, epochs=15, resume=interrupted, progress=progress)

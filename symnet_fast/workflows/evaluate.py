@@ -14,7 +14,8 @@ from symnet_fast.tagging.figures import Counting
 from symnet_fast.tagging.models import symnet_task_for
 from symnet_fast.tagging.notices import count_trained_rows
 from symnet_fast.tagging.task import Candidates
-from symnet_fast.workflows.inputs import labelled, with_columns_of
+from symnet_fast.workflows.inputs import labelled
+from symnet_fast.workflows.remembered import with_columns_of
 
 
 @takes(Evaluate)

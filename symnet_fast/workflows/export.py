@@ -7,6 +7,7 @@ from symnet_fast.backbones.reader import FeatureReader
 from symnet_fast.errors import SymNetError, warn, without_library_noise
 from symnet_fast.exporting.formats import FORMATS, write_checked
 from symnet_fast.exporting.request import Request
+from symnet_fast.file_kinds import FileKind
 from symnet_fast.ops import cpu_backend
 from symnet_fast.ops.backends import find_device
 from symnet_fast.options.choices import ExportInput
@@ -36,14 +37,10 @@ class Exported:
 @claiming_out
 def export(options: Export) -> Exported:
     """Writes `out` only if the file, loaded back, agrees with the scorer."""
-    out = require_output(options.out, options.inputs)
+    out = require_output(options.out, FileKind.EXPORT, options.inputs)
     format, taken = _format_of(options, out), _input_of(options)
-    # A TorchScript file has both worlds, so it can take any share that the open one can.
-    has_both_worlds = options.unseen_share is not None and not FORMATS[format].has_one_function
-    world = "open" if has_both_worlds else options.world or "closed"
-    candidates = Candidates.of(options)._replace(world=world if options.unseen_share is not None else "closed")
-    task = task_for(options.model, Compute(), candidates)
-    contents = task.exports(ExportChoices(options.top_k, world, options.wide))
+    task = task_for(options.model, Compute(), Candidates.of(options))
+    contents = task.exports(ExportChoices(options.top_k, task.world, options.wide))
     if format == "torchscript" and contents.symnet and (variant := contents.symnet.architecture.unfused_variant):
         warn(f"no fused kernel has {variant}, so the file is written as torchscript-portable")
         format = "torchscript-portable"

@@ -15,6 +15,7 @@ from symnet_fast.errors import SymNetError
 from symnet_fast.features.boxes import paths_in
 from symnet_fast.features.listing import in_table, list_images
 from symnet_fast.features.notes import Notes, write_extracted
+from symnet_fast.file_kinds import FileKind
 from symnet_fast.options.commands import Extract
 from symnet_fast.options.groups import ImageColumns
 from symnet_fast.options.keywords import takes
@@ -43,7 +44,7 @@ class Extracted:
 @claiming_out
 def extract(options: Extract) -> Extracted:
     """Writes the features of a folder's or a table's images to `out`, and their ids and backbone beside it."""
-    out = require_output(options.out, options.inputs)
+    out = require_output(options.out, FileKind.FEATURES, options.inputs)
     if out.suffix != ".npy":
         raise SymNetError(f"features are written as a .npy file, so {out} must end in .npy")
     boxed = read_apy(Path(options.source))

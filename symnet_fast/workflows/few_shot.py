@@ -27,8 +27,8 @@ from symnet_fast.tagging.models import open_symnet
 from symnet_fast.training.cosine import train_cosine
 from symnet_fast.training.recipes import find_recipe
 from symnet_fast.training.trainer import Trainer
+from symnet_fast.workflows.held_out import with_validation
 from symnet_fast.workflows.inputs import labelled
-from symnet_fast.workflows.train import with_validation
 
 _BASE_STEPS, _EPISODE_STEPS = 600, 60
 _TESTED_SHARE = 0.2  # of a base class's images, where it has no test rows

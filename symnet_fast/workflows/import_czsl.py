@@ -4,6 +4,7 @@ from torch import Tensor
 
 from symnet_fast.datasets.labels import read_pairs_by_split
 from symnet_fast.errors import SymNetError, quoted, warn
+from symnet_fast.file_kinds import FileKind
 from symnet_fast.formats.pickles import read_torch_file
 from symnet_fast.model import czsl
 from symnet_fast.model.symnet import SymNet
@@ -15,7 +16,11 @@ from symnet_fast.outputs import require_output
 @takes(ImportCzsl)
 def import_czsl(options: ImportCzsl) -> SymNet:
     """Converts a SymNet checkpoint of the czsl framework, saves it to `out` and returns it."""
-    checkpoint, data, out = options.checkpoint, options.data, require_output(options.out, options.inputs)
+    checkpoint, data, out = (
+        options.checkpoint,
+        options.data,
+        require_output(options.out, FileKind.MODEL, options.inputs),
+    )
     saved, splits = read_torch_file(checkpoint), read_pairs_by_split(data)
     weights = saved.get("net", saved) if isinstance(saved, dict) else None
     if not (isinstance(weights, dict) and weights and all(isinstance(value, Tensor) for value in weights.values())):

@@ -1,9 +1,8 @@
 """Gets a workflow its labelled data, with features from a file, from memory or from images."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,21 +23,13 @@ from symnet_fast.datasets.labels import (
 from symnet_fast.datasets.layouts import read_labels
 from symnet_fast.errors import SymNetError, quoted, without_library_noise
 from symnet_fast.features.listing import Listing, in_table
-from symnet_fast.files import StrPath, folder_of, is_path
-from symnet_fast.formats.columns import Columns
+from symnet_fast.files import StrPath, is_path
 from symnet_fast.formats.frames import as_arrow
-from symnet_fast.formats.table import Table, has_columns, shards_of
-from symnet_fast.formats.text import folded
+from symnet_fast.formats.table import Table
 from symnet_fast.model.config import BackboneRecord
-from symnet_fast.model.symnet import SymNet
 from symnet_fast.options.choices import SPLITS
-from symnet_fast.options.groups import FeaturesOrPath, ImageColumns, Labelled, NamedColumns, TableOrPath
+from symnet_fast.options.groups import FeaturesOrPath, Labelled, NamedColumns
 from symnet_fast.zsl.evaluation import ClassImages
-
-LabelledOptions = TypeVar("LabelledOptions", bound=Labelled)
-Imaged = TypeVar("Imaged", bound=ImageColumns)
-
-_LABEL_OPTIONS = ("attribute_column", "object_column", "separator")
 
 
 def labelled(
@@ -103,28 +94,6 @@ def images_in(table: Table, on_error: str) -> Listing:
     return in_table(
         replace(table, columns={name: own for name, own in table.columns.items() if name != "id"}), on_error
     )
-
-
-def with_columns_of(model: SymNet, options: LabelledOptions) -> LabelledOptions:
-    """Unless the options name them, the columns of the model's training table serve where this table has them."""
-    if not model.columns or (folder_of(options.data) and not shards_of(Path(options.data))):
-        return options
-    of_labels = {name: model.columns[name] for name in _LABEL_OPTIONS if name in model.columns}
-    if of_labels and not options.classes and not any(getattr(options, name) for name in _LABEL_OPTIONS):
-        remembered = replace(options, **of_labels)
-        wanted = [folded(name) for name in (*remembered.attribute_columns, remembered.object_column) if name]
-        if model.groups or not wanted or has_columns(options.data, Columns(wanted)):
-            options = remembered
-    return with_images_of(model.columns, options.data, options)
-
-
-def with_images_of(remembered: Mapping[str, Any], table: TableOrPath, options: Imaged) -> Imaged:
-    """Likewise for the ids, and for the images if the table has no column of them."""
-    if (name := remembered.get("id_column")) and not options.id_column and has_columns(table, Columns([folded(name)])):
-        options = replace(options, id_column=name)
-    if (pattern := remembered.get("images")) and not options.images and not has_columns(table, Columns(["image"])):
-        options = replace(options, images=pattern if has_columns(table, Columns([], image_pattern=pattern)) else None)
-    return options
 
 
 class RowNames(NamedTuple):

@@ -11,6 +11,7 @@ from symnet_fast.backbones.reader import FeatureReader
 from symnet_fast.datasets.dataset import Dataset
 from symnet_fast.datasets.vocabulary import known_labels
 from symnet_fast.errors import import_extra, quoted, without_library_noise
+from symnet_fast.file_kinds import FileKind
 from symnet_fast.files import is_path, replacing
 from symnet_fast.metrics.attributes import correlation_of
 from symnet_fast.metrics.curve import accuracy, sweep
@@ -28,7 +29,8 @@ from symnet_fast.tagging.models import symnet_task_for
 from symnet_fast.tagging.notices import count_trained_rows
 from symnet_fast.tagging.symnet_task import SymNetTask
 from symnet_fast.tagging.task import Candidates
-from symnet_fast.workflows.inputs import RowNames, labelled, row_names, with_columns_of
+from symnet_fast.workflows.inputs import RowNames, labelled, row_names
+from symnet_fast.workflows.remembered import with_columns_of
 from symnet_fast.workflows.report_tags import add_tag_sections
 
 _PROBED, _DRAWN, _SAMPLES = 2000, 30, 12  # images
@@ -38,7 +40,7 @@ _PROBED, _DRAWN, _SAMPLES = 2000, 30, 12  # images
 @claiming_out
 def report(options: Report) -> None:
     """Writes one HTML page about a model and a labelled split. It needs no other file and no network."""
-    out, split = require_output(options.out, options.inputs), options.split
+    out, split = require_output(options.out, FileKind.REPORT, options.inputs), options.split
     import_extra("matplotlib", "plot")
     task = symnet_task_for(options.model, Compute(device=options.device), Candidates.of(options)._replace(classes=None))
     model, scorer, options = task.model, task.scorer, with_columns_of(task.model, options)

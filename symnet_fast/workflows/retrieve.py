@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from symnet_fast.backbones.reader import FeatureReader
 from symnet_fast.errors import SymNetError, warn
 from symnet_fast.features.listing import Listing, as_given, list_images
+from symnet_fast.file_kinds import FileKind
 from symnet_fast.files import is_path
 from symnet_fast.formats.suffixes import IMAGES, has_suffix
 from symnet_fast.formats.writers import require_record_format, write_rows
@@ -57,7 +58,7 @@ def retrieve(options: Retrieve) -> Retrieved:
         raise SymNetError(f"`top_k` must be at least 1, and with `sheet` at most {MOST_TILES}, got {top_k}")
     example = Path(like) if is_path(like) and has_suffix(Path(like), IMAGES) and Path(like).is_file() else None
     if out is not None:
-        require_record_format(require_output(out, options.inputs))
+        require_record_format(require_output(out, FileKind.MATCHES, options.inputs))
     if sheet is not None:
         require_sheet(sheet, options.inputs)
 
@@ -71,8 +72,6 @@ def retrieve(options: Retrieve) -> Retrieved:
     if sheet is not None and images is None and not source.of_images:
         raise SymNetError(f"{collection} holds features, so `sheet` needs `images`: the folder or table they came from")
     pictures = None if sheet is None else list_images(images or collection, on_error="skip")
-    if sheet is not None:
-        require_sheet(sheet, (), pictures)
 
     if like is None:
         score, own_id = query.matching(object_), None

@@ -12,6 +12,7 @@ from symnet_fast.backbones.reader import FeatureReader
 from symnet_fast.datasets.dataset import SEPARATOR, Dataset
 from symnet_fast.datasets.vocabulary import without_rare_labels
 from symnet_fast.errors import SymNetError, log, warn
+from symnet_fast.file_kinds import FileKind
 from symnet_fast.formats.writers import require_record_format, write_rows
 from symnet_fast.metrics.confidence import Floats
 from symnet_fast.names import group_slices, values_of
@@ -22,7 +23,8 @@ from symnet_fast.outputs import claiming_out, require_output
 from symnet_fast.reporting.sheets import MOST_TILES, draw_sheet, require_sheet, thumbnails
 from symnet_fast.tagging.models import open_symnet
 from symnet_fast.training.out_of_fold import out_of_fold_probabilities
-from symnet_fast.workflows.inputs import RowNames, labelled, row_names, with_columns_of
+from symnet_fast.workflows.inputs import RowNames, labelled, row_names
+from symnet_fast.workflows.remembered import with_columns_of
 
 
 class _Opinion(NamedTuple):
@@ -43,7 +45,7 @@ def sheet_path(out: Path) -> Path:
 @claiming_out
 def review(options: Review) -> list[dict[str, Any]]:
     """Finds doubtful labels. Writes and returns a row for each image, the most doubtful first."""
-    require_record_format(out := require_output(options.out, options.inputs))
+    require_record_format(out := require_output(options.out, FileKind.REVIEW, options.inputs))
     require_sheet(sheet := Path(options.sheet or sheet_path(out)), options.inputs)
     if not 1 <= options.top_k <= MOST_TILES:
         raise SymNetError(f"`top_k` must be from 1 to {MOST_TILES}, got {options.top_k}")
@@ -51,7 +53,7 @@ def review(options: Review) -> list[dict[str, Any]]:
     options = with_columns_of(model, options)
     data, _ = labelled(options, FeatureReader(options, model), uses_splits=False)
     data = without_rare_labels(data, model.training_record.get("min_count", 0))  # or they would fill the top
-    require_sheet(sheet, (), (names := row_names(options, data)).pictures)
+    names = row_names(options, data)
     if options.sheet is not None and names.pictures is None:
         raise SymNetError(f"{options.data_name} has no image column, so there can be no `sheet`")
 

@@ -3,15 +3,16 @@
 import hashlib
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
-from symnet_fast.errors import SymNetError
+from symnet_fast.errors import SymNetError, log
 from symnet_fast.features.listing import Listing, located
+from symnet_fast.file_kinds import FileKind
 from symnet_fast.files import folder_of, is_path, name_of, require_file
 from symnet_fast.formats.layout import Layout
 from symnet_fast.formats.suffixes import TABLES, has_suffix
@@ -23,15 +24,15 @@ from symnet_fast.outputs import claiming_out, require_output
 from symnet_fast.progress import Progress
 from symnet_fast.skips import Skips
 from symnet_fast.streaming.cluster import Cluster
-from symnet_fast.streaming.journal import Journal, ScoredPiece, open_journal
+from symnet_fast.streaming.journal import Journal, ScoredPiece, began_in_format_1, open_journal
 from symnet_fast.streaming.known_objects import WithObjects
 from symnet_fast.streaming.pieces import InputNeeds
 from symnet_fast.streaming.pipeline import Pipeline, stamp_of
 from symnet_fast.streaming.records import records_for
 from symnet_fast.streaming.sources import Source, open_source
 from symnet_fast.tagging.tagger import Tagger
-from symnet_fast.workflows.inputs import with_images_of
 from symnet_fast.workflows.int8_hint import mention_int8
+from symnet_fast.workflows.remembered import with_images_of
 
 
 @dataclass(frozen=True)
@@ -59,11 +60,18 @@ class Scored:
 @claiming_out
 def score(options: Score) -> Scored:
     """Writes a record for each input and rank, or with `wide` for each input, in the format that `out` ends in."""
-    out = require_output(options.out, options.inputs)
+    out = require_output(options.out, FileKind.TAGS, options.inputs)
     require_record_format(out)
     if options.ray is None and options.ray_cores is not None:
         raise SymNetError("`ray_cores` needs `ray`")
+    is_former_job = options.resume and began_in_format_1(out)
+    if is_former_job:  # it keeps its meaning, so that its output is all of one kind
+        options = replace(options, world=options.world or "closed")
+        log.info(
+            f"note: an earlier release began this job, so it goes on by that one's rules, in the {options.world} world"
+        )
     tagger = Tagger.for_job(options, options)
+    tagger.task.vets_narrowed_tags = not is_former_job
     columns = records_for(tagger.task, options).columns
     if options.objects is not None or options.object_column:
         tagger.task.require_known_objects()
@@ -81,7 +89,7 @@ def score(options: Score) -> Scored:
         if options.ray is not None:
             cluster = stack.enter_context(Cluster(options.ray, options.ray_cores, tagger, options, source))
         journal = stack.enter_context(open_journal(out, _describe(options, tagger, source), options.resume))
-        start = _resume_point(journal, layout, source)
+        start = _resume_point(journal, layout, source, options)
         if pipeline is None:
             stream = cluster.stream(start, layout)
         else:
@@ -146,9 +154,10 @@ def _describe(options: Score, tagger: Tagger, source: Source) -> dict[str, Any]:
     return {
         "model": tagger.task.model.fingerprint(),
         "input": _digest([source.rows, files]) if is_path(options.features) else _digest_of_rows(source),
-        "options": _digest([options.top_k, options.world, float(options.min_score), options.object_column]),
+        "options": _digest([options.top_k, tagger.task.world, float(options.min_score), options.object_column]),
         "candidate pairs": _digest(None if pairs is None else pairs.nonzero().tolist()),
         "shortlist": options.shortlist,
+        "backbone": None if tagger.task.model.backbone else options.backbone,
         "precision": _precision_of(options, source),
         "columns": [options.id_column, options.images] if options.id_column or options.images else None,
         "layout": "wide" if options.wide else None,  # a journal of 0.1.0 has none of these
@@ -188,14 +197,22 @@ def _digest(facts: object) -> str:
     return hashlib.sha256(ascii(facts).encode()).hexdigest()
 
 
-def _resume_point(journal: Journal, layout: Layout, source: Source) -> int:
-    end = stamp = 0
+def _resume_point(journal: Journal, layout: Layout, source: Source, options: Score) -> int:
+    """Without `resume`, a job goes on only where that gives what starting again would."""
+    end = stamp = faults = 0
     for piece in journal.replay(layout.indexed):
-        end, stamp = piece.end, stamp + piece.stamp
+        end, stamp, faults = piece.end, stamp + piece.stamp, faults + len(piece.faults)
+    have_changed = False
     if end and source.of_images:
         finished = takewhile(lambda piece: piece.first < end, source.pieces(0, 4096))
-        if sum(stamp_of(piece, end - piece.first) for piece in finished) != stamp:
-            raise SymNetError(
-                "cannot resume, because images that were already scored have changed; leave out `resume` to start again"
-            )
+        have_changed = sum(stamp_of(piece, end - piece.first) for piece in finished) != stamp
+    if have_changed and options.resume:
+        raise SymNetError(
+            "cannot resume, because images that were already scored have changed; leave out `resume` to start again"
+        )
+    if have_changed or (faults and options.on_error == "stop" and not options.resume):
+        journal.start_again()
+        return 0
+    if end:
+        log.info(f"Going on with the unfinished job, after its {end:,} finished rows.")
     return end

@@ -1,71 +1,100 @@
 """From a label table to a copy of it with a split that holds out pairs."""
 
+import hashlib
 import os
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
-from symnet_fast.datasets.dataset import SKIPPED
+from symnet_fast.datasets.dataset import SKIPPED, Dataset
 from symnet_fast.datasets.label_tables import images_of, one_row_an_image
 from symnet_fast.datasets.labels import dataset_of, sound_rows
 from symnet_fast.datasets.layouts import read_labels
 from symnet_fast.datasets.splits import hold_out_validation
-from symnet_fast.errors import SymNetError, log, warn
+from symnet_fast.errors import SymNetError, log
+from symnet_fast.features import images
 from symnet_fast.features.listing import in_table, root_of
-from symnet_fast.files import folder_of
+from symnet_fast.file_kinds import FileKind
+from symnet_fast.files import folder_of, require_writable
 from symnet_fast.formats.other_columns import OtherColumns
 from symnet_fast.formats.table import Table
-from symnet_fast.formats.text import folded
-from symnet_fast.formats.writers import require_record_format, write_tables
+from symnet_fast.formats.text import as_written, folded, with_slashes
+from symnet_fast.formats.writers import require_record_format, write_labels
 from symnet_fast.options.choices import SPLITS
 from symnet_fast.options.commands import SplitData
 from symnet_fast.options.groups import NamedColumns
-from symnet_fast.outputs import require_output
+
+_COMPARED_SIDE = 64  # pixels. Files that differ only in their metadata or container are copies too
+_PHOTOS_AT_ONCE = 64
 
 
 def split_data(options: SplitData) -> dict[str, dict[str, int]]:
     """Every row stays in its place, so that features still follow the table. A skipped one is marked so."""
-    require_record_format(out := require_output(options.out, options.inputs))
+    require_record_format(out := require_writable(options.out))
     labels = read_labels(options.data, with_keys=True, named=options.part(NamedColumns), uses_splits=False)
     if (whole := labels.table).stored is not None and not whole.path.suffix == out.suffix == ".parquet":
         raise SymNetError(
             f"{options.data} holds its images, so it can be split only from one Parquet file into another"
         )
-    if "image" in whole.columns and whole.stored is None and options.on_error == "skip":
-        _note_missing_images(whole)
+    photo_on = dict(zip(whole.lines, _photos_of(whole, options), strict=True))
     table, _ = one_row_an_image(labels, whole.only(sound_rows(whole, options.on_error)))
     data = dataset_of(labels, table, np.empty((len(table), 0), np.float32), np.full(len(table), "train"))
-    for part, seed in (("test", options.seed), ("val", options.seed + 1)):
-        data = replace(data, split=np.char.replace(hold_out_validation(data, seed).split, "val", part))
-    if data.kind == "pairs":  # a pair that val holds out is not tested too
-        is_held = np.isin(data.pair, np.setdiff1d(data.only("val").pair, data.only("train").pair))
-        data = replace(data, split=np.where(is_held, "val", data.split))
-
-    # An image that has several rows goes with the first, so that it is never in two splits.
-    images = [key[0] or key[1] for key in images_of(whole) or [("", str(line)) for line in whole.lines]]
-    image_on, split_of = dict(zip(whole.lines, images, strict=True)), dict[str, str]()
-    data = replace(
-        data,
-        split=np.array(
-            [split_of.setdefault(image_on[line], str(own)) for line, own in zip(table.lines, data.split, strict=True)]
-        ),
-    )
+    photos = [photo_on[line] for line in table.lines]
+    data = _with_splits(data, np.unique(photos, return_inverse=True)[1], options.seed)
     if not all(split in data.split for split in SPLITS):
         raise SymNetError(f"{options.data} has too few images to spare some for val and for test; add some")
-    splits = [SKIPPED if line in whole.faults else split_of[image_on[line]] for line in whole.lines]
+    split_of = dict(zip(photos, data.split.tolist(), strict=True))
+    splits = [SKIPPED if line in whole.faults else split_of[photo_on[line]] for line in whole.lines]
     copy = _copy_of(options, whole, out).append_column("split", pa.array(splits))
-    write_tables(out, [copy], copy.schema)
+    write_labels(out, copy, FileKind.SPLIT, options.inputs)
     return data.split_counts()
 
 
-def _note_missing_images(table: Table) -> None:
-    """Or else a pair with no photo at all could be held out."""
-    listing = in_table(replace(table, columns={"image": table.columns["image"]}), "skip")
-    for row, line in enumerate(table.lines):
-        if not os.path.isfile(listing.path(row)):  # noqa: PTH113  (a name may be too long)
-            table.faults.setdefault(line, f"{listing.path(row)} does not exist")
+def _with_splits(data: Dataset, photos: NDArray[np.int64], seed: int) -> Dataset:
+    """The rows that have one number in `photos` get one split."""
+    for part, its_seed in (("test", seed), ("val", seed + 1)):
+        data = replace(data, split=np.char.replace(hold_out_validation(data, its_seed, photos).split, "val", part))
+    if data.kind == "pairs":  # a pair that val holds out is not tested too
+        is_held = np.isin(data.pair, np.setdiff1d(data.only("val").pair, data.only("train").pair))
+        data = replace(data, split=np.where(np.isin(photos, photos[is_held]), "val", data.split))
+    return data
+
+
+def _photos_of(table: Table, options: SplitData) -> list[str]:
+    """Returns for each row a name that only the rows of the same photo have.
+
+    When bad rows are skipped, one whose photo cannot be read gets a fault, or a pair with no photo could be held out.
+    """
+    keys = images_of(table) or [("", str(line)) for line in table.lines]
+    names = [f"name {key[0]}" if key[0] else f"line {key[1]}" for key in keys]
+    if "image" not in table.columns:
+        return names
+    listing = in_table(replace(table, columns={"image": table.columns["image"]}, faults={}), "skip")
+    first_rows, digests = dict[str, int](), dict[str, str | SymNetError]()
+    for row, name in enumerate(names):
+        first_rows.setdefault(name, row)
+
+    def digest(row: int) -> str | SymNetError:
+        try:
+            pixels = images.decode(listing.content(row), listing.path(row), _COMPARED_SIDE, "stretch", jpeg_margin=1)
+        except SymNetError as error:
+            return error
+        return hashlib.sha256(pixels.tobytes()).hexdigest()
+
+    rows = list(first_rows.values())
+    with ThreadPoolExecutor(1 if table.stored else os.cpu_count()) as pool:  # stored images are read in their order
+        for start in range(0, len(rows), _PHOTOS_AT_ONCE):
+            options.progress(start, len(rows))
+            some = rows[start : start + _PHOTOS_AT_ONCE]
+            digests.update(zip((names[row] for row in some), pool.map(digest, some), strict=True))
+    for line, name in zip(table.lines, names, strict=True):
+        if isinstance(digests[name], SymNetError) and options.on_error == "skip":
+            table.faults.setdefault(line, str(digests[name]))
+    return [found if isinstance(found := digests[name], str) else name for name in names]
 
 
 def _copy_of(options: SplitData, table: Table, out: Path) -> pa.Table:
@@ -76,9 +105,18 @@ def _copy_of(options: SplitData, table: Table, out: Path) -> pa.Table:
         return pa.table({name: cells for name, cells in table.columns.items() if name != "split"} | {"image": paths})
     assert table.found_with is not None
     copy = OtherColumns.of_table(options.data, table.found_with).whole()
-    if own := [name for name in copy.column_names if folded(name) == "split"]:
+    if former := [name for name in copy.column_names if folded(name) == "split"]:
         log.info(f"note: the copy has a new split, in place of that of {options.data}")
-    is_relative = any(not Path(name).is_absolute() for name in table.columns.get("image", ())) and table.stored is None
-    if is_relative and not out.parent.samefile(table.path.parent):
-        warn(f"the images' paths start from {table.path.parent}, so move {out} there before you train on it")
-    return copy.drop_columns(own)
+    copy = copy.drop_columns(former)
+    if "image" not in table.columns or table.stored is not None or out.parent.samefile(table.path.parent):
+        return copy
+    way_back = os.path.relpath(table.path.parent.resolve(), out.parent.resolve())
+    if options.images:
+        log.info(f"note: from {out}, the photos' pattern is {os.path.join(way_back, options.images)!r}")  # noqa: PTH118
+        return copy
+    # A path starts from its table's folder, and from the copy's it would name another photo or none.
+    (place,) = table.found_with.places_in(copy.column_names)["image"]
+    cells = (with_slashes(as_written(cell or "")) for cell in copy.column(place).to_pylist())
+    paths = [cell and Path(way_back, cell).as_posix() for cell in cells]
+    log.info(f"note: the copy's paths start from its own folder, {out.parent}")
+    return copy.set_column(place, copy.column_names[place], pa.array(paths, pa.string()))

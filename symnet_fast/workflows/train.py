@@ -3,7 +3,6 @@
 import csv
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -15,26 +14,28 @@ from symnet_fast.backbones.text_encoder import encode_names
 from symnet_fast.backbones.text_tower import name_vectors
 from symnet_fast.datasets.dataset import Dataset
 from symnet_fast.datasets.digests import digests_of
-from symnet_fast.datasets.splits import hold_out_validation
+from symnet_fast.datasets.layouts import read_labels
 from symnet_fast.datasets.vocabulary import without_rare_labels
 from symnet_fast.datasets.word_vectors import read_word_vectors
 from symnet_fast.errors import SymNetError, require_choice, warn
-from symnet_fast.files import StrPath, replacing
+from symnet_fast.file_kinds import FileKind
+from symnet_fast.files import StrPath, copy_permissions, folder_of, replacing
 from symnet_fast.model.config import BackboneRecord
 from symnet_fast.model.presets import find_preset
 from symnet_fast.model.symnet import SymNet
 from symnet_fast.ops.backends import find_device
 from symnet_fast.options.choices import Kind
 from symnet_fast.options.commands import Train
-from symnet_fast.options.groups import NamedColumns, RecipeChoice
+from symnet_fast.options.groups import RecipeChoice
 from symnet_fast.options.keywords import takes
 from symnet_fast.outputs import claiming_out, require_output
-from symnet_fast.tagging.notices import mention_no_unseen_pairs
 from symnet_fast.training.ablations import ABLATIONS, ablated
 from symnet_fast.training.recipes import Recipe, find_recipe
-from symnet_fast.training.state import saved_settings
+from symnet_fast.training.state import FORMER_DEFAULT_BACKBONE, began_under_former_rules, saved_settings
 from symnet_fast.training.trainer import History, Trainer
-from symnet_fast.workflows.inputs import labelled
+from symnet_fast.workflows.held_out import held_out_message, with_calibration_rows
+from symnet_fast.workflows.inputs import features_given, labelled
+from symnet_fast.workflows.remembered import columns_to_remember
 
 _CLASSES_STAY_OUT = ". They are whole classes, which `zsl train` calibrates on; `refit` would train on them too"
 
@@ -54,11 +55,10 @@ def train(options: Train) -> SymNet:
     find_recipe(options.preset).changed(options.changes)  # it depends on the data, but a mistake should not wait
     require_choice("ablation", options.ablation or "none", ABLATIONS)
     device, seed, progress = find_device(options.device), options.seed, options.progress
-    out, checkpoint, log = (
-        require_output(path, options.inputs)
-        for path in (options.out, checkpoint_path(options.out), log_path(options.out))
-    )
-    refit_checkpoint = checkpoint.with_suffix(".refit.checkpoint")
+    out = require_output(options.out, FileKind.MODEL, options.inputs)
+    log = require_output(log_path(out), FileKind.LOG, options.inputs)
+    checkpoint = require_output(checkpoint_path(out), FileKind.CHECKPOINT, options.inputs)
+    refit_checkpoint = require_output(checkpoint.with_suffix(".refit.checkpoint"), FileKind.CHECKPOINT, options.inputs)
     if not checkpoint.exists():
         refit_checkpoint.unlink(missing_ok=True)  # it goes with the first checkpoint, which the user has deleted
     if checkpoint.exists() and not options.resume:
@@ -70,43 +70,42 @@ def train(options: Train) -> SymNet:
             f"the {options.preset} preset was tuned with GloVe vectors; without `word_vectors`, attributes are one-hot"
         )
 
-    dataset, record = labelled(options, FeatureReader(options, resize=options.resize))
-    dataset = without_rare_labels(dataset, options.min_count)
-    was_split = "val" in dataset.split
-    dataset = with_validation(dataset, options.data_name, seed, announce=False)
-    refits = options.refit or not (was_split or _holds_out_classes(dataset))
-    if not was_split:
-        warn(
-            _held_out(dataset, options.data_name)
-            + (", and then the model is trained again with them" if refits else _CLASSES_STAY_OUT)
-        )
+    is_former_run = began_under_former_rules(checkpoint)
+    reading = (
+        replace(options, backbone=FORMER_DEFAULT_BACKBONE)
+        if is_former_run and _takes_the_default_backbone(options)
+        else options
+    )
+    given, record = labelled(options, FeatureReader(reading, resize=options.resize))
+    given = without_rare_labels(given, options.min_count)
+    dataset = with_calibration_rows(given, options.data_name, seed, as_they_come=is_former_run)
+    final = _final_rows(given, dataset, options)
     recipe, words = _recipe(options, dataset.kind, checkpoint), attribute_vectors(dataset, options)
 
     def after_epoch(history: History) -> None:
+        copy_permissions(out, checkpoint)
         _write_log(log, history)
+        options.on_epoch(history[-1])
+
+    def after_refitted_epoch(history: History) -> None:
+        copy_permissions(out, refit_checkpoint)
         options.on_epoch(history[-1])
 
     trainer = Trainer(dataset, recipe, words, seed, device, options.step)
     model = trainer.fit(checkpoint, progress, after_epoch, text_vectors(dataset, recipe, record, device))
     _write_log(log, model.training_record["history"])  # a kill may have come between a checkpoint and its log
-    if refits:
-        dataset = replace(dataset, split=np.where(dataset.split == "val", "train", dataset.split))
+    if final is not None:
+        dataset = final
         shortened = recipe.changed({"epochs": model.training_record["best_epoch"]})
         again = Trainer(dataset, shortened, words, seed, device, options.step)
-        model = again.refit(model, refit_checkpoint, progress, lambda history: options.on_epoch(history[-1]))
-    model.backbone, model.columns = record, _columns_in(options)
+        model = again.refit(model, refit_checkpoint, progress, after_refitted_epoch)
+    model.backbone, model.columns = record, columns_to_remember(options)
     model.training_record |= {"min_count": options.min_count} if options.min_count > 1 else {}
     model.trained_rows = torch.from_numpy(np.unique(digests_of(dataset.only("train"))))
     model.save(out)
     refit_checkpoint.unlink(missing_ok=True)
     checkpoint.unlink()
-    mention_no_unseen_pairs(model, warn)
     return model
-
-
-def _columns_in(options: NamedColumns) -> dict[str, Any]:
-    named = vars(options.part(NamedColumns)) | {"attribute_column": options.attribute_columns}
-    return {option: value for option, value in named.items() if value}
 
 
 def attribute_vectors(dataset: Dataset, options: RecipeChoice) -> NDArray[np.float32] | None:
@@ -127,20 +126,27 @@ def text_vectors(
         return None
 
 
-def with_validation(dataset: Dataset, data: StrPath, seed: int, announce: bool = True) -> Dataset:
-    if "train" not in dataset.split:
-        raise SymNetError(f"{data} has no row whose split is train")
-    if "val" not in dataset.split:
-        dataset = hold_out_validation(dataset, seed)
-        if "val" not in dataset.split:
-            raise SymNetError(f"{data} has no val rows, and too few train rows to spare any; add images")
-        if announce:
-            warn(_held_out(dataset, data))
-    return dataset
+def _takes_the_default_backbone(options: Train) -> bool:
+    if (
+        (folder := folder_of(options.data))
+        and read_labels(folder).cached_features
+        and not (options.stages or options.resize)
+    ):
+        return False
+    return options.backbone is None and features_given(options) is None
 
 
-def _held_out(dataset: Dataset, data: StrPath) -> str:
-    return f"{data} has no val rows, so {(dataset.split == 'val').sum()} train rows are held out for validation"
+def _final_rows(given: Dataset, held: Dataset, options: Train) -> Dataset | None:
+    """Returns what a second model trains on, or None if the first, which trains on `held`, is the one to keep."""
+    was_split, keeps_classes_out = "val" in given.split, _holds_out_classes(held)
+    if not was_split:
+        refits = options.refit or not keeps_classes_out
+        ending = ", and then the model is trained again with them" if refits else _CLASSES_STAY_OUT
+        warn(held_out_message(held, options.data_name) + ending)
+    if options.refit:
+        return replace(given, split=np.where(given.split == "val", "train", given.split))
+    has_lent_rows = (held.split[given.split == "train"] != "train").any()
+    return given if has_lent_rows and not keeps_classes_out else None
 
 
 def _holds_out_classes(dataset: Dataset) -> bool:

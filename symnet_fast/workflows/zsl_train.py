@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from symnet_fast.backbones.reader import FeatureReader
+from symnet_fast.file_kinds import FileKind
 from symnet_fast.ops.backends import find_device
 from symnet_fast.options.commands import ZslTrain
 from symnet_fast.options.keywords import takes
@@ -18,7 +19,7 @@ from symnet_fast.zsl.model import ZeroShotModel
 def train(options: ZslTrain) -> ZeroShotModel:
     """Trains a zero-shot model, saves it to `out` and returns it."""
     candidates = candidates_for(options.method, options.settings or {}, with_symnet=options.symnet is not None)
-    out = require_output(options.out, options.inputs)
+    out = require_output(options.out, FileKind.ZERO_SHOT_MODEL, options.inputs)
     symnet = None if options.symnet is None else open_symnet(options.symnet)
     images = class_images(options, FeatureReader(options, symnet))
     selection = images.selection(options.seed, find_device(options.device), symnet)

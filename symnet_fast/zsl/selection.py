@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from torch.nn import functional as F
 
 from symnet_fast.datasets.classes import ClassTable
+from symnet_fast.datasets.likeness import first_copies
 from symnet_fast.errors import SymNetError, quoted, warn
 from symnet_fast.metrics.classes import per_class_accuracy
 from symnet_fast.metrics.curve import generalized
@@ -57,13 +58,17 @@ class Selection:
     ) -> None:
         self._features, self._rows, self._device = features, rows, device
         random, trained = np.random.default_rng(seed), np.unique(rows)
-        by_class = [random.permutation(np.flatnonzero(rows == row))[:_IMAGES_A_CLASS] for row in trained]
+        copies = first_copies(features)
+        is_original = (copies == np.arange(len(rows))) | (rows[copies] != rows)
+        by_class = [
+            random.permutation(np.flatnonzero(is_original & (rows == row)))[:_IMAGES_A_CLASS] for row in trained
+        ]
         sample, place = np.concatenate(by_class), np.concatenate([np.arange(len(images)) for images in by_class])
         spared = place % _SEEN_SHARE == 1
 
         def fold(fit: Fit | None, held: NDArray[np.int64]) -> _Fold:
             is_held = np.isin(rows[sample], held)
-            used = np.setdiff1d(np.flatnonzero(~np.isin(rows, held)), sample[spared])
+            used = np.flatnonzero(~np.isin(rows, held) & ~np.isin(copies, copies[sample[spared]]))
             fit = fit or Fitter(table, features[used], rows[used], seed, device, stage_widths).fit
             return _Fold(fit, sample[is_held], sample[~is_held & spared])
 

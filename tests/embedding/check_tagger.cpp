@@ -1,6 +1,6 @@
 // Prints the two best tags of each of some generated inputs, for the caller to compare, or else what was thrown.
 //
-//   check_tagger FILE pixels|ROW_WIDTH [open] [int8] [pairs] [object=NAME] [nan] [stride]
+//   check_tagger FILE pixels|ROW_WIDTH [open|closed] [int8] [pairs] [object=NAME] [nan] [stride]
 #include <symnet_fast/tagger.h>
 
 #include <iostream>
@@ -34,6 +34,7 @@ int main(int argc, char** argv) try {
   const std::set<std::string> words(argv + 3, argv + argc);
   symnet_fast::TaggerOptions options;
   if (words.contains("open")) options.world = symnet_fast::World::kOpen;
+  if (words.contains("closed")) options.world = symnet_fast::World::kClosed;
   if (words.contains("int8")) options.cpu_precision = "int8";
   if (words.contains("pairs")) options.pairs = {{"a0", "o0"}, {"a1", "o1"}, {"a2", "o1"}, {"a4", "o3"}};
   const Tagger tagger(argv[1], options);

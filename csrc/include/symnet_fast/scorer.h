@@ -17,6 +17,10 @@ namespace symnet_fast {
 
 enum class World { kClosed, kOpen };  // the data set's pairs, or every attribute with every object
 
+namespace detail {
+inline std::string name_of(World world) { return world == World::kClosed ? "closed" : "open"; }
+}  // namespace detail
+
 // The names point into the Scorer. A row that holds a NaN has empty names, indices of -1 and a score of NaN.
 struct Pair {
   std::string_view attribute, object;
@@ -57,7 +61,7 @@ class Scorer {
   // `input` holds whole rows of input_size() floats, in host memory. Returns k pairs for each row, best first.
   std::vector<Pair> top_pairs(std::span<const float> input, int64_t k = 5, World world = World::kClosed) const {
     require_kind(/*of_classes=*/false);
-    const std::string world_name = world == World::kClosed ? "closed" : "open";
+    const std::string world_name = detail::name_of(world);
     require_k(k, module().attr("candidates").toGenericDict().at(world_name).toInt(), "candidate pairs");
     const std::vector<at::Tensor> top = call("top_pairs", input, {k, world_name});
     const at::Tensor &scores = top[0], &attributes = top[1], &objects = top[2];
@@ -75,9 +79,11 @@ class Scorer {
   // sums of its closed world's pair probabilities.
   std::vector<float> attribute_probabilities(std::span<const float> input) const {
     require_kind(/*of_classes=*/false);
-    const at::Tensor probabilities = module().find_method("attribute_probabilities")  // the earliest exports lack it
-                                         ? call("attribute_probabilities", input, {})[0]
-                                         : call("forward", input, {})[0].exp();
+    const auto method = module().find_method("attribute_probabilities");  // the earliest exports lack it
+    std::vector<c10::IValue> world;
+    if (method && method->function().getSchema().argumentIndexWithName("world")) world.emplace_back("closed");
+    const at::Tensor probabilities =
+        method ? call("attribute_probabilities", input, world)[0] : call("forward", input, {})[0].exp();
     return {probabilities.const_data_ptr<float>(), probabilities.const_data_ptr<float>() + probabilities.numel()};
   }
 

@@ -35,14 +35,15 @@ struct Tag {
   float score = 0;
   std::optional<float> attribute_score, object_score;
   std::optional<bool> unseen, unknown;
-  std::optional<bool> accepted, attribute_accepted, object_accepted;  // these need `export --target-precision`
+  // These need `export --target-precision`. With groups, the first is for all of them, and the second for this one.
+  std::optional<bool> accepted, attribute_accepted, object_accepted;
 };
 
 struct TaggerOptions {
   std::string device = "cpu";
   std::string cpu_precision = "fp32";  // or "int8" or "bf16"; the backbone stays in fp32
   std::string gpu_precision = "fp16";  // or "bf16" or "fp32"
-  World world = World::kClosed;
+  std::optional<World> world = {};     // by default the file's own: open, or closed in the files of release 0.1.0
   std::vector<std::pair<std::string, std::string>> pairs = {};  // attribute and object; in place of the world's pairs
 };
 
@@ -57,13 +58,14 @@ class Tagger {
         attributes_(file_.names("values")),
         objects_(file_.names("objects")),
         groups_(file_.names("groups")),
-        classes_(file_.names("classes")),
-        world_(options.world == World::kClosed ? "closed" : "open") {
+        classes_(file_.names("classes")) {
     if (!file_.module().hasattr("resizer")) {
       throw std::runtime_error(path + " is from an earlier release; export the model again, or use the Scorer class");
     }
-    if (!classes_.empty() && (options.world != World::kClosed || !options.pairs.empty())) {
-      throw std::invalid_argument("a zero-shot model scores classes, so a world or candidate pairs do not apply");
+    if (classes_.empty()) {
+      world_ = options.world ? detail::name_of(*options.world) : file_.default_of("tags", "world").toStringRef();
+    } else if (!options.pairs.empty()) {
+      throw std::invalid_argument("a zero-shot model scores classes, so candidate pairs do not apply");
     }
     if (!options.pairs.empty()) candidates_ = mask_of(options.pairs);
     tags_of(file_.rows_of(std::vector<float>(file_.input_size())), 1, {});  // compiles the methods, and checks options

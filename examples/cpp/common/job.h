@@ -5,7 +5,6 @@
 #include <atomic>
 #include <filesystem>
 #include <functional>
-#include <iomanip>
 #include <iostream>
 #include <map>
 #include <mutex>
@@ -16,18 +15,18 @@
 #include <thread>
 #include <vector>
 
+#include "csv.h"
+
 struct Record {
   std::string attribute, object;
   std::optional<float> score, attribute_score, object_score;
-  std::optional<bool> unseen, unknown, accepted;
+  std::optional<bool> unseen, unknown;
+  std::optional<bool> accepted;  // of the pair, or of this line's group
 };
 
 inline std::string csv_line(const std::string& id, const Record& record) {
   std::ostringstream line;
-  for (const std::string& text : {id, record.attribute, record.object}) {
-    const bool is_formula = text.find_first_of("=+-@") == 0;  // which a spreadsheet would run
-    line << std::quoted(is_formula ? "'" + text : text, '"', '"') << ',';
-  }
+  for (const std::string& text : {id, record.attribute, record.object}) line << csv_cell(text) << ',';
   for (const auto& score : {record.score, record.attribute_score, record.object_score}) {
     if (score) line << *score;
     line << ',';

@@ -1,4 +1,4 @@
-// Reads a JPEG file as symnet_fast's Python does, with libjpeg-turbo and libexif.
+// Reads a JPEG file as symnet_fast's Python does, with libjpeg-turbo, libexif and Little CMS.
 #pragma once
 
 #include <libexif/exif-data.h>
@@ -8,10 +8,15 @@
 #include <cstdint>
 #include <filesystem>
 #include <fstream>
+#include <iostream>
+#include <map>
 #include <memory>
 #include <stdexcept>
+#include <string>
 #include <string_view>
 #include <vector>
+
+#include "colour.h"
 
 struct Photo {
   int width = 0, height = 0;
@@ -25,6 +30,29 @@ inline int orientation_of(const std::vector<uint8_t>& file) {
   const ExifEntry* entry = exif ? exif_content_get_entry(exif->ifd[EXIF_IFD_0], EXIF_TAG_ORIENTATION) : nullptr;
   if (!entry || entry->format != EXIF_FORMAT_SHORT || entry->size < 2) return 1;
   return exif_get_short(entry->data, exif_data_get_byte_order(exif.get()));
+}
+
+// The ICC profile, which may be spread over several numbered segments. It is empty if there is none.
+inline std::string profile_of(const std::vector<uint8_t>& file) {
+  constexpr uint8_t kApp2 = 0xE2, kStartOfScan = 0xDA;
+  constexpr std::string_view kLabel("ICC_PROFILE\0", 12);  // the part's number and the count of parts follow
+  std::map<uint8_t, std::string_view> parts;
+  for (size_t at = 2; at + 4 <= file.size();) {
+    if (file[at] != 0xFF || file[at + 1] == 0xFF || file[at + 1] == 0) {  // padding between segments
+      ++at;
+      continue;
+    }
+    const size_t length = file[at + 2] << 8 | file[at + 3];
+    if (file[at + 1] == kStartOfScan || length < 2 || at + 2 + length > file.size()) break;
+    const std::string_view segment(reinterpret_cast<const char*>(file.data()) + at + 4, length - 2);
+    if (file[at + 1] == kApp2 && segment.starts_with(kLabel) && segment.size() > kLabel.size() + 2) {
+      parts[segment[kLabel.size()]] = segment.substr(kLabel.size() + 2);
+    }
+    at += 2 + length;
+  }
+  std::string profile;
+  for (const auto& [number, part] : parts) profile += part;
+  return profile;
 }
 
 inline Photo upright(Photo stored, int orientation) {
@@ -63,13 +91,24 @@ inline Photo read_jpeg(const std::filesystem::path& path, int least_side) {
 
   Photo photo{(width + shrink - 1) / shrink, (height + shrink - 1) / shrink, {}};
   const bool is_cmyk = colours == TJCS_CMYK || colours == TJCS_YCCK;
-  const size_t pixels = size_t(photo.width) * photo.height;
-  photo.rgb.resize(pixels * (is_cmyk ? 4 : 3));
-  check(tjDecompress2(decoder.get(), file.data(), file.size(), photo.rgb.data(), photo.width, 0, photo.height,
-                      is_cmyk ? TJPF_CMYK : TJPF_RGB, TJFLAG_ACCURATEDCT));
-  for (size_t i = 0; is_cmyk && i < 3 * pixels; ++i) {  // its inks are stored inverted, so they multiply
-    photo.rgb[i] = (photo.rgb[i / 3 * 4 + i % 3] * photo.rgb[i / 3 * 4 + 3] + 127) / 255;
+  const ToSrgb* to_srgb = nullptr;
+  try {
+    to_srgb = conversion_for(profile_of(file), is_cmyk ? 4 : colours == TJCS_GRAY ? 1 : 3);
+  } catch (const std::invalid_argument& error) {
+    std::cerr << path.string() + " is read without its colour profile, because that " + error.what() + '\n';
   }
-  photo.rgb.resize(3 * pixels);
+  const size_t pixels = size_t(photo.width) * photo.height, channels = to_srgb ? to_srgb->channels() : is_cmyk ? 4 : 3;
+  const int format = channels == 1 ? TJPF_GRAY : channels == 3 ? TJPF_RGB : TJPF_CMYK;
+  photo.rgb.resize(pixels * channels);
+  check(tjDecompress2(decoder.get(), file.data(), file.size(), photo.rgb.data(), photo.width, 0, photo.height, format,
+                      TJFLAG_ACCURATEDCT));
+  if (to_srgb) {
+    photo.rgb = (*to_srgb)(photo.rgb);
+  } else if (is_cmyk) {  // its inks are stored inverted, so they multiply
+    for (size_t i = 0; i < 3 * pixels; ++i) {
+      photo.rgb[i] = (photo.rgb[i / 3 * 4 + i % 3] * photo.rgb[i / 3 * 4 + 3] + 127) / 255;
+    }
+    photo.rgb.resize(3 * pixels);
+  }
   return upright(std::move(photo), orientation_of(file));
 }

@@ -1,17 +1,19 @@
-# Defines the target `photos`: the two headers here, with libjpeg-turbo, libexif and threads.
+# Defines the target `photos`: the headers here, with libjpeg-turbo, libexif, Little CMS and threads.
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
 endif()
 find_package(Threads REQUIRED)
 find_path(TURBOJPEG_HEADERS turbojpeg.h REQUIRED)
 find_path(EXIF_HEADERS libexif/exif-data.h REQUIRED)
+find_path(LCMS_HEADERS lcms2.h REQUIRED)
 find_library(TURBOJPEG_LIBRARY turbojpeg REQUIRED)
 find_library(EXIF_LIBRARY exif REQUIRED)
+find_library(LCMS_LIBRARY lcms2 REQUIRED)
 
 add_library(photos INTERFACE)
 target_compile_features(photos INTERFACE cxx_std_20)
-target_include_directories(photos INTERFACE ${CMAKE_CURRENT_LIST_DIR} ${TURBOJPEG_HEADERS} ${EXIF_HEADERS})
-target_link_libraries(photos INTERFACE ${TURBOJPEG_LIBRARY} ${EXIF_LIBRARY} Threads::Threads)
+target_include_directories(photos INTERFACE ${CMAKE_CURRENT_LIST_DIR} ${TURBOJPEG_HEADERS} ${EXIF_HEADERS} ${LCMS_HEADERS})
+target_link_libraries(photos INTERFACE ${TURBOJPEG_LIBRARY} ${EXIF_LIBRARY} ${LCMS_LIBRARY} Threads::Threads)
 
 # `cmake --install build --prefix FOLDER` then gathers the program and its libraries, but for the C library's.
 function(ship program)

@@ -4,6 +4,7 @@
 //   tag_photos model.onnx photos/ > tags.csv
 #include <onnxruntime_cxx_api.h>
 
+#include <cstdlib>
 #include <nlohmann/json.hpp>
 
 #include "job.h"
@@ -34,6 +35,7 @@ struct Outputs {
 
 int main(int argc, char** argv) try {
   if (argc < 3) throw std::runtime_error("usage: tag_photos model.onnx PHOTOS_OR_FOLDERS...");
+  setenv("ORT_DISABLE_TELEMETRY", "1", /*overwrite=*/1);  // the call below comes after its first report
   Ort::Env environment;
   environment.DisableTelemetryEvents();
   Ort::SessionOptions options;
@@ -45,9 +47,12 @@ int main(int argc, char** argv) try {
   const auto names = facts.at("outputs").get<std::vector<std::string>>();
   std::vector<const char*> wanted;
   for (const std::string& name : names) wanted.push_back(name.c_str());
-  // With --wide, a model of groups gives top_k places to each group in turn.
-  const bool is_wide = std::ranges::count(names, "attribute_scores");
-  const size_t groups = is_wide ? std::max<size_t>(facts.at("groups").size(), 1) : 1, top_k = facts.at("top_k");
+  if (facts.value("multi_attribute", false) && !std::ranges::count(names, "attribute_scores")) {
+    throw std::runtime_error("this model has several attributes an image, so export it with --wide");
+  }
+  // A model of groups gives top_k places to each group in turn.
+  const size_t groups = facts.value("groups", nlohmann::json()).size(), top_k = facts.at("top_k");
+  const std::string accepted = groups ? "attribute_accepted" : "accepted";
 
   return tag_files({argv + 2, argv + argc}, [&](const std::filesystem::path& path) {
     Photo photo = read_jpeg(path, facts.at("resizing").at("least_jpeg_side"));
@@ -57,14 +62,13 @@ int main(int argc, char** argv) try {
     const Outputs got{names, session.Run(Ort::RunOptions(), &input, &pixels, 1, wanted.data(), wanted.size())};
 
     std::vector<Record> records;
-    for (size_t place = 0; place < groups * top_k; place += top_k) {
+    for (size_t place = 0; place < std::max<size_t>(groups, 1) * top_k; place += top_k) {
       const auto name = [&](const char* kind) {  // both the output of indices and the list of names are called this
         return facts.contains(kind) ? facts[kind].at(*got.at<int64_t>(kind, place)).get<std::string>() : "";
       };
       records.push_back({name("attributes"), name("objects") + name("classes"), got.at<float>("scores", place),
                          got.at<float>("attribute_scores", place), got.at<float>("object_scores", place),
-                         got.at<bool>("unseen", place), got.at<bool>("unknown", place),
-                         got.at<bool>("accepted", place)});
+                         got.at<bool>("unseen", place), got.at<bool>("unknown", place), got.at<bool>(accepted, place)});
     }
     return records;
   });

@@ -21,7 +21,8 @@ int main(int argc, char** argv) try {
     for (const symnet_fast::Tag& tag : tagger.tag({photo.rgb.data(), photo.width, photo.height})) {
       const std::string group = tag.group.empty() ? "" : std::string(tag.group) + ": ";
       records.push_back({group + std::string(tag.attribute), std::string(tag.object), tag.score, tag.attribute_score,
-                         tag.object_score, tag.unseen, tag.unknown, tag.accepted});
+                         tag.object_score, tag.unseen, tag.unknown,
+                         group.empty() ? tag.accepted : tag.attribute_accepted});
     }
     return records;
   });

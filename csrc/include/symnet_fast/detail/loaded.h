@@ -81,6 +81,11 @@ class Loaded {
     return at::from_blob(const_cast<float*>(input.data()), shape);  // the export only reads it
   }
 
+  c10::IValue default_of(const char* method, const char* argument) const {
+    const c10::FunctionSchema& schema = module_.get_method(method).function().getSchema();
+    return schema.arguments().at(schema.argumentIndexWithName(argument).value()).default_value().value();
+  }
+
   std::vector<std::string> names(const std::string& attribute) const {
     if (!module_.hasattr(attribute)) return {};
     return module_.attr(attribute).to<std::vector<std::string>>();

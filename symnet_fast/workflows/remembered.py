@@ -1,0 +1,117 @@
+"""The columns and the pattern of photos that a model remembers from its training table, and their use on another."""
+
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+from typing import Any, TypeVar
+
+from symnet_fast.errors import SymNetError, log, quoted
+from symnet_fast.features.listing import located, root_of
+from symnet_fast.files import folder_of, name_of
+from symnet_fast.formats.columns import Columns
+from symnet_fast.formats.suffixes import IMAGES
+from symnet_fast.formats.table import has_columns, shards_of, table_pieces
+from symnet_fast.formats.text import folded, with_slashes
+from symnet_fast.model.symnet import SymNet
+from symnet_fast.options.groups import ImageColumns, Labelled, NamedColumns, TableOrPath
+
+LabelledOptions = TypeVar("LabelledOptions", bound=Labelled)
+ImageOptions = TypeVar("ImageOptions", bound=ImageColumns)
+
+_LABEL_OPTIONS = ("attribute_column", "object_column", "separator")
+_SAMPLED_ROWS, _MOST_FOLDERS = 64, 100
+
+
+def columns_to_remember(options: Labelled) -> dict[str, Any]:
+    columns = vars(options.part(NamedColumns)) | {"attribute_column": options.attribute_columns}
+    if options.images and Path(options.images).is_absolute():
+        columns["images"] = _without_this_machine(options.images, root_of(options.data_name).absolute())
+    return {option: value for option, value in columns.items() if value}
+
+
+def with_columns_of(model: SymNet, options: LabelledOptions) -> LabelledOptions:
+    """Unless the options name them, the columns of the model's training table serve where this table has them."""
+    if not model.columns or (folder_of(options.data) and not shards_of(Path(options.data))):
+        return options
+    of_labels = {name: model.columns[name] for name in _LABEL_OPTIONS if name in model.columns}
+    if of_labels and not options.classes and not any(getattr(options, name) for name in _LABEL_OPTIONS):
+        remembered = replace(options, **of_labels)
+        wanted = [folded(name) for name in (*remembered.attribute_columns, remembered.object_column) if name]
+        if model.groups or not wanted or has_columns(options.data, Columns(wanted)):
+            options = remembered
+    return with_images_of(model.columns, options.data, options)
+
+
+def with_images_of(remembered: Mapping[str, Any], table: TableOrPath, options: ImageOptions) -> ImageOptions:
+    """Likewise for the ids, and for the images if the table has no column of them."""
+    id_column, pattern = remembered.get("id_column"), remembered.get("images")
+    if id_column and not options.id_column and has_columns(table, Columns([folded(id_column)])):
+        options = replace(options, id_column=id_column)
+    if not pattern or options.images or has_columns(table, Columns(["image"])):
+        return options
+    if not has_columns(table, Columns([], image_pattern=pattern)):
+        return options
+    options = replace(options, images=_for_own_photos(pattern, table) or pattern)
+    folder, file_pattern = _split(str(located(options, table).images))
+    folder = os.path.abspath(root_of(name_of(table)) / folder)  # noqa: PTH100  (it also resolves ..)
+    log.info(f"note: the photos are {file_pattern!r} in {folder}, by the model's pattern {pattern!r}")
+    return options
+
+
+def _for_own_photos(pattern: str, table: TableOrPath) -> str | None:
+    """Returns a pattern for the photos in or just below the table's folder, if there are any.
+
+    They come before those that the pattern finds elsewhere, which are probably the ones that the model trained on.
+    """
+    root, (folder, file_pattern) = root_of(name_of(table)), _split(pattern)
+    sample = next(table_pieces(table, Columns([], image_pattern=file_pattern, keeps_faults=True), _SAMPLED_ROWS))
+    names = [with_slashes(name) for name in sample.columns["image"] if name]
+
+    def has_photos(start: Path, suffix: str | None = None) -> bool:
+        files = names if suffix is None else (os.path.splitext(name)[0] + suffix for name in names)  # noqa: PTH122
+        return any(os.path.isfile(root / start / name) for name in files)  # noqa: PTH113  (a name may be too long)
+
+    if start := next(filter(has_photos, _ends_of(folder)), None):
+        return pattern if start == Path(folder) else (start / file_pattern).as_posix()
+    below = list(islice(_folders_below(root), _MOST_FOLDERS))
+    found = [(start / file_pattern).as_posix() for start in below if has_photos(start)]
+    if len(found) == 1:
+        return found[0]
+    stem = os.path.splitext(file_pattern)[0]  # noqa: PTH122  (a pattern is no path)
+    starts = dict.fromkeys([*_ends_of(folder), *below])
+    found = found or [(at / (stem + suffix)).as_posix() for at in starts for suffix in IMAGES if has_photos(at, suffix)]
+    if found:
+        raise SymNetError(
+            f"the model finds photos by {pattern!r}, but those beside {name_of(table)} fit {quoted(found)}; "
+            "say which are meant with `images`"
+        )
+    return None
+
+
+def _split(pattern: str) -> tuple[str, str]:
+    """Returns the folder that is the same for every row, and the rest."""
+    pattern = with_slashes(pattern)
+    end = pattern.rfind("/", 0, pattern.index("{")) + 1
+    return pattern[:end], pattern[end:]
+
+
+def _ends_of(folder: str) -> Iterator[Path]:
+    """Yields a/b, b and . for /a/b or ../a/b."""
+    parts = [part for part in Path(folder).parts if part not in ("/", "..")]
+    return (Path(*parts[start:]) for start in range(len(parts) + 1))
+
+
+def _folders_below(root: Path) -> Iterator[Path]:
+    """Yields those one level down, and then those two levels down, relative to the root."""
+    for depth in ("[!.]*/", "[!.]*/[!.]*/"):
+        yield from sorted(folder.relative_to(root) for folder in islice(root.glob(depth), _MOST_FOLDERS))
+
+
+def _without_this_machine(pattern: str, table_folder: Path) -> str:
+    """A model is passed on, so it must not spell out where its photos lay."""
+    folder, file_pattern = _split(pattern)
+    shares_a_folder = os.path.commonpath([folder, table_folder]) != table_folder.anchor
+    kept = os.path.relpath(folder, table_folder) if shares_a_folder else Path(folder).name
+    return Path(kept, file_pattern).as_posix()
