@@ -16,9 +16,9 @@ from tiny_backbones import save_backbone
 import symnet_fast
 from symnet_fast import SymNetError, SymNetWarning
 from symnet_fast.backbones import conversion, openvino_engine
+from symnet_fast.exporting.resizing import Resizer
 from symnet_fast.features import images
 from symnet_fast.model.config import BackboneRecord
-from symnet_fast.runtime.resizing import Resizer
 
 try:
     openvino = conversion.import_openvino()

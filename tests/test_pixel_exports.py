@@ -13,9 +13,9 @@ from support import calibrated, random_grouped_model, random_model, seeds, write
 import symnet_fast
 from symnet_fast import SymNetError, Tagger, zsl
 from symnet_fast.exporting import torchscript
+from symnet_fast.exporting.resizing import Resizer
 from symnet_fast.features.images import decode
 from symnet_fast.model.config import BackboneRecord
-from symnet_fast.runtime.resizing import Resizer
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit")
 FLAGS = ("unseen", "unknown", "accepted", "attribute_accepted", "object_accepted")

@@ -11,7 +11,6 @@ from targets import TOLERANCES
 import symnet_fast
 from symnet_fast import _C, Scorer, SymNetError, SymNetWarning, Tagger
 from symnet_fast.runtime.network import Network
-from symnet_fast.workflows import int8_hint
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit")
 rounded = pytest.mark.parametrize("precision", ["int8", "bf16"])
@@ -100,26 +99,3 @@ def test_a_failed_self_check_is_reported(monkeypatch):
     )
     with pytest.warns(SymNetWarning, match="because the new kernel failed its self-check"):
         Scorer(random_model(), precision="int8")
-
-
-@pytest.mark.parametrize(
-    ("fp32_seconds", "int8_seconds", "options", "said"),
-    [
-        (0.1, 0.04, [], True),
-        (0.001, 0.0004, [], False),
-        (0.1, 0.1, [], False),
-        (0.1, 0.04, ["--precision", "fp32"], False),
-    ],
-)
-def test_only_a_long_job_that_would_gain_hears_of_int8(
-    symnet, monkeypatch, tmp_path, fp32_seconds, int8_seconds, options, said
-):
-    timed, for_a_row = int8_hint._seconds, {"fp32": fp32_seconds, "int8": int8_seconds}
-    monkeypatch.setattr(
-        int8_hint, "_seconds", lambda task, rows: timed(task, rows) and for_a_row[task.scorer.precision] * len(rows)
-    )
-    random_model().save(tmp_path / "m")
-    np.save(tmp_path / "f.npy", torch.randn(2000, 12).numpy())
-    status, _, notes = symnet("score", "m", "f.npy", "--out", "t.parquet", *options)
-    assert status == 0 and "cpu backend (fp32)" in notes
-    assert ("With --precision int8, this model scores about 2.5 times as fast" in notes) == ("int8" in notes) == said

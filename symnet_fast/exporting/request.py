@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from symnet_fast.backbones.backbone import Backbone
+from symnet_fast.exporting.contents import Exports
 from symnet_fast.features.images import resizing_facts
 from symnet_fast.model.config import BackboneRecord
 from symnet_fast.options.choices import ExportInput
-from symnet_fast.tagging.exports import Exports
 
 # Raise it when a program written for the older files would misread a new one. csrc/include repeats it.
 FORMAT_VERSION = 1

@@ -11,8 +11,8 @@ from torch import Tensor, nn
 from symnet_fast.backbones.backbone import Backbone
 from symnet_fast.exporting.archives import copy_archive
 from symnet_fast.exporting.request import FORMAT_VERSION, Loaded, Request
-from symnet_fast.runtime.exported import Inputs
-from symnet_fast.runtime.resizing import Resizer
+from symnet_fast.exporting.resizing import Resizer
+from symnet_fast.exporting.scripted import Inputs
 
 
 class TracedBackbone(nn.Module):

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from symnet_fast.exporting.request import Request
+from symnet_fast.exporting.resizing import Resizer
 from symnet_fast.exporting.samples import example
-from symnet_fast.runtime.resizing import Resizer
 
 _IMAGES_AT_ONCE = 8
 _OF_A_GPUS_CHUNK = 4  # a quarter keeps a processor's threads busy, in a few dozen MB

@@ -173,7 +173,7 @@ def _in_rgb(image: Image.Image, path: Path) -> Image.Image:
 
 
 def _square(image: Image.Image, size: int, resize: str) -> Image.Image:
-    """`runtime/resizing.py` repeats this for exports, and `resizing_facts` describes it."""
+    """`exporting/resizing.py` repeats this for exports, and `resizing_facts` describes it."""
     (width, height), kernel = image.size, Image.Resampling.BICUBIC
     left, top, right, bottom = 0.0, 0.0, float(width), float(height)
     if resize == "crop":

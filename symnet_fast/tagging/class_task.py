@@ -6,7 +6,6 @@ from torch import Tensor
 
 from symnet_fast.errors import SymNetError
 from symnet_fast.model.symnet import Rows
-from symnet_fast.tagging.exports import ClassExports, ExportChoices
 from symnet_fast.tagging.task import Candidates, Ranked, Task, refuse_options
 from symnet_fast.zsl.model import ZeroShotModel
 from symnet_fast.zsl.scorer import ClassScorer
@@ -23,9 +22,6 @@ class ClassTask(Task[ZeroShotModel, ClassScorer]):
 
     def predictions(self, features: Rows, top_k: int) -> dict[str, Ranked]:
         return {"classes": self.by_name(features, min(top_k, self.count))}
-
-    def exports(self, choices: ExportChoices) -> ClassExports:
-        return ClassExports(self.model, choices)
 
     def _choose(self, candidates: Candidates) -> None:
         refuse_options(candidates, "classes")

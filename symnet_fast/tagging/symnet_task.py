@@ -14,7 +14,6 @@ from symnet_fast.options.groups import Labelled
 from symnet_fast.runtime.pairs import PairTags
 from symnet_fast.runtime.scorer import Scorer
 from symnet_fast.tagging.deployed import Deployed
-from symnet_fast.tagging.exports import ExportChoices, SymNetExports
 from symnet_fast.tagging.figures import Counting, ScoredSplit, score_split
 from symnet_fast.tagging.task import Candidates, Ranked, Task
 
@@ -50,9 +49,6 @@ class SymNetTask(Task[SymNet, Scorer]):
     def mention_limits(self, wide: bool) -> None:
         if wide and self.model.novelty is None:
             warn(f"the column unknown stays empty, because it needs prototypes that training stores; {RETRAIN}")
-
-    def exports(self, choices: ExportChoices) -> SymNetExports:
-        return SymNetExports(self.model, choices, self.unseen_share, self.target_precision)
 
     def _choose(self, candidates: Candidates) -> None:
         if candidates.classes is not None:

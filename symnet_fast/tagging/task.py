@@ -1,4 +1,4 @@
-"""What differs between the kinds of model: the candidates, the output's columns, the figures and the exports."""
+"""What differs between the kinds of model: the candidates, the output's columns and the figures."""
 
 import math
 from abc import ABC, abstractmethod
@@ -16,7 +16,6 @@ from symnet_fast.formats.layout import Column
 from symnet_fast.model.symnet import Rows, SymNet
 from symnet_fast.options.groups import Compute
 from symnet_fast.runtime.chunked import ChunkedScorer
-from symnet_fast.tagging.exports import ExportChoices, Exports
 from symnet_fast.zsl.model import ZeroShotModel
 
 Model = TypeVar("Model", bound=SymNet | ZeroShotModel)
@@ -109,9 +108,6 @@ class Task(ABC, Generic[Model, ScorerOfModel]):
     @abstractmethod
     def predictions(self, features: Rows, top_k: int) -> dict[str, Ranked]:
         """The lists that `predict` shows, each of at most `top_k` entries."""
-
-    @abstractmethod
-    def exports(self, choices: ExportChoices) -> Exports: ...
 
     @abstractmethod
     def _choose(self, candidates: Candidates) -> None:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from symnet_fast.backbones.reader import FeatureReader
 from symnet_fast.errors import SymNetError, warn, without_library_noise
+from symnet_fast.exporting.contents import ExportChoices, contents_of
 from symnet_fast.exporting.formats import FORMATS, write_checked
 from symnet_fast.exporting.request import Request
 from symnet_fast.file_kinds import FileKind
@@ -15,7 +16,6 @@ from symnet_fast.options.commands import Export
 from symnet_fast.options.groups import Compute, ImageReading
 from symnet_fast.options.keywords import takes
 from symnet_fast.outputs import claiming_out, require_output
-from symnet_fast.tagging.exports import ExportChoices
 from symnet_fast.tagging.models import task_for
 from symnet_fast.tagging.task import Candidates
 
@@ -40,7 +40,7 @@ def export(options: Export) -> Exported:
     out = require_output(options.out, FileKind.EXPORT, options.inputs)
     format, taken = _format_of(options, out), _input_of(options)
     task = task_for(options.model, Compute(), Candidates.of(options))
-    contents = task.exports(ExportChoices(options.top_k, task.world, options.wide))
+    contents = contents_of(task, ExportChoices(options.top_k, task.world, options.wide))
     if format == "torchscript" and contents.symnet and (variant := contents.symnet.architecture.unfused_variant):
         warn(f"no fused kernel has {variant}, so the file is written as torchscript-portable")
         format = "torchscript-portable"

@@ -31,7 +31,6 @@ from symnet_fast.streaming.pipeline import Pipeline, stamp_of
 from symnet_fast.streaming.records import records_for
 from symnet_fast.streaming.sources import Source, open_source
 from symnet_fast.tagging.tagger import Tagger
-from symnet_fast.workflows.int8_hint import mention_int8
 from symnet_fast.workflows.remembered import with_images_of
 
 
@@ -93,8 +92,6 @@ def score(options: Score) -> Scored:
         if pipeline is None:
             stream = cluster.stream(start, layout)
         else:
-            if not source.of_images:  # beside a backbone, scoring costs nothing
-                mention_int8(tagger.task, source.rows - start)
             stream = pipeline.stream(source.pieces(start, pipeline.rows_at_once(source.of_images)))
         stack.enter_context(closing(stream))
 

@@ -8,21 +8,23 @@ import torch
 from torch import Tensor, nn
 
 from symnet_fast.errors import SymNetError, warn
+from symnet_fast.exporting.class_modules import ClassCall, ClassExport, FusedClassExport
+from symnet_fast.exporting.scripted import Export, FusedExport, Groups, Inputs
+from symnet_fast.exporting.single_call import SingleCall
+from symnet_fast.exporting.stored_rules import StoredWorld
 from symnet_fast.model.acceptance import RETRAIN, thresholds_at
 from symnet_fast.model.folding import Folded, fold
 from symnet_fast.model.pairs import OperatingPoint
 from symnet_fast.model.symnet import SymNet
 from symnet_fast.options.choices import WORLDS
 from symnet_fast.runtime.attribute_tags import attribute_tags, group_thresholds
-from symnet_fast.runtime.exported import Export, FusedExport, Groups, Inputs
 from symnet_fast.runtime.kernels import ScriptedKernels, plain_kernels
 from symnet_fast.runtime.network import Network, chunk_rows
 from symnet_fast.runtime.pairs import PairRule, PairTags, rule_for
 from symnet_fast.runtime.scorer import Scorer
-from symnet_fast.runtime.single_call import SingleCall
-from symnet_fast.runtime.stored_rules import StoredWorld
+from symnet_fast.tagging.task import Task
 from symnet_fast.zsl.model import ZeroShotModel
-from symnet_fast.zsl.network import CHUNK_ROWS, ClassCall, ClassExport, ClassNetwork, FusedClassExport, SymNetEvidence
+from symnet_fast.zsl.network import CHUNK_ROWS, ClassNetwork, SymNetEvidence
 from symnet_fast.zsl.rules import Evidence
 from symnet_fast.zsl.scorer import ClassScorer
 
@@ -225,6 +227,12 @@ class ClassExports(Exports):
             return ClassNetwork(Evidence(model.tensors), model.rule())
         evidence = SymNetEvidence(_network(self._folded, fused), torch.tensor(model.symnet_columns()))
         return ClassNetwork(evidence, model.rule())
+
+
+def contents_of(task: Task[Any, Any], choices: ExportChoices) -> Exports:
+    if isinstance(task.model, ZeroShotModel):
+        return ClassExports(task.model, choices)
+    return SymNetExports(task.model, choices, task.unseen_share, task.target_precision)
 
 
 def _error(got: Tensor, exact: Tensor) -> Tensor:

@@ -2,10 +2,10 @@
 
 from torch import Tensor, nn
 
+from symnet_fast.exporting.stored_rules import StoredRule
 from symnet_fast.runtime.members import store
 from symnet_fast.runtime.network import Network
 from symnet_fast.runtime.pairs import PairRule
-from symnet_fast.runtime.stored_rules import StoredRule
 
 
 class SingleCall(nn.Module):

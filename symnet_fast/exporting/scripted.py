@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from symnet_fast.exporting.resizing import Resizer
+from symnet_fast.exporting.stored_rules import StoredWorld
 from symnet_fast.model.folding import Folded
 from symnet_fast.names import values_of
 from symnet_fast.runtime.members import store
 from symnet_fast.runtime.network import Network
 from symnet_fast.runtime.pairs import PairRule, PairTags, TopPairs
-from symnet_fast.runtime.resizing import Resizer
-from symnet_fast.runtime.stored_rules import StoredWorld
 
 _IMAGES_AT_ONCE = (8, 256)  # on the CPU and on a GPU
 
