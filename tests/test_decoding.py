@@ -123,7 +123,7 @@ def test_a_bad_image_is_named(content, message):
 
 def test_a_huge_file_is_refused_unread(tmp_path):
     with (tmp_path / "big.jpg").open("wb") as file:
-        file.truncate(images.MOST_BYTES + (1 << 20))
+        file.truncate(images.MOST_IMAGE_BYTES + (1 << 20))
     with pytest.raises(SymNetError, match="201 MiB, and the limit"):
         images.read_bytes(tmp_path / "big.jpg")
 

@@ -20,7 +20,7 @@ from support import EARLIER_TAGS, random_model, read_records, write_table
 import symnet_fast
 from symnet_fast import SymNetError, SymNetWarning
 from symnet_fast.features.notes import Notes, write_extracted
-from symnet_fast.formats import table as tables
+from symnet_fast.limits import MOST_TABLE_BYTES
 from symnet_fast.streaming.overlap import ahead
 from symnet_fast.streaming.pipeline import Pipeline
 
@@ -278,7 +278,7 @@ def test_a_stage_works_one_item_ahead():
 
 def test_a_table_over_the_limit_is_refused_unread():
     with Path("huge.csv").open("wb") as file:
-        file.truncate(tables.MOST_BYTES + 1)
+        file.truncate(MOST_TABLE_BYTES + 1)
     with pytest.raises(SymNetError, match="the limit for a table that is read whole is 2 GiB"):
         symnet_fast.check_data("huge.csv")
 

@@ -103,6 +103,8 @@ class _Reader:
     def read(self, required: Sequence[str], renamed: dict[str, str] | None = None) -> Table:
         table = whole_table(self._source, self.columns(required, renamed))
         self._refuse_tags_as_labels(table)
+        for name in {"attribute", "attributes"} & table.columns.keys():
+            table.columns[name] = tags.with_choices_as_lists(table.columns[name])
         table.columns.setdefault("object", [""] * len(table))
         return table
 
@@ -156,6 +158,11 @@ class _Reader:
         table = self.read(names := list(map(folded, headings)))
         if all(tags.are_flags(table.columns[name]) for name in names):
             return self._flagged(table, {own: table.columns[name] for own, name in zip(headings, names, strict=True)})
+        for heading, name in zip(headings, names, strict=True):
+            if tags.with_choices_as_lists(table.columns[name]) != table.columns[name]:
+                raise SymNetError(
+                    f"{table.path}: some cells of {heading!r} have several choices, but a group takes one"
+                )
         return Labels(table, groups=tuple(headings))
 
     def flags(self) -> Labels | None:
@@ -169,6 +176,10 @@ class _Reader:
             raise SymNetError(f"{table.path} has more than one column of flags with the same name; rename the others")
         if others:
             warn(f"{table.path}: the columns {quoted(others)} are not all 0 or 1, so they are not attributes")
+        log.info(
+            f"note: the attributes of {table.path} are its columns of flags, {quoted(list(columns), 50)}; "
+            "to leave any out, name the others with `attribute_column`"
+        )
         return self._flagged(table, columns)
 
     def tagged(self, table: Table, cells: list[str], separator: str | None = None) -> Labels:

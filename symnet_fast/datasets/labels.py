@@ -19,12 +19,11 @@ from symnet_fast.features.matrices import Features, feature_row, finite_rows, wh
 from symnet_fast.files import StrPath, folder_of, is_path, name_of, require_file
 from symnet_fast.formats.table import Table, read_table
 from symnet_fast.formats.text import clean, folded
+from symnet_fast.limits import MOST_ATTRIBUTES, MOST_PAIRS
 from symnet_fast.names import in_group
 from symnet_fast.options.choices import SPLITS
 from symnet_fast.options.groups import NamedColumns, TableOrPath
 from symnet_fast.skips import Skips
-
-MOST_ATTRIBUTES, MOST_PAIRS = 10_000, 50_000_000
 
 
 def read_dataset(
@@ -135,11 +134,20 @@ def dataset_of(labels: Labels, table: Table, matrix: NDArray[np.floating], split
     else:
         attributes, attribute = _encode(table.columns["attribute"], "attribute", table)
         _require_size(table, attributes, objects)
-        if joined := [name for name in attributes if SEPARATOR in name]:
-            names = quoted(joined, 3)
-            warn(f"{table.path}: each of {names} is one attribute; to split them, give `separator='|'`")
+        _mention_joined_names(table, attributes)
     lines = np.array(table.lines, np.int64)
     return Dataset(attributes, objects, matrix, attribute, object_, splits, labels.listed, classes, (), groups, lines)
+
+
+def _mention_joined_names(table: Table, attributes: list[str]) -> None:
+    """A shop's export may have several values in a few cells. A name such as N/A is no such list."""
+    for mark in (SEPARATOR, ",", ";", "/"):
+        if joined := [
+            name for name in attributes if sum(len(part.strip()) > (mark == "/") for part in name.split(mark)) > 1
+        ]:
+            warn(
+                f"{table.path}: each of {quoted(joined, 3)} is one attribute; to split them, give `separator={mark!r}`"
+            )
 
 
 def _encode_groups(

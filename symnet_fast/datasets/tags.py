@@ -28,8 +28,20 @@ _FLAGS = _YES | _NO | _MINUS
 
 _NO_LIST = {"", "nan", "none", "null"}  # how a missing one is printed
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
+_CHOICES = re.compile(r'\{\s*"choices"\s*:\s*(\[.*\])\s*\}', re.DOTALL)
 
 Tags = list[list[str]]
+
+
+def with_choices_as_lists(cells: list[str]) -> list[str]:
+    """Label Studio writes one choice as its name, and several as {"choices": [...]}. Then all become lists."""
+    found = list(map(_CHOICES.fullmatch, cells))
+    if not any(found):
+        return cells
+    return [
+        choices[1] if choices else json.dumps([cell] if cell else [])
+        for cell, choices in zip(cells, found, strict=True)
+    ]
 
 
 def are_lists(cells: Sequence[str]) -> bool:

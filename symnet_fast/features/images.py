@@ -14,9 +14,7 @@ from symnet_fast.errors import SymNetError, import_extra
 from symnet_fast.features.boxes import Box
 from symnet_fast.features.colour import in_srgb
 from symnet_fast.formats.arrays import as_numpy
-
-MOST_BYTES = 200 << 20
-MOST_PIXELS = 80_000_000
+from symnet_fast.limits import MOST_IMAGE_BYTES, MOST_IMAGE_PIXELS
 
 # Named, because Pillow would otherwise hand some formats to outside programs.
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF")
@@ -45,8 +43,10 @@ def read_bytes(path: Path) -> bytes:
     try:
         if not path.is_file():
             raise SymNetError(f"{path} is not a file" if path.exists() else f"{path} does not exist")
-        if (size := path.stat().st_size) > MOST_BYTES:
-            raise SymNetError(f"{path} has {size >> 20:,} MiB, and the limit for an image is {MOST_BYTES >> 20} MiB")
+        if (size := path.stat().st_size) > MOST_IMAGE_BYTES:
+            raise SymNetError(
+                f"{path} has {size >> 20:,} MiB, and the limit for an image is {MOST_IMAGE_BYTES >> 20} MiB"
+            )
         return path.read_bytes()
     except OSError as error:
         raise SymNetError(f"{path} cannot be read ({error.strerror})") from error
@@ -85,8 +85,8 @@ def preview(content: bytes, path: Path, side: int, box: Box | None) -> Image.Ima
     """For people to look at: upright, in its own proportions, and with this as its longer side."""
     shares = None if box is None else relative_box(content, path, box)
     with opened(content, path) as image:
-        if shares is None:
-            image.draft(None, (side, side))
+        least = side if shares is None else round(side / min(shares[2] - shares[0], shares[3] - shares[1]))
+        image.draft(None, (least, least))
         upright = _upright_rgb(image, path)
         if shares is not None:
             upright = upright.crop(tuple(np.multiply(shares, upright.size * 2)))
@@ -121,12 +121,11 @@ def opened(content: Content, path: Path) -> Iterator[Image.Image]:
             raise SymNetError(f"{path} is a HEIC photo; {error}") from error
         formats = ("HEIF",)
     with _naming_faults(path), Image.open(io.BytesIO(content), formats=formats) as image:
-        _require_size(image)
         yield image
 
 
 def _require_size(image: Image.Image) -> None:
-    if image.width * image.height > MOST_PIXELS:
+    if image.width * image.height > MOST_IMAGE_PIXELS:
         raise Image.DecompressionBombError
 
 
@@ -135,7 +134,7 @@ def _naming_faults(path: Path | str) -> Iterator[None]:
     try:
         yield
     except Image.DecompressionBombError:
-        raise SymNetError(f"{path} is over the limit of {MOST_PIXELS // 10**6} megapixels; shrink it") from None
+        raise SymNetError(f"{path} is over the limit of {MOST_IMAGE_PIXELS // 10**6} megapixels; shrink it") from None
     except UnidentifiedImageError:
         raise SymNetError(f"{path} is not an image in any of the formats {', '.join(_FORMATS)}, HEIC") from None
     except (MemoryError, SymNetError, Warning):  # a program may have made warnings errors
@@ -151,6 +150,7 @@ def _orientation_of(image: Image.Image) -> object:
 
 
 def _upright_rgb(image: Image.Image, path: Path) -> Image.Image:
+    _require_size(image)
     is_deep = image.mode.startswith("I") or ";16" in str(getattr(image, "tile", ""))
     image.load()
     turn, upright = _TURNS.get(_orientation_of(image)), _in_rgb(image, path)  # type: ignore[call-overload]

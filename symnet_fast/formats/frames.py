@@ -11,6 +11,7 @@ from PIL import ExifTags, Image
 
 from symnet_fast.errors import SymNetError, quoted
 from symnet_fast.files import name_of
+from symnet_fast.formats.class_labels import with_class_names
 
 
 def as_arrow(table: Any, is_needed: Callable[[str], object] = lambda name: True) -> pa.Table:
@@ -21,7 +22,10 @@ def as_arrow(table: Any, is_needed: Callable[[str], object] = lambda name: True)
     elif isinstance(table, Mapping):
         columns = list(table.items())
     elif hasattr(table, "__arrow_c_stream__") and hasattr(table, "schema"):
-        columns = list(zip((whole := pa.table(table)).column_names, whole.columns, strict=True))
+        whole = pa.table(table)
+        columns = list(
+            zip(whole.column_names, with_class_names(whole, whole.schema, name_of(table)).columns, strict=True)
+        )
     else:
         raise SymNetError(f"expected a path, or a pandas or Arrow table, got {type(table).__name__}")
     needed = [(str(name), cells) for name, cells in columns if is_needed(str(name))]

@@ -11,7 +11,9 @@ from typing import NamedTuple
 from symnet_fast.errors import SymNetError, quoted, warn
 from symnet_fast.formats.columns import Columns
 from symnet_fast.formats.suffixes import WORKBOOKS, has_suffix, refuse_unread_format
-from symnet_fast.formats.text import clean, folded, text_lines, text_of, unescaped
+from symnet_fast.formats.text import clean, folded, text_lines, unescaped
+from symnet_fast.formats.workbooks import read_sheets
+from symnet_fast.limits import MOST_LINE_CHARACTERS
 
 _DELIMITERS = ",;\t|"
 _END = "\x03"  # added as a last row, which only an unclosed quote can swallow
@@ -81,6 +83,7 @@ def _readings(path: Path) -> list[Callable[[], _Rows]]:
 
 
 def _split_lines(path: Path, delimiter: str) -> _Rows:
+    csv.field_size_limit(max(csv.field_size_limit(), MOST_LINE_CHARACTERS))
     reader = csv.reader(chain(text_lines(path), [_END]), delimiter=delimiter, skipinitialspace=True)
     try:
         yield from ((reader.line_num, list(map(unescaped, cells))) for cells in reader if any(map(clean, cells)))
@@ -101,17 +104,10 @@ def _counted_words(path: Path, has_image_heading: bool) -> _Rows:
 
 
 def _sheets(path: Path, columns: Columns) -> list[Callable[[], _Rows]]:
-    import python_calamine
-
-    try:
-        with python_calamine.CalamineWorkbook.from_path(path) as book:
-            sheets = {name: book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in book.sheet_names}
-    except python_calamine.CalamineError as error:
-        raise SymNetError(f"{path} is not a whole workbook, or has a password ({error})") from error
+    sheets = read_sheets(path)
 
     def rows(name: str) -> _Rows:
-        texts = (list(map(text_of, row)) for row in sheets[name])
-        return ((number, cells) for number, cells in enumerate(texts, start=1) if any(map(clean, cells)))
+        return ((number, cells) for number, cells in enumerate(sheets[name], start=1) if any(map(clean, cells)))
 
     def is_wanted(cells: list[str]) -> bool:
         return columns.are_in(cells) and bool(columns.places_in(cells))

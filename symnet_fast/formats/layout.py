@@ -54,14 +54,15 @@ def joined(records: pa.Table, others: pa.Table, id_column: str | None = None) ->
     own_id = next((name for name in others.column_names if folded(name) == folded(id_column or "id")), None)
     if own_id is not None:
         records = records.set_column(0, "id", others[own_id])
-    for name in others.drop_columns([own_id] if own_id else []).column_names:
+    columns = dict(zip(records.column_names, records.columns, strict=True))
+    taken, of_others = set(map(str.casefold, columns)), dict(zip(others.column_names, others.columns, strict=True))
+    for name in (name for name in of_others if name != own_id):
         free = name
-        while free.casefold() in map(str.casefold, records.column_names) or (
-            free != name and free in others.column_names
-        ):
+        while free.casefold() in taken or (free != name and free in of_others):
             free = f"input_{free}"
-        records = records.append_column(free, others[name])
-    return records
+        taken.add(free.casefold())
+        columns[free] = of_others[name]
+    return pa.table(columns)
 
 
 def _indexed_type(column: Column) -> pa.DataType:

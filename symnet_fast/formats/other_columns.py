@@ -12,8 +12,10 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet
 
+from symnet_fast.errors import SymNetError
 from symnet_fast.files import StrPath
-from symnet_fast.formats import records, suffixes
+from symnet_fast.formats import records, suffixes, tars
+from symnet_fast.formats.class_labels import with_class_names
 from symnet_fast.formats.columns import Columns
 from symnet_fast.formats.frames import as_arrow
 from symnet_fast.formats.grids import read_grid
@@ -44,9 +46,13 @@ class OtherColumns:
     def of_shards(cls, paths: Sequence[Path], kept: Callable[[pa.Schema], list[str]]) -> "OtherColumns":
         """`kept` chooses among a Parquet file's columns."""
         if suffixes.has_suffix(paths[0], suffixes.TARS):
-            return cls(lambda: _record_parts(records.tar_records(paths, numbers_as_text=False)))
-        schemas = (pa.schema(map(own.field, kept(own))) for own in map(pyarrow.parquet.read_schema, paths))
-        return cls(lambda: map(pa.table, records.parquet_batches(paths, kept, _ROWS_AT_ONCE)), schemas)
+            return cls(lambda: _record_parts(tars.tar_records(paths, numbers_as_text=False)))
+
+        def schema_of(path: Path) -> pa.Schema:
+            stored = pyarrow.parquet.read_schema(path)
+            return with_class_names(stored.empty_table().select(kept(stored)), stored, path).schema
+
+        return cls(lambda: map(pa.table, records.parquet_batches(paths, kept, _ROWS_AT_ONCE)), map(schema_of, paths))
 
     def whole(self) -> pa.Table:
         return pa.concat_tables(map(self._conformed, self._parts()))
@@ -56,16 +62,19 @@ class OtherColumns:
         parts, waiting = iter(self._parts()), self.schema.empty_table()
         for table in tables:
             while len(waiting) < len(table):
-                waiting = pa.concat_tables([waiting, self._conformed(next(parts))])
+                if (part := next(parts, None)) is None:
+                    raise SymNetError("the input has lost rows since the job began; run it again")
+                waiting = pa.concat_tables([waiting, self._conformed(part)])
             yield table, waiting.slice(0, len(table))
             waiting = waiting.slice(len(table))
 
     def _conformed(self, part: pa.Table) -> pa.Table:
+        columns = dict(zip(part.column_names, part.columns, strict=True))
+
         def column(field: pa.Field) -> pa.Array | pa.ChunkedArray:
-            if field.name not in part.column_names:
+            if (cells := columns.get(field.name)) is None:
                 return pa.nulls(len(part), field.type)
-            own = part[field.name]
-            return as_text(own) if field.type == pa.string() else own.cast(field.type, safe=False)
+            return as_text(cells) if field.type == pa.string() else cells.cast(field.type, safe=False)
 
         return pa.table(list(map(column, self.schema)), schema=self.schema)
 
@@ -109,11 +118,12 @@ def _record_parts(rows: Iterator[records.Record]) -> Iterator[pa.Table]:
 
 def _text_parts(path: Path, columns: Columns) -> Iterator[pa.Table]:
     header, rows, _ = read_grid(path, columns)
+    first_place = {name: place for place, name in reversed(list(enumerate(header)))}
     while some := [cells for _, cells in islice(rows, _ROWS_AT_ONCE)]:
         # A column with no name, or with an earlier one's, is named after its place. So are a bad row's extra cells.
         columns_of_cells = list(zip_longest(*some))
         names = [
-            name if name and name not in header[:place] else f"column_{place + 1}"
+            name if name and first_place[name] == place else f"column_{place + 1}"
             for place, (name, _) in enumerate(zip_longest(header, columns_of_cells))
         ]
         yield pa.table([pa.array(column, pa.string()) for column in columns_of_cells], names)

@@ -13,16 +13,16 @@ import pyarrow as pa
 
 from symnet_fast.errors import SymNetError, quoted
 from symnet_fast.files import folder_of, is_path, name_of, require_file
-from symnet_fast.formats import records, suffixes
+from symnet_fast.formats import records, suffixes, tars
 from symnet_fast.formats.columns import Columns, MissingColumns
-from symnet_fast.formats.folders import by_number, file_names, shard_names
+from symnet_fast.formats.folders import by_number, file_names, shard_names, split_in_name
 from symnet_fast.formats.frames import as_arrow
 from symnet_fast.formats.grids import read_grid
 from symnet_fast.formats.suffixes import has_suffix
 from symnet_fast.formats.text import as_written, clean, text_of
+from symnet_fast.formats.workbooks import ERROR_VALUES
+from symnet_fast.limits import MOST_TABLE_BYTES
 from symnet_fast.options.groups import TableOrPath
-
-MOST_BYTES = 2 << 30  # of a text table that is read whole
 
 _MAY_BE_LISTS = ("attribute", "attributes", "other box")  # a list becomes JSON
 
@@ -77,10 +77,10 @@ def read_table(
 
 def whole_table(source: TableOrPath, columns: Columns) -> Table:
     is_text = is_path(source) and not folder_of(source) and not has_suffix(str(source), (".parquet", *suffixes.TARS))
-    if is_text and (size := require_file(source).stat().st_size) > MOST_BYTES:
+    if is_text and (size := require_file(source).stat().st_size) > MOST_TABLE_BYTES:
         raise SymNetError(
             f"{source} has {size / 2**30:.1f} GiB, and the limit for a table that is read whole is "
-            f"{MOST_BYTES >> 30} GiB; remove its unused columns or some rows"
+            f"{MOST_TABLE_BYTES >> 30} GiB; remove its unused columns or some rows"
         )
     (table,) = table_pieces(source, columns, rows=None)
     return table
@@ -150,8 +150,9 @@ def _opened(source: TableOrPath, columns: Columns) -> tuple[Table, Iterator[_Row
         return _held(as_arrow(source), name_of(source), 0, columns)
     path, files = Path(source), files_of(source)
     if has_suffix(files[0], suffixes.TARS):
-        stored = records.StoredImages(lambda: records.tar_images(files))
-        return Table(path, [], {}, "sample", stored=stored), _of_records(enumerate(records.tar_records(files), 1))
+        stored = records.StoredImages(lambda: tars.tar_images(files))
+        samples = _with_splits(path, files, tars.tar_records)
+        return Table(path, [], {}, "sample", stored=stored), _of_records(enumerate(samples, 1))
     if has_suffix(files[0], ".parquet"):
         return _parquet(path, files, columns)
     if has_suffix(path, suffixes.JSON_LINES):
@@ -170,8 +171,21 @@ def _parquet(path: Path, files: list[Path], columns: Columns) -> tuple[Table, It
         return [*headings_to_read(own, columns), *[f"{inside}.path"] * has_paths] or own.names[:1]
 
     stored = records.StoredImages(lambda: records.parquet_images(files, inside)) if inside else None
-    rows = _of_batches(records.parquet_batches(files, headings), 0, inside, path)
-    return Table(path, [], {}, "row", stored=stored), rows
+    rows = _with_splits(path, files, lambda shards: _records_in(records.parquet_batches(shards, headings)))
+    return Table(path, [], {}, "row", stored=stored), _of_columnar(rows, 0, inside, path)
+
+
+def _with_splits(
+    folder: Path, shards: list[Path], read: Callable[[list[Path]], Iterator[records.Record]]
+) -> Iterator[records.Record]:
+    """Where the shards' names tell several splits apart, those serve the rows that have no column for it."""
+    splits = {shard: split_in_name(shard.relative_to(folder).as_posix()) for shard in shards} if len(shards) > 1 else {}
+    if len(set(splits.values())) < 2:
+        yield from read(shards)
+        return
+    for shard, split in splits.items():
+        for record in read([shard]):
+            yield record if "split" in map(str.casefold, record) else record | {"split": split}
 
 
 def _held(table: pa.Table, path: Path, first_row: int, columns: Columns) -> tuple[Table, Iterator[_Row]]:
@@ -180,7 +194,9 @@ def _held(table: pa.Table, path: Path, first_row: int, columns: Columns) -> tupl
     batches = table.select(
         [*headings_to_read(table.schema, columns), *filter(None, [inside])] or [0][: table.num_columns]
     )
-    return Table(path, [], {}, "row", stored=stored), _of_batches(batches.to_batches(256), first_row, inside, path)
+    return Table(path, [], {}, "row", stored=stored), _of_columnar(
+        _records_in(batches.to_batches(256)), first_row, inside, path
+    )
 
 
 def _images_to_read(schema: pa.Schema, path: Path, columns: Columns) -> str | None:
@@ -192,9 +208,13 @@ def _images_to_read(schema: pa.Schema, path: Path, columns: Columns) -> str | No
     return inside
 
 
-def _of_batches(batches: Iterable[pa.RecordBatch], first_row: int, inside: str | None, path: Path) -> Iterator[_Row]:
+def _records_in(batches: Iterable[pa.RecordBatch]) -> Iterator[records.Record]:
+    return (record for batch in batches for record in batch.to_pylist())
+
+
+def _of_columnar(rows: Iterable[records.Record], first_row: int, inside: str | None, path: Path) -> Iterator[_Row]:
     """An image that is inside is named by its own path, or by a column of paths, or else by its place."""
-    numbered = enumerate((record for batch in batches for record in batch.to_pylist()), start=first_row + 1)
+    numbered = enumerate(rows, start=first_row + 1)
 
     def named(line: int, record: records.Record) -> tuple[int, records.Record]:
         own = record.pop(inside or "", None)
@@ -242,6 +262,10 @@ class _Gatherer:
                     "put quotes around a cell that contains the separator"
                 )
             cells = {name: self._cell(row, name, row.values[place]) for name, place in named.items()}
+            if not ERROR_VALUES.isdisjoint(cells.values()):
+                name = next(name for name, cell in cells.items() if cell in ERROR_VALUES)
+                fault = f"the {row.header[named[name]]} is {cells[name]}, a spreadsheet's error; correct it"
+                table.faults.setdefault(row.line, fault)
             if self._columns.image_pattern:
                 cells["image"] = self._columns.image_of(cells)
             _append(table.columns, cells, len(table))
@@ -269,6 +293,8 @@ class _Gatherer:
 
     def _cell(self, row: _Row, name: str, value: Any) -> str:
         if not isinstance(value, str):
+            if isinstance(value, dict) and value.keys() == {"choices"} and name in _MAY_BE_LISTS:  # Label Studio's
+                return json.dumps(value)
             if isinstance(value, list) and name in _MAY_BE_LISTS:
                 return json.dumps([_as_key(item) for item in value if item is not None])
             if isinstance(value, bytes | dict | list):

@@ -11,6 +11,7 @@ from pathlib import Path
 import chardet
 
 from symnet_fast.errors import SymNetError
+from symnet_fast.limits import MOST_LINE_CHARACTERS
 
 # Spreadsheets pass over spaces and invisible characters to find a formula's sign, and some take its wide forms too.
 FORMULA_START = "[\x01-\x20\x7f-\xa0\u2000-\u200f\u2028-\u202f\u2060\u3000\ufeff]*[-=+@\uff0b\uff0d\uff1d\uff20]"
@@ -34,7 +35,9 @@ def text_lines(path: Path) -> Iterator[str]:
         raise _not_text(path)
     try:
         with path.open(encoding=encoding, errors="strict" if "16" in encoding else "surrogateescape") as file:
-            for number, line in enumerate(file, start=1):
+            for number, line in enumerate(iter(partial(file.readline, MOST_LINE_CHARACTERS + 1), ""), start=1):
+                if len(line) > MOST_LINE_CHARACTERS:
+                    raise SymNetError(f"{path}, line {number} is over the limit of {MOST_LINE_CHARACTERS:,} characters")
                 if not line.isascii() and _is_misread(line, encoding):
                     raise _mixed_encodings(path, number)
                 yield line

@@ -14,6 +14,7 @@ from symnet_fast.errors import SymNetError
 from symnet_fast.features import matrices
 from symnet_fast.features.notes import NotesFile
 from symnet_fast.formats import records
+from symnet_fast.formats.class_labels import with_class_names
 from symnet_fast.formats.table import stored_image_column
 from symnet_fast.streaming.pieces import InputNeeds, Piece, count_images, described, image_pieces, piece_of, placer
 
@@ -73,7 +74,10 @@ class RowGroup(Part):
             for batch in file.iter_batches(step, [self.index], columns, use_threads=False):
                 skipped = max(start - self.first - done, 0)
                 if skipped < len(batch):
-                    rows, offset = pa.table(batch.slice(skipped)), done + skipped
+                    rows, offset = (
+                        pa.table(with_class_names(batch.slice(skipped), file.schema_arrow, self.path)),
+                        done + skipped,
+                    )
                     yield piece_of(rows, needs, self.path, self.first_in_file + offset, self.first + offset)
                 done += len(batch)
 

@@ -53,6 +53,8 @@ class InputNeeds:
     def has_features(self, schema: pa.Schema) -> bool:
         """A table of images may have lists of its own, such as labels and boxes."""
         lists = [own for own in schema if matrices.is_list(own.type) and "box" not in own.name.casefold()]
+        if stored_image_column(schema):  # other vectors beside the photos may be anything, such as their captions'
+            lists = [own for own in lists if own.name == "features"]
         if self.named.images is None and self.names_images(schema):
             kinds = (getattr(own.type, "storage_type", own.type).value_type for own in lists)
             return any(map(pa.types.is_floating, kinds))

@@ -26,6 +26,7 @@ from symnet_fast.formats.other_columns import OtherColumns
 from symnet_fast.formats.records import reading_parquet
 from symnet_fast.formats.suffixes import has_suffix
 from symnet_fast.formats.table import shards_of, stored_image_column
+from symnet_fast.formats.tars import has_samples
 from symnet_fast.options.groups import FeaturesOrPath, TableOrPath
 from symnet_fast.streaming.parts import ArrayFile, Part, RowGroup, TarShard
 from symnet_fast.streaming.pieces import InputNeeds, Piece, count_images, described, image_pieces, listed, placer
@@ -185,7 +186,7 @@ def _holds_inputs(shard: Path, needs: InputNeeds) -> bool:
 
 def _parts_of(shards: list[Path], needs: InputNeeds) -> Iterator[Part]:
     if has_suffix(shards[0], suffixes.TARS):
-        return (TarShard.of(path, needs) for path in shards)
+        return (TarShard.of(path, needs) for path in [*filter(has_samples, shards)] or shards)
     return chain.from_iterable(RowGroup.all_of(path, needs) for path in shards)
 
 

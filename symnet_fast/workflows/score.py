@@ -80,6 +80,7 @@ def score(options: Score) -> Scored:
     if source.files and (folder := folder_of(options.features)) and out.resolve().is_relative_to(folder.resolve()):
         raise SymNetError(f"{out} would be read as one of the shards in {folder}; write it outside that folder")
     layout, skips = Layout(columns, source.has_ids, options.id_column), Skips("skip", source.of_images)
+    began_as = _states_of(source.files)
     tally = _Tally(source, skips, options.progress)
     others = source.other_columns() if options.wide else None
     tagger.task.mention_limits(options.wide)
@@ -100,6 +101,10 @@ def score(options: Score) -> Scored:
             for scored in stream:
                 journal.add(scored)
                 yield tally.add(scored)
+            # A table is read more than once, so after a change its tags could stand beside other rows.
+            for path, before, now in zip(source.files, began_as, _states_of(source.files), strict=True):
+                if now != before:
+                    raise SymNetError(f"{path} changed while it was being scored, so nothing is written; run it again")
             if source.rows and not tally.scored:
                 raise SymNetError(f"none of the {source.rows:,} rows of {name_of(options.features)} could be scored")
 
@@ -146,11 +151,12 @@ def _open(options: Score, tagger: Tagger) -> Source:
 
 def _describe(options: Score, tagger: Tagger, source: Source) -> dict[str, Any]:
     """All that decides the records. The backend and `on_error` may change between a job's runs."""
-    files = [(path.name, (status := path.stat()).st_size, status.st_mtime_ns) for path in source.files]
     pairs = tagger.task.chosen_pairs
     return {
         "model": tagger.task.model.fingerprint(),
-        "input": _digest([source.rows, files]) if is_path(options.features) else _digest_of_rows(source),
+        "input": _digest([source.rows, _states_of(source.files)])
+        if is_path(options.features)
+        else _digest_of_rows(source),
         "options": _digest([options.top_k, tagger.task.world, float(options.min_score), options.object_column]),
         "candidate pairs": _digest(None if pairs is None else pairs.nonzero().tolist()),
         "shortlist": options.shortlist,
@@ -161,6 +167,10 @@ def _describe(options: Score, tagger: Tagger, source: Source) -> dict[str, Any]:
         "unseen share": options.unseen_share,
         "target precision": options.target_precision,
     }
+
+
+def _states_of(files: list[Path]) -> list[tuple[str, int, int]]:
+    return [(path.name, (status := path.stat()).st_size, status.st_mtime_ns) for path in files]
 
 
 def _precision_of(options: Score, source: Source) -> str:
