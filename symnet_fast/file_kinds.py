@@ -43,7 +43,8 @@ _OF_TENSORS = {
 }
 _TENSOR_HEADER = re.compile(rb'.{8}\{"__metadata__":\{"symnet_fast":"\{\\"kind\\": \\"([\w -]+)', re.DOTALL)
 _ONNX_DESCRIPTION = b"\x0a\x0bsymnet_fast\x12"  # a key of the metadata, as protobuf writes it
-_NEEDLESS_QUOTES = re.compile(r'(^|,)"[^",\n]*"(,|$)', re.MULTILINE)
+_CELL = r'(?:(?:"[^"]*+")++|[-+.\de]++|true|false|nan|-?inf|)'  # our writer quotes all text, and nothing else
+_ROWS_AS_WRITTEN = re.compile(rf"(?:{_CELL}(?:,{_CELL})*+\n)*+")
 
 
 def kind_of_file(path: Path) -> FileKind | None:
@@ -66,15 +67,13 @@ def kind_of_file(path: Path) -> FileKind | None:
 
 def tag_columns(headings: Sequence[str]) -> list[str]:
     """Returns the columns that hold a model's tags, if `symnet score` wrote a table with these lower-case headings."""
-    if list(headings[:2]) == ["id", "rank"] and headings[-1] == "score":
-        return [name for name in ("attribute", "object", "class") if name in headings]
-    if list(headings[:3]) == ["id", "class", "score"]:
-        return ["class"]
-    scored = [name for name in headings if f"{name}_score" in headings]
-    if "unknown" in headings:
-        return ["attributes", *scored] if list(headings[:2]) == ["id", "attributes"] else scored
-    if {"attribute", "object"} <= set(scored):
-        return scored
+    line = f",{','.join(headings)},"  # a user may have added columns on either side
+    if ranked := re.search(r",id,(?:rank,(?:group,)?(attribute,object)|(?:rank,)?(class)),score,", line):
+        return (ranked[1] or ranked[2]).split(",")
+    present = set(headings)
+    scored = [name for name in headings if f"{name}_score" in present]
+    if "unknown" in headings or "unseen" in headings:
+        return ["attributes", *scored] if ",id,attributes," in line else scored
     return [name for name in scored if f"input_{name}" in headings]
 
 
@@ -125,13 +124,15 @@ def _kind_of_table(path: Path, start: bytes) -> FileKind | None:
         return _kind_by_headings(facts.schema.to_arrow_schema().names) if is_as_written else None
     first_line, _, rows = start.decode(errors="replace").partition("\n")
     if first_line.startswith("{"):
-        kind = _kind_by_headings(list(json.loads(first_line)))
-        return None if kind in (FileKind.SPLIT, FileKind.CLASSES) else kind  # JSON Lines leaves no room for habits
+        record = json.loads(first_line)
+        kind = _kind_by_headings(list(record)) if json.dumps(record, ensure_ascii=False) == first_line else None
+        return None if kind in (FileKind.SPLIT, FileKind.CLASSES) else kind  # any Python program has these habits
     if first_line.startswith("epoch,total,"):
         return FileKind.LOG
-    kind = _kind_by_headings(next(csv.reader([first_line]), []))
-    is_as_written = not _NEEDLESS_QUOTES.search(first_line) and (not rows or _NEEDLESS_QUOTES.search(rows))
-    return kind if is_as_written or kind == FileKind.MATCHES else None  # which may have no text to quote
+    other_rows = _ROWS_AS_WRITTEN.sub("", rows, count=1)
+    is_cut_short = len(start) == _START_BYTES and len(other_rows) < len(rows) / 2
+    is_as_written = not first_line.startswith('"') and (is_cut_short or not other_rows)
+    return _kind_by_headings(next(csv.reader([first_line]), [])) if is_as_written else None
 
 
 def _kind_by_headings(headings: list[str]) -> FileKind | None:

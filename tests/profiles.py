@@ -6,13 +6,22 @@ from itertools import product
 from pathlib import Path
 
 import numpy as np
+from PIL import ExifTags, Image
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
-from bench.photos.colour_spaces import SPACES, Space, curve_tag, in_space, profile, profile_of
+from bench.photos.colour_spaces import SPACES, in_space
+from symnet_fast.features.icc import Space, curve_tag, profile, profile_of
 
 sys.path.pop(0)  # it would hide an installed package from the other tests
 
-__all__ = ["CYAN_PRINTS_RED", "LINEAR_GREY", "SPACES", "in_space", "profile_of"]
+__all__ = ["CYAN_PRINTS_RED", "LINEAR_GREY", "SPACES", "adobe_rgb_mark", "in_space", "profile_of"]
+
+
+def adobe_rgb_mark():
+    """The EXIF by which a camera says so."""
+    exif = Image.Exif()
+    exif[ExifTags.IFD.Exif] = {ExifTags.Base.ColorSpace: 0xFFFF, ExifTags.IFD.Interop: {1: "R03"}}
+    return exif.tobytes()
 
 
 def _press():

@@ -7,8 +7,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image
-from profiles import CYAN_PRINTS_RED, LINEAR_GREY, SPACES, in_space, profile_of
+from PIL import Image, PngImagePlugin
+from profiles import CYAN_PRINTS_RED, LINEAR_GREY, SPACES, adobe_rgb_mark, in_space, profile_of
+from support import random_model, read_records
 
 import symnet_fast
 from symnet_fast import SymNetWarning
@@ -57,6 +58,27 @@ def test_palettes_transparency_greys_and_inks():
     assert colour_of(saved(Image.new("CMYK", (8, 8), (255, 0, 0, 0)), "JPEG", CYAN_PRINTS_RED)) == pytest.approx(
         RED, abs=2
     )
+
+
+def test_a_space_that_is_declared_without_a_profile():
+    def png(photo, space, gamma):
+        numbers = PngImagePlugin.PngInfo()
+        numbers.add(b"cHRM", (np.array([space.white, *space.primaries]) * 1e5).round().astype(">u4").tobytes())
+        numbers.add(b"gAMA", round(1e5 / gamma).to_bytes(4))
+        photo.save(file := io.BytesIO(), "PNG", pnginfo=numbers, icc_profile=None)
+        return file.getvalue()
+
+    red_in("Adobe RGB").save(jpeg := io.BytesIO(), "JPEG", exif=adobe_rgb_mark(), quality=100)
+    assert colour_of(jpeg.getvalue()) == pytest.approx(RED, abs=3)
+    assert colour_of(png(red_in("ProPhoto"), SPACES["ProPhoto"], 1.8)) == pytest.approx(RED, abs=2)
+    assert colour_of(png(red_in("sRGB"), SPACES["sRGB"], 2.2)) == list(RED)
+
+
+def test_pictures_in_a_table_keep_their_profiles(photos, tmp_path):
+    table = {"image": [red_in("sRGB"), red_in("ProPhoto")]}
+    symnet_fast.score(random_model(feature_dim=24), table, backbone=photos.backbone, top_k=1, out=tmp_path / "t.jsonl")
+    usual, wide = (record["score"] for record in read_records(tmp_path / "t.jsonl"))
+    assert wide == pytest.approx(usual, abs=2e-3)
 
 
 def test_a_profile_of_srgb_changes_no_pixel():

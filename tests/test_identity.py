@@ -92,6 +92,8 @@ def test_a_doubtful_key_is_an_error(table, features, message):
 def test_position_and_skipping_are_never_silent():
     with pytest.raises(SymNetError, match=r"cannot be matched.*such as 'b\.jpg'"):
         matched({"note": ["x", "y"]}, {"id": ["b.jpg", "a.jpg"]})
+    with pytest.raises(SymNetError, match="cannot be matched"):
+        matched({"note": ["x", "y"]}, {"sku": ["S2", "S1"]})
     with pytest.warns(SymNetWarning, match="matched by position.*such as 'a bag'"):
         assert matched({"note": ["x", "y"]}, {"caption": ["a bag", "a cap"]}) == [0, 1]
     with pytest.warns(SymNetWarning, match="skipped a row: .*no features for the id 'c'"):

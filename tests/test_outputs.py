@@ -45,6 +45,7 @@ def write_users_files(toy, animals):
     for name, frame in (("labels", pandas.read_csv(toy.labels)), ("classes", pandas.read_csv(animals.classes))):
         frame.to_csv(f"own/{name}.csv", index=False), frame.to_parquet(f"own/{name}.parquet")
         frame.to_json(f"own/{name}.jsonl", orient="records", lines=True)
+    Path("own/edited.csv").write_text('image,attribute,object,split\na.jpg,red,bag,train\n"my photo.jpg",red,cap,val\n')
     write_table(Path("own/scores.csv"), [(1, 2, 3)], ("id", "object_score", "val_loss"))
     torch.save({"symnet_fast": torch.ones(3)}, "own/weights.pt"), np.save("own/features.npy", np.ones((2, 2)))
     np.save("own/noted.npy", np.ones((2, 2))), shutil.copy(DATA / "extracted_v1.json", "own/noted.json")
@@ -65,12 +66,13 @@ def test_only_an_earlier_output_of_the_same_kind_is_replaced(commands, symnet, t
             assert (status, path.read_bytes()) == (2, files[path]) and "write to another file" in notes, (kind, path)
 
 
-@pytest.mark.parametrize("suffix", [".csv", ".parquet"])
+@pytest.mark.parametrize("suffix", TABLES)
 def test_tags_that_another_program_has_saved_since_are_kept(symnet, toy, toy_model, suffix):
     command = "score", toy_model, toy.features, "--wide", "--out", f"t{suffix}"
     symnet(*command)
     corrected = pandas.DataFrame(read_records(f"t{suffix}")).replace("red", "crimson")
-    corrected.to_csv("t.csv", index=False) if suffix == ".csv" else corrected.to_parquet("t.parquet")
+    corrected.to_csv("t.csv", index=False), corrected.to_parquet("t.parquet")
+    corrected.to_json("t.jsonl", orient="records", lines=True)
     assert symnet(*command)[0] == 2
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import ExifTags, Image
-from profiles import CYAN_PRINTS_RED, LINEAR_GREY, SPACES, in_space
+from profiles import CYAN_PRINTS_RED, LINEAR_GREY, SPACES, adobe_rgb_mark, in_space
 from support import calibrated, cmake_build, random_grouped_model, random_model, read_records, run
 
 import symnet_fast
@@ -40,6 +40,7 @@ def write_jpegs(folder):
         picture(width, height).save(folder / f"{width}.jpg", progressive=width > 100)
     for mode in ("L", "CMYK"):
         picture(30, 40).convert(mode).save(folder / f'{mode}, "é".jpg')
+    picture(40, 30).save(folder / "camera.jpg", exif=adobe_rgb_mark())
     for name, space in SPACES.items():
         photo = in_space(picture(40, 30), space)
         photo.save(folder / f"{name}.jpg", icc_profile=photo.info["icc_profile"] + bytes(70_000))  # in two segments

@@ -64,3 +64,22 @@ def test_own_photos_that_the_pattern_does_not_settle_are_asked_about(shop, photo
     status, _, notes = symnet("score", "m", "new/t.csv", "--out", "t.csv")
     assert status == 2 and "say which are meant with --images" in notes
     assert all(f"'{folder[4:]}/{{sku}}{suffix}'" in notes for folder, suffix in places.items())
+
+
+def test_own_photos_are_found_although_the_first_rows_have_none(shop, photos):
+    shop("photos/{sku}.png")
+    write_table(Path("new/t.csv"), [(f"gone-{row}",) for row in range(100)] + [("000",), ("001",)], ("sku",))
+    put_photos(photos, "new/pictures")
+    with pytest.warns(symnet_fast.SymNetWarning, match="skipped"):
+        symnet_fast.score("m", "new/t.csv", wide=True, on_error="skip", out="t.jsonl")
+    assert [row["score"] for row in read_records("t.jsonl")][100:] == scores_of(
+        "new/pictures/000.png", "new/pictures/001.png"
+    )
+
+
+def test_a_folder_of_masks_does_not_displace_a_pattern_that_fits_the_table(shop, photos):
+    shop("photos/{sku}.png")
+    (model := symnet_fast.load("m")).columns["images"] = "../photos/{sku}.png"
+    put_photos(photos, "new/masks")
+    with pytest.raises(symnet_fast.SymNetError, match=r"fit '../photos/{sku}.png', 'masks/{sku}.png'"):
+        symnet_fast.score(model, "new/t.csv", out="t.csv")

@@ -4,6 +4,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas
 import pytest
 import torch
 from PIL import Image
@@ -55,12 +56,10 @@ def test_data_split_keeps_a_photo_on_one_side_whatever_its_file(photos, symnet):
     rows = []
     for id_, image, attribute, object_, _ in photos.rows:
         source = photos.folder.parent / image
-        (
-            shutil.copy(source, f"{id_}.png"),
-            shutil.copy(source, f"{id_}-again.png"),
-            Image.open(source).save(f"{id_}.bmp"),
-        )
-        rows += [(f"{id_}{end}", attribute, object_) for end in (".png", "-again.png", ".bmp")]
+        Image.open(source).resize((300, 300)).save(f"{id_}.jpg")
+        shutil.copy(f"{id_}.jpg", f"{id_}-again.jpg")
+        Image.open(f"{id_}.jpg").save(f"{id_}.bmp")
+        rows += [(f"{id_}{end}", attribute, object_) for end in (".jpg", "-again.jpg", ".bmp")]
     write_table(Path("t.csv"), rows, ("image", "attribute", "object"))
     Path("elsewhere").mkdir()
     assert symnet("data", "split", "t.csv", "--out", "elsewhere/s.csv")[0] == 0
@@ -90,15 +89,21 @@ def test_a_row_with_too_many_cells_keeps_them_in_every_copy(photos, symnet):
 def test_a_filler_for_missing_features_is_a_bad_row(toy, rows, columns, value):
     features = np.load(toy.features)
     features[list(rows), columns] = value
-    with pytest.raises(
-        SymNetError, match=rf"row 7 \(counting from 0\): its features are over 20 times.*{value:g}".replace("+", r"\+")
-    ):
+    with pytest.raises(SymNetError, match=rf"row 7 \(counting from 0\): .*{value:g}".replace("+", r"\+")):
         train(toy.labels, features=features)
     if len(rows) == 1:
         with pytest.warns(SymNetWarning, match="skipped a row"):
             skipping = train(toy.labels, features=features, on_error="skip")
         without = write_table(Path("t.csv"), toy.rows[:7] + toy.rows[8:])
         assert skipping.fingerprint() == train(without, features=np.delete(features, 7, axis=0)).fingerprint()
+
+
+def test_fillers_in_most_rows_are_found_and_a_long_tail_is_none(toy):
+    features, random = np.load(toy.features), np.random.default_rng(0)
+    assert train(toy.labels, features=np.column_stack([features, np.exp(random.normal(3, 1.3, len(features)))]))
+    features[random.random(features.shape) < 0.08] = -9999
+    with pytest.raises(SymNetError, match="a feature is -9999, which stands for a missing value"):
+        train(toy.labels, features=features)
 
 
 @pytest.mark.parametrize("columns", [{"attribute_column": ["attribute", "size"]}, {"separator": "|"}])
@@ -133,7 +138,11 @@ def test_nor_are_those_of_groups_of_several_attributes_or_of_ranks(toy, toy_mode
         symnet_fast.score(model, given, out="t.csv", **options)
         with pytest.raises(SymNetError, match=r"t\.csv is from `symnet score`: .* hold a model's tags"):
             symnet_fast.evaluate(model, "t.csv", features=given, **columns)
-    write_table(Path("own.csv"), [(*row, 5, 1) for row in toy.rows], ("attribute", "object", "split", "score", "rank"))
+    pandas.read_csv("t.csv").assign(split="test").to_csv("saved.csv")
+    with pytest.raises(SymNetError, match="hold a model's tags"):
+        symnet_fast.evaluate(toy_model, "saved.csv", features=toy.features)
+    header = ("attribute", "object", "split", "score", "rank", "attribute_score", "object_score")
+    write_table(Path("own.csv"), [(*row, 5, 1, 1, 1) for row in toy.rows], header)
     assert symnet_fast.check_data("own.csv")["pairs"] == 19
 
 

@@ -170,7 +170,7 @@ def test_overflowing_validation_scores_stop_with_a_message(toy, tmp_path, monkey
     features = np.load(toy.features)
     features[[split == "val" for _, _, split in toy.rows]] = 1e30
     np.save(tmp_path / "huge.npy", features)
-    with pytest.raises(SymNetError, match="times as far from the others"):
+    with pytest.raises(SymNetError, match=r"row 0 .*1e\+30"):
         train(toy, tmp_path / "m", features=tmp_path / "huge.npy")
     monkeypatch.setattr("symnet_fast.datasets.labels.stray_rows", lambda *_: {})
     with pytest.raises(SymNetError, match="'val_auc', 'val_log_loss' became non-finite in epoch 1"):

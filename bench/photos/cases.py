@@ -143,14 +143,17 @@ class Bench:
                 photo.save(
                     folder / f"{number}.jpg", quality=quality, subsampling=0, icc_profile=photo.info["icc_profile"]
                 )
-        pairs = {}
-        for name, folder in folders.items():
-            symnet_fast.score(model, folder, out=tags, top_k=1)
-            pairs[name] = np.array(pq.read_table(tags, columns=["attribute", "object"]).to_pylist())
-        same = {name: pairs[name] == pairs["sRGB"] for name in pairs if name != "sRGB"}
-        least = min(same[name].mean() for name in SPACES if name != "sRGB")
+        same = defaultdict(list)
+        for seed in sorted(model.glob("*.safetensors")) if model.is_dir() else [model]:
+            pairs = {}
+            for name, folder in folders.items():
+                symnet_fast.score(seed, folder, out=tags, top_k=1)
+                pairs[name] = np.array(pq.read_table(tags, columns=["attribute", "object"]).to_pylist())
+            for name in list(folders)[1:]:
+                same[name].append(np.mean(pairs[name] == pairs["sRGB"]))
+        least = min(np.mean(same[name]) for name in list(SPACES)[1:])
         self._judge(model, "the tag of sRGB in each space", f"{least:.1%}", least >= _LEAST_AGREEMENT)
-        yield {name: percent_of([agrees.mean()]) for name, agrees in same.items()}
+        yield {name: percent_of(shares) for name, shares in same.items()}
 
     def _judge(self, model: Path, target: str, measured: object, is_met: bool) -> None:
         self.verdicts.append(verdict(f"{model.stem}: {target}", str(measured), is_met))
@@ -184,7 +187,9 @@ def _enlarged(path: Path) -> bytes:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("case", choices=["speed", "engines", "large", "memory", "rounding", "colour"])
     parser.add_argument("labels", type=Path, help="a label table with images")
-    parser.add_argument("models", type=Path, nargs="+", help="models of pairs that record their backbones")
+    parser.add_argument(
+        "models", type=Path, nargs="+", help="models of pairs with backbones; for colour, folders of seeds too"
+    )
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--precisions", nargs="+", default=["auto", "fp32"], help="for speed")
     parser.add_argument("--release", type=Path, help="for speed: where `pip install --target` put a release")

@@ -1,42 +1,15 @@
-"""Saves an sRGB picture in wider colour spaces, with ICC profiles that are made from their published primaries.
-
-The conversion is plain arithmetic, so it also checks that of Little CMS.
-"""
-
-import struct
-from typing import NamedTuple
+"""Saves an sRGB picture in wider colour spaces. The conversion is plain arithmetic, so it checks that of Little CMS."""
 
 import numpy as np
-from numpy.typing import NDArray
 from PIL import Image
 
-_D50, _D65 = (0.3457, 0.3585), (0.3127, 0.3290)
-_BRADFORD = np.array([[0.8951, 0.2664, -0.1614], [-0.7502, 1.7135, 0.0367], [0.0389, -0.0685, 1.0296]])
-
-
-class Space(NamedTuple):
-    primaries: tuple[tuple[float, float], ...]  # x and y of red, green and blue
-    white: tuple[float, float]
-    gamma: float | None  # None for the curve of sRGB
-
-    def linear(self, levels: NDArray[np.float64]) -> NDArray[np.float64]:
-        if self.gamma is not None:
-            return levels**self.gamma
-        return np.where(levels <= 0.04045, levels / 12.92, ((levels + 0.055) / 1.055) ** 2.4)
-
-    @property
-    def to_xyz(self) -> NDArray[np.float64]:
-        """Under D50, as profiles have it."""
-        columns, white = np.transpose([_xyz(*primary) for primary in self.primaries]), _xyz(*self.white)
-        adapted = np.linalg.solve(_BRADFORD, np.diag((_BRADFORD @ _xyz(*_D50)) / (_BRADFORD @ white)) @ _BRADFORD)
-        return adapted @ (columns * np.linalg.solve(columns, white))
-
+from symnet_fast.features.icc import ADOBE_RGB, D50, D65, SRGB, Space, profile_of
 
 SPACES = {
-    "sRGB": Space(((0.64, 0.33), (0.30, 0.60), (0.15, 0.06)), _D65, None),
-    "Display P3": Space(((0.68, 0.32), (0.265, 0.69), (0.15, 0.06)), _D65, None),
-    "Adobe RGB": Space(((0.64, 0.33), (0.21, 0.71), (0.15, 0.06)), _D65, 563 / 256),
-    "ProPhoto": Space(((0.7347, 0.2653), (0.1596, 0.8404), (0.0366, 0.0001)), _D50, 1.8),
+    "sRGB": SRGB,
+    "Display P3": Space(((0.68, 0.32), (0.265, 0.69), (0.15, 0.06)), D65, None),
+    "Adobe RGB": ADOBE_RGB,
+    "ProPhoto": Space(((0.7347, 0.2653), (0.1596, 0.8404), (0.0366, 0.0001)), D50, 1.8),
 }
 
 
@@ -47,37 +20,3 @@ def in_space(image: Image.Image, space: Space) -> Image.Image:
     converted = Image.fromarray((255 * np.interp(linear, space.linear(levels), levels)).round().astype(np.uint8))
     converted.info["icc_profile"] = profile_of(space)
     return converted
-
-
-def profile_of(space: Space) -> bytes:
-    colourants = {
-        name + b"XYZ": xyz_tag(column) for name, column in zip((b"r", b"g", b"b"), space.to_xyz.T, strict=True)
-    }
-    return profile(b"mntrRGB XYZ ", colourants | dict.fromkeys((b"rTRC", b"gTRC", b"bTRC"), curve_tag(space)))
-
-
-def profile(class_and_spaces: bytes, tags: dict[bytes, bytes]) -> bytes:
-    """In version 2 of the format."""
-    tags = {b"wtpt": xyz_tag(_xyz(*_D50)), **tags}
-    start, table, body = 132 + 12 * len(tags), struct.pack(">I", len(tags)), b""
-    for name, content in tags.items():
-        table += name + struct.pack(">II", start + len(body), len(content))
-        body += content + bytes(-len(content) % 4)
-    header = struct.pack(">I4xI12s12x4s28x", start + len(body), 0x02100000, class_and_spaces, b"acsp")
-    return (header + tags[b"wtpt"][8:]).ljust(128, b"\0") + table + body
-
-
-def xyz_tag(values: NDArray[np.float64]) -> bytes:
-    return b"XYZ " + bytes(4) + (values * 65536).round().astype(">i4").tobytes()
-
-
-def curve_tag(space: Space) -> bytes:
-    return (
-        b"curv"
-        + struct.pack(">4xI", 1024)
-        + (65535 * space.linear(np.linspace(0, 1, 1024))).round().astype(">u2").tobytes()
-    )
-
-
-def _xyz(x: float, y: float) -> NDArray[np.float64]:
-    return np.array([x, y, 1 - x - y]) / y

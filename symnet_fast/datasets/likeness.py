@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 _COPY_DISTANCE = 0.002  # what rounding leaves between the features of one photo in two batches
 _STRAY_DISTANCE = 20
 
+_GAP = 5  # times the distance of the next row
+_LEAST_FILLER = 99
 _ROUNDING = 1e-3  # of a row's length
 
 _SAMPLED_ROWS, _FEWEST_ROWS, _ROWS_AT_ONCE = 1024, 10, 4096
@@ -28,7 +30,7 @@ def first_copies(features: NDArray[np.floating]) -> NDArray[np.int64]:
     radius = _COPY_DISTANCE * (float(np.median(distances)) or 1e-3 * float(np.linalg.norm(centre)) or 1e-9)
     # A random projection keeps distances, and is narrow enough for a tree.
     projection = np.random.default_rng(0).normal(0, _SKETCH_WIDTH**-0.5, (features.shape[1], _SKETCH_WIDTH))
-    sketch = np.concatenate([block @ projection for block in _centred_blocks(features, rows, centre)]) / radius
+    sketch = np.concatenate([(block - centre) @ projection for block in _blocks(features, rows)]) / radius
     # A placeholder photo may have a million copies, which must not be paired with one another.
     points, point_of_row = np.unique((8 * sketch).round() / 8, axis=0, return_inverse=True)
     near = KDTree(points).query_pairs(1.0, output_type="ndarray")
@@ -44,18 +46,43 @@ def stray_rows(features: NDArray[np.floating], rows: NDArray[np.int64]) -> dict[
     """
     if len(rows) < _FEWEST_ROWS:
         return {}
+    advice = "extract that image again or remove it"
+    strays = {row: f"{reason}; {advice}" for row, reason in _with_fillers(features, rows).items()}
+    return strays | {
+        row: f"{reason}; {advice}" for row, reason in _far_away(features, rows[~np.isin(rows, [*strays])]).items()
+    }
+
+
+def _with_fillers(features: NDArray[np.floating], rows: NDArray[np.int64]) -> dict[int, str]:
+    """A filler is one large number that recurs, far beyond all others. Most rows may have it, so none stands out."""
+    values, counts = np.unique(features[rows[:: len(rows) // _SAMPLED_ROWS + 1]], return_counts=True)
+    order = np.argsort(np.abs(values))
+    if len(values) < _FEWEST_ROWS or counts[order[-1]] < 2:
+        return {}
+    largest_other, filler = values[order[-2:]]
+    if abs(float(filler)) < max(_LEAST_FILLER, _STRAY_DISTANCE * abs(float(largest_other))):
+        return {}
+    has_it = np.concatenate([(block == filler).any(axis=1) for block in _blocks(features, rows)])
+    return dict.fromkeys(rows[has_it].tolist(), f"a feature is {filler:g}, which stands for a missing value")
+
+
+def _far_away(features: NDArray[np.floating], rows: NDArray[np.int64]) -> dict[int, str]:
+    """They lie beyond a gap, which the long tail of a real feature does not have."""
+    if len(rows) < _FEWEST_ROWS:
+        return {}
     centre, sampled = _centre_and_distances(features, rows)
     if len(sampled) < _FEWEST_ROWS or not (usual := np.median(sampled)):
         return {}
-    times = np.concatenate([np.linalg.norm(block, axis=1) for block in _centred_blocks(features, rows, centre)]) / usual
-    strays = {}
-    for row in rows[times > _STRAY_DISTANCE].tolist():
+    times = np.concatenate([np.linalg.norm(block - centre, axis=1) for block in _blocks(features, rows)]) / usual
+    ordered = np.sort(times)
+    beyond_gaps = ordered[1:][(ordered[1:] > _STRAY_DISTANCE) & (ordered[1:] > _GAP * ordered[:-1])]
+    reasons = {}
+    for row in rows[times >= beyond_gaps.min(initial=np.inf)].tolist():
         value = features[row, np.abs(features[row] - centre).argmax()]
-        strays[row] = (
-            f"its features are over {_STRAY_DISTANCE} times as far from the others as is usual "
-            f"(one is {value:g}); extract that image again or remove it"
+        reasons[row] = (
+            f"its features are over {_STRAY_DISTANCE} times as far from the others as is usual (one is {value:g})"
         )
-    return strays
+    return reasons
 
 
 def _centre_and_distances(
@@ -73,8 +100,6 @@ def _centre_and_distances(
     return centre, np.linalg.norm(sample - centre, axis=1)
 
 
-def _centred_blocks(
-    features: NDArray[np.floating], rows: NDArray[np.int64], centre: NDArray[np.float64]
-) -> Iterator[NDArray[np.float64]]:
+def _blocks(features: NDArray[np.floating], rows: NDArray[np.int64]) -> Iterator[NDArray[np.floating]]:
     for start in range(0, len(rows), _ROWS_AT_ONCE):
-        yield features[rows[start : start + _ROWS_AT_ONCE]] - centre
+        yield features[rows[start : start + _ROWS_AT_ONCE]]

@@ -1,21 +1,24 @@
-"""Converts photos that carry an ICC profile to sRGB, which backbones learnt from. examples/cpp/common/colour.h too."""
+"""Converts photos that name their colour space to sRGB, as backbones expect. examples/cpp/common/colour.h does too."""
 
 import functools
 import io
 from collections import Counter
+from contextlib import suppress
 from itertools import product
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageCms
+from PIL import ExifTags, Image, ImageCms
 
 from symnet_fast.errors import warn
+from symnet_fast.features.icc import ADOBE_RGB, SRGB, Space, profile_of
 
 _MODE_OF_SPACE = {b"RGB ": "RGB", b"GRAY": "L", b"CMYK": "CMYK"}
 _LEVELS = range(0, 256, 17)
 _MOST_CHANGE = (
     2  # of 255. The many profiles that are called sRGB differ by this much, and converting would only cost time
 )
+_USUAL_GAMMA = 2.2
 _MOST_WARNINGS = 10  # of one profile, which a whole collection may share
 
 _warnings = Counter[int]()
@@ -34,7 +37,7 @@ def in_srgb(image: Image.Image, path: Path) -> Image.Image:
     try:
         transform = _transform_for(image)
     except ValueError as error:
-        _warnings[profile := hash(image.info["icc_profile"])] += 1
+        _warnings[profile := hash(image.info.get("icc_profile"))] += 1
         if _warnings[profile] <= _MOST_WARNINGS:
             warn(f"{path} is read without its colour profile, as viewers show it, because that {error}")
         return image
@@ -50,7 +53,7 @@ def in_srgb(image: Image.Image, path: Path) -> Image.Image:
 
 def _transform_for(image: Image.Image) -> ImageCms.ImageCmsTransform | None:
     """Raises a ValueError that says why a profile cannot be used."""
-    profile = image.info.get("icc_profile")
+    profile = image.info.get("icc_profile") or _declared_profile(image)
     if not profile or image.mode == "LAB":  # which defines its own colours
         return None
     if not isinstance(profile, bytes) or (mode := _MODE_OF_SPACE.get(profile[16:20])) is None:
@@ -59,6 +62,21 @@ def _transform_for(image: Image.Image) -> ImageCms.ImageCmsTransform | None:
     if (mode == "CMYK") != (image.mode == "CMYK") or (mode == "L" and not is_grey):
         raise ValueError(f"is for {mode} pixels, and its own are {image.mode}")
     return _transform(profile, mode)
+
+
+def _declared_profile(image: Image.Image) -> bytes | None:
+    """Cameras mark Adobe RGB in the EXIF, and a PNG may give its primaries and gamma as numbers."""
+    info = image.info
+    with suppress(Exception):  # broken metadata declares nothing
+        if b"R03" in info.get("exif", b"") and image.getexif().get_ifd(ExifTags.IFD.Interop).get(1) == "R03":
+            return None if image.mode == "CMYK" else profile_of(ADOBE_RGB)
+        if "srgb" not in info and ("chromaticity" in info or "gamma" in info):
+            white, *primaries = map(tuple, np.reshape(info.get("chromaticity", [SRGB.white, *SRGB.primaries]), (4, 2)))
+            gamma = 1 / info.get("gamma", 1 / _USUAL_GAMMA)
+            # Programs write that gamma, and sRGB's primaries, into files that are plain sRGB.
+            is_srgb = abs(gamma - _USUAL_GAMMA) < 0.05 and np.allclose(primaries, SRGB.primaries, atol=0.01)
+            return None if is_srgb else profile_of(Space(tuple(primaries), white, gamma))
+    return None
 
 
 @functools.lru_cache(32)

@@ -139,7 +139,8 @@ def _mention_position(table: Table, notes: Notes, features: Path) -> None:
     cause = f"no column of {table.path} has the ids of {features}" + (f", such as {unused[0][0]!r}" if unused else "")
     if unused and table.found_with and "id" in table.found_with.renamed:
         raise SymNetError(f"`id_column` cannot serve, because {cause}")
-    if unused and unused[0] is notes.ids:  # nothing says that the two are in one order
+    # Captions and the like are no ids. Where there are ids, nothing says that the two sides are in one order.
+    if any(keys is notes.ids or not any(" " in key for key in keys) for keys in unused):
         raise SymNetError(f"the rows cannot be matched, because {cause}; add one, or name it with `id_column`")
     if unused:
         warn(f"rows are matched by position, because {cause}; add one, or name it with `id_column`")

@@ -163,9 +163,9 @@ def _in_rgb(image: Image.Image, path: Path) -> Image.Image:
     if image.mode == "F":
         raise ValueError("its pixels are floating point, which has no fixed range")
     if image.mode.startswith("I"):  # 16-bit grey, which convert would clip to white
-        profile = image.info.get("icc_profile")
+        of_colours = {key: value for key, value in image.info.items() if key != "transparency"}
         image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
-        image.info["icc_profile"] = profile
+        image.info = of_colours
     image = in_srgb(image, path)
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))

@@ -21,7 +21,7 @@ LabelledOptions = TypeVar("LabelledOptions", bound=Labelled)
 ImageOptions = TypeVar("ImageOptions", bound=ImageColumns)
 
 _LABEL_OPTIONS = ("attribute_column", "object_column", "separator")
-_SAMPLED_ROWS, _MOST_FOLDERS = 64, 100
+_READ_ROWS, _SAMPLED_ROWS, _MOST_FOLDERS = 1 << 15, 128, 100
 
 
 def columns_to_remember(options: Labelled) -> dict[str, Any]:
@@ -66,8 +66,9 @@ def _for_own_photos(pattern: str, table: TableOrPath) -> str | None:
     They come before those that the pattern finds elsewhere, which are probably the ones that the model trained on.
     """
     root, (folder, file_pattern) = root_of(name_of(table)), _split(pattern)
-    sample = next(table_pieces(table, Columns([], image_pattern=file_pattern, keeps_faults=True), _SAMPLED_ROWS))
-    names = [with_slashes(name) for name in sample.columns["image"] if name]
+    rows = next(table_pieces(table, Columns([], image_pattern=file_pattern, keeps_faults=True), _READ_ROWS))
+    names = [with_slashes(name) for name in rows.columns["image"] if name]
+    names = names[:: len(names) // _SAMPLED_ROWS + 1]  # from all over, because whole runs of rows may have no photo
 
     def has_photos(start: Path, suffix: str | None = None) -> bool:
         files = names if suffix is None else (os.path.splitext(name)[0] + suffix for name in names)  # noqa: PTH122
@@ -77,6 +78,8 @@ def _for_own_photos(pattern: str, table: TableOrPath) -> str | None:
         return pattern if start == Path(folder) else (start / file_pattern).as_posix()
     below = list(islice(_folders_below(root), _MOST_FOLDERS))
     found = [(start / file_pattern).as_posix() for start in below if has_photos(start)]
+    if found and not Path(folder).is_absolute() and has_photos(Path(folder)):  # as ../photos may, from this very table
+        found.insert(0, pattern)
     if len(found) == 1:
         return found[0]
     stem = os.path.splitext(file_pattern)[0]  # noqa: PTH122  (a pattern is no path)

@@ -29,6 +29,7 @@ from symnet_fast.options.commands import SplitData
 from symnet_fast.options.groups import NamedColumns
 
 _COMPARED_SIDE = 64  # pixels. Files that differ only in their metadata or container are copies too
+_JPEG_MARGIN = 16  # only a JPEG of 2,048 pixels a side is decoded at a reduced size, and so unlike its PNG copy
 _PHOTOS_AT_ONCE = 64
 
 
@@ -80,7 +81,7 @@ def _photos_of(table: Table, options: SplitData) -> list[str]:
 
     def digest(row: int) -> str | SymNetError:
         try:
-            pixels = images.decode(listing.content(row), listing.path(row), _COMPARED_SIDE, "stretch", jpeg_margin=1)
+            pixels = images.decode(listing.content(row), listing.path(row), _COMPARED_SIDE, "stretch", _JPEG_MARGIN)
         except SymNetError as error:
             return error
         return hashlib.sha256(pixels.tobytes()).hexdigest()

@@ -60,6 +60,24 @@ class ToSrgb {
   bool is_needed_ = false;
 };
 
+inline const std::string& adobe_rgb_profile() {
+  static const std::string bytes = [] {
+    const cmsCIExyY white{0.3127, 0.3290, 1};
+    const cmsCIExyYTRIPLE primaries{{0.64, 0.33, 1}, {0.21, 0.71, 1}, {0.15, 0.06, 1}};
+    cmsToneCurve* const gamma = cmsBuildGamma(nullptr, 563.0 / 256);
+    cmsToneCurve* const curves[] = {gamma, gamma, gamma};
+    const cmsHPROFILE profile = cmsCreateRGBProfile(&white, &primaries, curves);
+    cmsUInt32Number size = 0;
+    cmsSaveProfileToMem(profile, nullptr, &size);
+    std::string saved(size, '\0');
+    cmsSaveProfileToMem(profile, saved.data(), &size);
+    cmsCloseProfile(profile);
+    cmsFreeToneCurve(gamma);
+    return saved;
+  }();
+  return bytes;
+}
+
 // Null if the pixels are in sRGB already. Making one takes milliseconds, so each thread keeps its latest few.
 inline const ToSrgb* conversion_for(const std::string& profile, int channels) {
   thread_local std::map<std::pair<std::string, int>, ToSrgb> made;

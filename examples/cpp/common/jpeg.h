@@ -23,13 +23,24 @@ struct Photo {
   std::vector<uint8_t> rgb;
 };
 
-// From 1 to 8, as cameras record it. Any other number means upright.
-inline int orientation_of(const std::vector<uint8_t>& file) {
-  const std::unique_ptr<ExifData, decltype(&exif_data_unref)> exif(exif_data_new_from_data(file.data(), file.size()),
+struct Exif {
+  int orientation = 1;        // from 1 to 8, as cameras record it. Any other number means upright
+  bool is_adobe_rgb = false;  // which cameras mark here, with no profile
+};
+
+inline Exif exif_of(const std::vector<uint8_t>& file) {
+  const std::unique_ptr<ExifData, decltype(&exif_data_unref)> data(exif_data_new_from_data(file.data(), file.size()),
                                                                    exif_data_unref);
-  const ExifEntry* entry = exif ? exif_content_get_entry(exif->ifd[EXIF_IFD_0], EXIF_TAG_ORIENTATION) : nullptr;
-  if (!entry || entry->format != EXIF_FORMAT_SHORT || entry->size < 2) return 1;
-  return exif_get_short(entry->data, exif_data_get_byte_order(exif.get()));
+  Exif exif;
+  if (!data) return exif;
+  const ExifEntry* turn = exif_content_get_entry(data->ifd[EXIF_IFD_0], EXIF_TAG_ORIENTATION);
+  if (turn && turn->format == EXIF_FORMAT_SHORT && turn->size >= 2) {
+    exif.orientation = exif_get_short(turn->data, exif_data_get_byte_order(data.get()));
+  }
+  const ExifEntry* rules =
+      exif_content_get_entry(data->ifd[EXIF_IFD_INTEROPERABILITY], EXIF_TAG_INTEROPERABILITY_INDEX);
+  exif.is_adobe_rgb = rules && rules->size >= 3 && std::equal(rules->data, rules->data + 3, "R03");
+  return exif;
 }
 
 // The ICC profile, which may be spread over several numbered segments. It is empty if there is none.
@@ -91,9 +102,12 @@ inline Photo read_jpeg(const std::filesystem::path& path, int least_side) {
 
   Photo photo{(width + shrink - 1) / shrink, (height + shrink - 1) / shrink, {}};
   const bool is_cmyk = colours == TJCS_CMYK || colours == TJCS_YCCK;
+  const Exif exif = exif_of(file);
+  std::string profile = profile_of(file);
+  if (profile.empty() && exif.is_adobe_rgb && !is_cmyk) profile = adobe_rgb_profile();
   const ToSrgb* to_srgb = nullptr;
   try {
-    to_srgb = conversion_for(profile_of(file), is_cmyk ? 4 : colours == TJCS_GRAY ? 1 : 3);
+    to_srgb = conversion_for(profile, is_cmyk ? 4 : colours == TJCS_GRAY ? 1 : 3);
   } catch (const std::invalid_argument& error) {
     std::cerr << path.string() + " is read without its colour profile, because that " + error.what() + '\n';
   }
@@ -110,5 +124,5 @@ inline Photo read_jpeg(const std::filesystem::path& path, int least_side) {
     }
     photo.rgb.resize(3 * pixels);
   }
-  return upright(std::move(photo), orientation_of(file));
+  return upright(std::move(photo), exif.orientation);
 }
