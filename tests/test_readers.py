@@ -50,6 +50,26 @@ def test_short_labels_in_mixed_scripts_keep_their_letters(tmp_path, encoding):
     assert read(tmp_path, content.encode(encoding)) == [("Ж", "Crème", "val")] * 3
 
 
+@pytest.mark.parametrize(
+    ("encoding", "colours", "product"),
+    [
+        ("cp1252", "crème écru doré", "écharpe"),
+        ("cp1251", "красный синий зелёный", "Её платье"),
+        ("cp1253", "κόκκινο μπλε πράσινο", "φόρεμα"),
+        ("gb18030", "红色 蓝色 绿色", "连衣裙"),
+        ("big5hkscs", "紅色 藍色 綠色", "連衣裙"),
+        ("cp932", "赤い 青い 緑の", "ワンピース"),
+        ("cp949", "빨간색 파란색 초록색", "원피스입니다"),
+    ],
+)
+def test_a_code_page_is_read_and_named_once(tmp_path, caplog, encoding, colours, product):
+    expected = [(colour, product, "train") for colour in colours.split()] * 10
+    content = "attribute,object,split\n" + "".join(",".join(row) + "\n" for row in expected)
+    with caplog.at_level("INFO", "symnet_fast"):
+        assert read(tmp_path, content.encode(encoding), np.ones((30, 2))) == expected
+    assert caplog.text.count(f"read as {encoding}, which gives '{expected[0][0]}'") == 1
+
+
 def test_labels_that_differ_only_in_case_are_merged_and_reported(tmp_path):
     with pytest.warns(SymNetWarning, match="merged the attribute labels 'RED'"):
         rows = read(tmp_path, CLEAN.replace("Navy Blue", "RED").replace("NA", "Red").replace("None", "Red"))
@@ -77,6 +97,7 @@ def test_a_missing_split_column_is_reported(tmp_path):
         (CLEAN + "4,a,b,test\n", "has 4 rows but .* has 3"),
         (CLEAN.encode() + "4,Rosé,x,val\n".encode("cp1252"), "line 5: this is not UTF-8"),
         (CLEAN.encode("cp1252") + "4,Grün,x,val\n".encode(), "line 3: this is not UTF-8"),
+        ((CLEAN + "4,красный,платье,val\n" * 9).encode("cp1251", "replace") + "5,синий,x,val\n".encode(), "not UTF-8"),
         (bytes(range(256)), "not a text table"),
         pytest.param(
             (CLEAN + "4,a,b,val\n" * 20_000 + "5,a\ud800,b,val\n").encode("utf-16", "surrogatepass"),

@@ -151,7 +151,7 @@ class Bench:
                 pairs[name] = np.array(pq.read_table(tags, columns=["attribute", "object"]).to_pylist())
             for name in list(folders)[1:]:
                 same[name].append(np.mean(pairs[name] == pairs["sRGB"]))
-        least = min(np.mean(same[name]) for name in list(SPACES)[1:])
+        least = min(float(np.mean(same[name])) for name in list(SPACES)[1:])
         self._judge(model, "the tag of sRGB in each space", f"{least:.1%}", least >= _LEAST_AGREEMENT)
         yield {name: percent_of(shares) for name, shares in same.items()}
 

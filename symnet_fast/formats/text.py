@@ -5,18 +5,20 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import chardet
 
-from symnet_fast.errors import SymNetError
+from symnet_fast.errors import SymNetError, log
 from symnet_fast.limits import MOST_LINE_CHARACTERS
 
 # Spreadsheets pass over spaces and invisible characters to find a formula's sign, and some take its wide forms too.
 FORMULA_START = "[\x01-\x20\x7f-\xa0\u2000-\u200f\u2028-\u202f\u2060\u3000\ufeff]*[-=+@\uff0b\uff0d\uff1d\uff20]"
 
-_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
+# Not Windows-1250, for which Western tables would often be taken.
+_CODE_PAGES = ("cp1252", "cp1251", "cp1253", "gb18030", "big5hkscs", "cp932", "cp949")
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", *_CODE_PAGES)
 _INVISIBLE, _SPACES = re.compile("[\0\u200b\ufeff]"), re.compile(r"[^\S\n]+")
 # UTF-8 that no Windows-1252 text has by chance: a Latin accent, a dash or quote, or two other letters in a row.
 _PLAINLY_UTF8 = re.compile(rb"[\xc2\xc3\xc5][\x80-\xbf]|\xe2\x80[\x90-\xa6]|(?:[\xc4-\xef][\x80-\xbf]+){2}")
@@ -27,12 +29,13 @@ def text_lines(path: Path) -> Iterator[str]:
     with path.open("rb") as raw:  # the first letter that tells may come late
         blocks = iter(partial(raw.read, 1 << 12), b"")
         sample = next((block + raw.read(1 << 16) for block in blocks if not block.isascii()), b"")
-    if not (
-        encoding := chardet.detect(sample.rstrip(b"\0\x1a"), include_encodings=_ENCODINGS, compat_names=False)[
-            "encoding"
-        ]
-    ):
+    found = chardet.detect(sample.rstrip(b"\0\x1a"), include_encodings=_ENCODINGS, compat_names=False)
+    if not (encoding := found["encoding"]):
         raise _not_text(path)
+    if encoding in _CODE_PAGES and (
+        word := re.search(r"\w{0,20}[^\0-\x7f]\w{0,20}", sample.decode(encoding, "ignore"))
+    ):
+        _mention_code_page(path, encoding, word[0])
     try:
         with path.open(encoding=encoding, errors="strict" if "16" in encoding else "surrogateescape") as file:
             for number, line in enumerate(iter(partial(file.readline, MOST_LINE_CHARACTERS + 1), ""), start=1):
@@ -45,6 +48,11 @@ def text_lines(path: Path) -> Iterator[str]:
         raise _not_text(path) from error
 
 
+@cache  # a command opens one table several times
+def _mention_code_page(path: Path, encoding: str, word: str) -> None:
+    log.info(f"note: {path} is read as {encoding}, which gives {word!r}; if that is wrong, save it as UTF-8")
+
+
 def _not_text(path: Path) -> SymNetError:
     return SymNetError(f"{path} is not a text table; save it as CSV in UTF-8")
 
@@ -52,6 +60,8 @@ def _not_text(path: Path) -> SymNetError:
 def _is_misread(line: str, encoding: str) -> bool:
     if re.search("[\udc80-\udcff]", line):
         return True
+    if encoding in ("cp1251", "cp1253"):  # their letters can look like UTF-8 in places, but hardly all along a line
+        return "\ufffd" not in line.encode(encoding).decode(errors="replace")
     return encoding == "cp1252" and bool(_PLAINLY_UTF8.search(line.encode(encoding)))
 
 
@@ -59,7 +69,7 @@ def _mixed_encodings(path: Path, misread: int) -> SymNetError:
     with path.open(encoding="utf-8", errors="surrogateescape") as file:
         number = next((n for n, line in enumerate(file, start=1) if _is_misread(line, "utf-8")), misread)
     return SymNetError(
-        f"{path}, line {number}: this is not UTF-8, and the file is not all Windows-1252; save all of it as UTF-8"
+        f"{path}, line {number}: this is not UTF-8, and the file is not all in one code page; save all of it as UTF-8"
     )
 
 
