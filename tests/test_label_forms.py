@@ -233,7 +233,7 @@ def test_a_split_marks_the_rows_that_it_skips(toy, symnet):
         ("name", "attribute", "object"),
     )
     assert symnet("data", "split", "t.csv", "--on-error", "skip", "--out", "s.csv")[0] == 0
-    assert "line 2: the split is 'skipped', because the row had a fault" in symnet("data", "check", "s.csv")[2]
+    assert "line 2: it had a fault when the table was split" in symnet("data", "check", "s.csv")[2]
 
 
 def test_too_many_attributes_are_refused_before_any_image_is_read():

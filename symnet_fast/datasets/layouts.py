@@ -66,7 +66,7 @@ def _check_splits(table: Table, are_used: bool) -> None:
 
 def _split_fault(cell: str) -> str:
     if cell == SKIPPED:
-        return f"the split is {cell!r}, because the row had a fault when the table was split"
+        return "it had a fault when the table was split, and so has no split"
     return f"the split is {repr(cell) if cell else 'empty'}; use train, val or test"
 
 
