@@ -172,6 +172,7 @@ class Parsed(HTMLParser):
         self.texts.append(text)
 
 
+@pytest.mark.filterwarnings("ignore:.*is one attribute")  # the hostile label has a slash
 def test_the_report_is_self_contained_and_escapes_labels(toy, toy_model, tmp_path):
     pytest.importorskip("matplotlib")
     hostile, model = '<script>alert("$\\frac$ 猫")</script>', symnet_fast.load(toy_model)
