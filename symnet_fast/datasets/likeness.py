@@ -46,11 +46,9 @@ def stray_rows(features: NDArray[np.floating], rows: NDArray[np.int64]) -> dict[
     """
     if len(rows) < _FEWEST_ROWS:
         return {}
-    advice = "extract that image again or remove it"
-    strays = {row: f"{reason}; {advice}" for row, reason in _with_fillers(features, rows).items()}
-    return strays | {
-        row: f"{reason}; {advice}" for row, reason in _far_away(features, rows[~np.isin(rows, [*strays])]).items()
-    }
+    reasons = _with_fillers(features, rows)
+    reasons |= _far_away(features, rows[~np.isin(rows, [*reasons])])
+    return {row: f"{reason}; extract that image again or remove it" for row, reason in reasons.items()}
 
 
 def _with_fillers(features: NDArray[np.floating], rows: NDArray[np.int64]) -> dict[int, str]:

@@ -148,9 +148,8 @@ def _drop_oldest(path: Path, share: float) -> None:
         with database:
             database.execute(f"DELETE FROM checks WHERE sha256 IN ({_OLDEST})", (count,))
             database.execute(f"DELETE FROM features WHERE sha256 IN ({_OLDEST})", (count,))
-        if database.execute("PRAGMA freelist_count").fetchone()[
-            0
-        ]:  # a file from before auto_vacuum, which this turns on
+        (free_pages,) = database.execute("PRAGMA freelist_count").fetchone()
+        if free_pages:  # a file from before auto_vacuum, which this turns on
             database.execute("VACUUM")
 
 

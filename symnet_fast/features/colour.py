@@ -15,9 +15,8 @@ from symnet_fast.features.icc import ADOBE_RGB, SRGB, Space, profile_of
 
 _MODE_OF_SPACE = {b"RGB ": "RGB", b"GRAY": "L", b"CMYK": "CMYK"}
 _LEVELS = range(0, 256, 17)
-_MOST_CHANGE = (
-    2  # of 255. The many profiles that are called sRGB differ by this much, and converting would only cost time
-)
+# Of 255. The many profiles that are called sRGB differ by this much, and converting would only cost time.
+_MOST_CHANGE = 2
 _USUAL_GAMMA = 2.2
 _MOST_WARNINGS = 10  # of one profile, which a whole collection may share
 

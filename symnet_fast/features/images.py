@@ -95,7 +95,7 @@ def preview(content: bytes, path: Path, side: int, box: Box | None) -> Image.Ima
 
 def relative_box(content: bytes, path: Path, box: Box) -> Box:
     """A box in the upright image's pixels, cut to the image and at least a pixel wide, as shares of its sides."""
-    with opened(content, path) as image:
+    with opened(content, path) as image:  # its own copy: reading a PNG's EXIF loads it, which hides its bit depth
         on_its_side = image.format != "TIFF" and _orientation_of(image) in (5, 6, 7, 8)  # Pillow turns a TIFF itself
         sides = np.array(image.size[::-1] if on_its_side else image.size)
     start, end = np.array(box[:2]), np.array(box[2:])

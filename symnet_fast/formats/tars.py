@@ -55,7 +55,7 @@ def _other_images(path: Path, image: str, names: Iterable[str]) -> list[str]:
     """Returns a sample's masks and the like. One with labels of its own is another photo, whose name has a dot."""
     others = [name for name in names if has_suffix(name, IMAGES) and name != image]
     labelled = {name.rpartition(".")[0] for name in names if has_suffix(name, _LABEL_FILES)}
-    for other in (name for name in others if name.rpartition(".")[0] in labelled):
+    if other := next((name for name in others if name.rpartition(".")[0] in labelled), None):
         raise SymNetError(
             f"{path}: {image!r} and {other!r} are one sample, because a key ends at its first dot, "
             "but they have labels of their own; write the shard with no other dot in a name"

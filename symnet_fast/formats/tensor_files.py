@@ -41,12 +41,15 @@ def kind_of(path: StrPath) -> str | None:
     return None
 
 
-def _refuse_other_output(path: Path, wanted: str) -> None:
+def _why_unreadable(path: Path, wanted: str, error: Exception) -> str:
     found = kind_of_file(path)
     if found == FileKind.EXPORT:
-        raise SymNetError(f"{path} is an export, which other programs run; give the {wanted} that it was exported from")
+        return f"{path} is an export, which other programs run; give the {wanted} that it was exported from"
     if found not in (None, FileKind.MODEL, FileKind.ZERO_SHOT_MODEL, FileKind.CHECKPOINT):
-        raise SymNetError(f"{path} is {found.value}, not a {wanted}; check the order of the arguments")
+        return f"{path} is {found.value}, not a {wanted}; check the order of the arguments"
+    if found is None and path.stat().st_size:
+        return f"{path} is not a symnet_fast {wanted}, or its start is damaged"
+    return f"{path} is damaged or truncated ({error}); restore it from a copy"
 
 
 def _checksum(tensors: Mapping[str, Tensor], header: dict[str, Any]) -> str:
@@ -83,10 +86,7 @@ class TensorFormat:
                 # Copies, so that nothing depends on the mapped file once it is closed.
                 tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
         except safetensors.SafetensorError as error:
-            _refuse_other_output(path, self.kind)
-            if kind_of_file(path) is None and path.stat().st_size:
-                raise SymNetError(f"{path} is not a symnet_fast {self.kind}, or its start is damaged") from error
-            raise SymNetError(f"{path} is damaged or truncated ({error}); restore it from a copy") from error
+            raise SymNetError(_why_unreadable(path, self.kind, error)) from error
         if (stored := header.pop("checksum", None)) and stored != _checksum(tensors, header):  # 0.1.0 wrote none
             raise SymNetError(f"{path} is damaged: its content does not match its checksum; restore it from a copy")
         return tensors, header
