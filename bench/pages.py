@@ -11,6 +11,7 @@ The marker may hold more words, quoted as in a shell:
 import argparse
 import re
 import shlex
+import textwrap
 from collections import defaultdict
 from pathlib import Path
 
@@ -20,6 +21,7 @@ from bench.tables import markdown
 
 ROOT = Path(__file__).parents[1]
 
+_PAGE_WIDTH = 120
 _MARKER = re.compile(r"^<!-- table (.*) -->$", re.MULTILINE)
 _BLOCK = re.compile(_MARKER.pattern + r"(?:\n(?!<!-- table ).*)*?\n<!-- end -->$", re.MULTILINE)
 _SPREADS = {
@@ -62,7 +64,8 @@ def with_tables(text: str, results: Path = RESULTS) -> str:
 
 
 def _table(marker: str, results: Path) -> str:
-    rows, captions, hidden, wanted = list[Row](), [], set[str](), defaultdict[str, set[str]](set)
+    rows, hidden, wanted = list[Row](), set[str](), defaultdict[str, set[str]](set)
+    commands = defaultdict[str, list[str]](list)  # by the conditions that they ran under
     for word in shlex.split(marker):
         if word.startswith("-"):
             hidden.add(word[1:])
@@ -72,7 +75,7 @@ def _table(marker: str, results: Path) -> str:
         else:
             result, own = _source(word, results)
             rows = _joined(rows, own)
-            captions.append(_caption(result, own))
+            commands[_conditions(result, own)].append(result.command)
     if unknown := hidden - {column for row in rows for column in row}:
         raise ValueError(f"`{marker}` has no column {min(unknown)!r}")
     for column, texts in wanted.items():
@@ -83,7 +86,7 @@ def _table(marker: str, results: Path) -> str:
         for row in rows
         if all(str(row.get(column)) in texts for column, texts in wanted.items())
     ]
-    return f"{markdown(shown)}\n\n<sub>{'<br>'.join(dict.fromkeys(captions))}</sub>"
+    return f"{markdown(shown)}\n\n{_caption(commands)}"
 
 
 def _source(word: str, results: Path) -> tuple[Result, list[Row]]:
@@ -111,7 +114,13 @@ def _joined(earlier: list[Row], later: list[Row]) -> list[Row]:
     return earlier + added
 
 
-def _caption(result: Result, rows: list[Row]) -> str:
+def _caption(commands: dict[str, list[str]]) -> str:
+    text = " ".join(f"`{'` and `'.join(dict.fromkeys(own))}` {conditions}" for conditions, own in commands.items())
+    return textwrap.fill(f"<sub>{text}</sub>", _PAGE_WIDTH, break_long_words=False, break_on_hyphens=False)
+
+
+def _conditions(result: Result, rows: list[Row]) -> str:
+    """The hardware, what the spreads are, and any note. The libraries' versions stay in the result's file."""
     machine = result.machine
     threads = {None: None, "1": "1 thread"}.get(count := machine.get("Threads"), f"{count} threads")
     hardware = [machine.get("GPU"), machine["Processor"], machine.get("Kernel", "").partition(",")[0], threads]
@@ -121,8 +130,7 @@ def _caption(result: Result, rows: list[Row]) -> str:
         if runs := sorted({figure.runs for figure in figures if figure.average == average}):
             spreads.append(f"{words} of {' to '.join(map(str, sorted({runs[0], runs[-1]})))} runs")
     sentences = [
-        f"`{result.command}` on {', '.join(filter(None, hardware))}",
-        machine.get("Versions"),
+        f"on {', '.join(filter(None, hardware))}",
         f"Spreads give {', or '.join(spreads)}" if spreads else None,
         machine.get("Note"),
     ]

@@ -70,7 +70,7 @@ def test_markers_join_filter_and_refuse_tables(tmp_path):
         "| b | 2 ± 1 | 2 ± 1 | 7.0 |",
         "",
     ]
-    assert "`two` on P, 2 threads." in text and "interquartile range of 3 runs" in text and "stale" not in text
+    assert "`one` and `two` on P, 2 threads." in text and "range of 3 runs" in text and "stale" not in text
     assert text.endswith("<!-- end -->\nafter\n") and pages.with_tables(text, tmp_path) == text
     faults = {"three/t": "no result", "one/u": "no table", "one/t -y": "no column", "one/t Model=c": "no row"}
     for marker, message in (faults | {"one/t one/t": "two tables give"}).items():
