@@ -9,6 +9,7 @@ from support import random_model
 
 from symnet_fast.datasets.dataset import Dataset
 from symnet_fast.training.batches import Batch, Batches
+from symnet_fast.training.grid import REFERENCE
 from symnet_fast.training.recipes import Recipe
 from symnet_fast.training.single_attribute import SingleAttribute
 
@@ -60,7 +61,7 @@ def test_each_term_follows_its_equation(distance_loss):
 
     rows = [terms_of(*row) for row in zip(*batch, strict=True)]
     expected = {name: float(sum(row[name] for row in rows)) / 4 for name in rows[0]}
-    objective = SingleAttribute(recipe, COUNTS)
+    objective = SingleAttribute(recipe, COUNTS, REFERENCE)
     terms = objective.terms(model, batch)
     assert {name: float(term) for name, term in terms.items()} == pytest.approx(expected)
     total = expected["object_head"] + sum(asdict(recipe.weights)[name] * expected[name] for name in objective.TERMS)
@@ -71,7 +72,7 @@ def test_gradients_are_finite_when_every_distance_is_zero():
     model = random_model().double().train()
     for layer in (model.embedder, model.con.mlp.output, model.decon.mlp.output):
         layer.weight.zero_(), layer.bias.zero_()
-    objective = SingleAttribute(Recipe(), COUNTS)
+    objective = SingleAttribute(Recipe(), COUNTS, REFERENCE)
     terms = objective.terms(model.requires_grad_(), example_batch())
     objective.total(terms).backward()
     assert terms["symmetry"] == 0
@@ -82,7 +83,7 @@ def test_running_statistics_describe_the_grid_alone():
     model, batch = random_model().double().train(), example_batch()
     grid_only = copy.deepcopy(model)
     grid_only.rmd(batch.features)
-    SingleAttribute(Recipe(feature_dropout=0), COUNTS).terms(model, batch)
+    SingleAttribute(Recipe(feature_dropout=0), COUNTS, REFERENCE).terms(model, batch)
     torch.testing.assert_close(model.con.state_dict(), grid_only.con.state_dict())
 
 

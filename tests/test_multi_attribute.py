@@ -14,6 +14,7 @@ from symnet_fast.datasets.splits import hold_out_validation
 from symnet_fast.features.matrices import open_features
 from symnet_fast.metrics.attributes import correlation_of
 from symnet_fast.training.batches import Batch
+from symnet_fast.training.grid import REFERENCE
 from symnet_fast.training.multi_attribute import (
     MultiAttribute,
     choose_attributes,
@@ -67,7 +68,9 @@ def test_the_terms_over_all_attributes_follow_their_equations():
     model, x = random_model().double(), torch.randn(1, 12).double()
     has, object_ = torch.tensor([[True, False, True, False, False]]), torch.tensor([2])
     recipe = Recipe(feature_dropout=0, sampled_attributes=0, absent_weight=0.4)
-    terms = MultiAttribute(recipe, has, torch.ones(4).double()).terms(model, Batch(x, has, object_, None))
+    terms = MultiAttribute(recipe, has, torch.ones(4).double(), [], REFERENCE).terms(
+        model, Batch(x, has, object_, None)
+    )
     f, rows = model.embed(x), []
     for a, present in zip(torch.arange(5)[:, None], has[0], strict=True):
         same, other = (model.couple, model.decouple) if present else (model.decouple, model.couple)

@@ -66,11 +66,9 @@ def _pair_rows(
     by_pair = in_training[np.argsort(data.pair[in_training], kind="stable")]
     pairs, starts = np.unique(data.pair[by_pair], return_index=True)
     attributes, objects = np.divmod(pairs, len(data.objects))
-    rows_of, pairs_of_attribute, pairs_of_object = (
-        np.split(by_pair, starts[1:]),
-        np.bincount(attributes),
-        np.bincount(objects),
-    )
+    rows_of = np.split(by_pair, starts[1:])
+    pairs_of_attribute = np.bincount(attributes)
+    pairs_of_object = np.bincount(objects)
     quota = round(_HELD_OUT_PAIRS * len(pairs)) if quota is None else quota
     for place in random.permutation(len(pairs)):
         attribute, object_, rows = attributes[place], objects[place], rows_of[place]

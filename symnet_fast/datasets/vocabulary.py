@@ -43,10 +43,8 @@ def without_rare_labels(data: Dataset, min_count: int) -> Dataset:
 
 def known_labels(data: Dataset, attributes: Sequence[str], objects: Sequence[str]) -> Narrowed:
     """A multi-attribute model takes images of any object."""
-    has_attribute, has_object = (
-        np.isin(list(map(folded, own)), list(map(folded, known)))
-        for own, known in ((data.attributes, attributes), (data.objects, objects))
-    )
+    has_attribute = np.isin(list(map(folded, data.attributes)), list(map(folded, attributes)))
+    has_object = np.isin(list(map(folded, data.objects)), list(map(folded, objects)))
     return _keeping(data, has_attribute, has_object | data.is_multi_attribute)
 
 

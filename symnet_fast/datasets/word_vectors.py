@@ -57,12 +57,11 @@ def _read_entries(path: Path, wanted: set[str]) -> dict[str, NDArray[np.float32]
     with path.open(encoding="utf-8-sig", errors="replace") as file:
         for number, line in enumerate(file, start=1):
             if width is None and (fields := line.split()):
-                is_word2vec_header = len(fields) == 2 and all(field.isdecimal() for field in fields)
-                width = int(fields[1]) if is_word2vec_header else len(fields) - 1
-                if not is_word2vec_header:
-                    _parse(path, number, fields[1:], width)  # rejects a file of another kind at once
-                else:
+                if len(fields) == 2 and all(field.isdecimal() for field in fields):  # word2vec's header
+                    width = int(fields[1])
                     continue
+                width = len(fields) - 1
+                _parse(path, number, fields[1:], width)  # rejects a file of another kind at once
             word = line.split(maxsplit=1)[:1]
             if width is None or not word or word[0] not in wanted or word[0] in entries:
                 continue

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
+from symnet_fast.metrics.confidence import Floats
 
 
 def varies(present: NDArray[np.bool_]) -> NDArray[np.bool_]:

@@ -8,6 +8,7 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 
 from symnet_fast.errors import SymNetError, require_choice
+from symnet_fast.metrics.confidence import Floats
 from symnet_fast.metrics.ranking import Ranking, rank, rows_per_block
 from symnet_fast.options.choices import AVERAGES, PROTOCOLS
 
@@ -15,8 +16,6 @@ from symnet_fast.options.choices import AVERAGES, PROTOCOLS
 _CZSL_LARGEST_BIAS = 1000.0
 _CZSL_NUDGE = 1e-4
 _CZSL_STEPS = 20
-
-Floats = NDArray[np.float64]
 
 
 @dataclass(frozen=True)
@@ -119,7 +118,7 @@ def accuracy(ranking: Ranking, seen: bool, biases: ArrayLike, top_k: int = 1, av
     return np.asarray((cumulative[-1] - passed if seen else passed) / cumulative[-1])
 
 
-def harmonic_mean(a: Floats, b: Floats) -> Floats:
+def harmonic_mean(a: Floats | float, b: Floats | float) -> Floats:
     return np.asarray(2 * a * b / np.maximum(a + b, np.finfo(np.float64).tiny))
 
 

@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import numpy as np
-
 from symnet_fast.metrics.curve import harmonic_mean, sweep
 from symnet_fast.metrics.ranking import Ranking
 
@@ -23,7 +21,7 @@ def summarize(ranking: Ranking, protocol: str, average: str) -> dict[str, Any]:
         }
         summary["unseen_accuracy"] = summary["unseen_only"]["top1"]
     if ranking.has_both_groups:
-        unbiased["harmonic_mean"] = float(harmonic_mean(np.array(unbiased["seen"]), np.array(unbiased["unseen"])))
+        unbiased["harmonic_mean"] = float(harmonic_mean(unbiased["seen"], unbiased["unseen"]))
         curves = {name: sweep(ranking, k, protocol, average) for name, k in depths.items()}
         summary["generalized"] = {
             name: {key: getattr(curve, key) for key in ("auc", "best_hm", "best_seen", "best_unseen")}

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from symnet_fast.errors import SymNetError, quoted
 from symnet_fast.model.config import Architecture
+from symnet_fast.model.layers import MLP
 from symnet_fast.model.symnet import SymNet
 
 _OURS_FOR_THEIRS = {
@@ -73,11 +74,10 @@ def _layers(weights: Mapping[str, Tensor], network: str, count: int) -> list[Lay
 
 def _fill_mlp(model: SymNet, name: str, first: Layer, second: Layer) -> None:
     mlp = model.get_submodule(name)
-    _fill(mlp.get_submodule("hidden"), first, name)
-    _fill(mlp.get_submodule("output"), second, name)
-    norm = mlp.get_submodule("norm")
-    assert isinstance(norm, nn.BatchNorm1d) and norm.running_var is not None
-    norm.running_var.fill_(1 - norm.eps)
+    assert isinstance(mlp, MLP)
+    _fill(mlp.hidden, first, name)
+    _fill(mlp.output, second, name)
+    mlp.norm.get_buffer("running_var").fill_(1 - mlp.norm.eps)
 
 
 def _fill(linear: nn.Module, layer: Layer, name: str) -> None:

@@ -104,7 +104,9 @@ class Standardize(nn.Module):
             return
         # The two halves are whitened apart, which keeps their shares. Whitening stages that are wider than the usual
         # features gained under half a point of validation AUC, and made the model's file four times as large.
-        halves = [usual, *[slice(usual.stop, len(self.mean))] * (0 < sum(stage_widths) <= usual.stop)]
+        halves = [usual]
+        if 0 < sum(stage_widths) <= usual.stop:
+            halves.append(slice(usual.stop, len(self.mean)))
         self.whitening = torch.eye(halves[-1].stop).to(self.whitening)
         for columns in halves:
             if 0 < variances[columns].mean() < torch.inf:

@@ -6,11 +6,9 @@ from symnet_fast.errors import SymNetError, require_choice
 from symnet_fast.options.choices import Kind
 from symnet_fast.training.recipes import Recipe
 
-_SYMMETRY, _AXIOMS, _CLASSIFICATION = (
-    ["symmetry"],
-    ["closure", "invertibility", "commutativity"],
-    ["attribute", "object"],
-)
+_SYMMETRY = ["symmetry"]
+_AXIOMS = ["closure", "invertibility", "commutativity"]
+_CLASSIFICATION = ["attribute", "object"]
 _CORRELATION = ["symmetry_triplet", "correlation_triplet"]
 _TRIPLET = ["triplet", *_CORRELATION]
 _ORTHOGONAL = {"orthogonality_weight": 0.1}

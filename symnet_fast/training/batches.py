@@ -26,6 +26,7 @@ class Batches:
         self.attribute = torch.from_numpy(data.attribute).to(device)
         self._object = torch.from_numpy(data.object).to(device)
         self.object_counts = self._object.bincount(minlength=len(data.objects)).float()
+        self.group_sizes = list(data.groups.values())
         # Near-equal batches and none of one image, on which BatchNorm is undefined.
         self._count = min(math.ceil(len(data) / batch_size), len(data) // 2)
 

@@ -43,7 +43,8 @@ def choose_grid(step: str, sizes: Architecture, device: torch.device) -> Grid:
     if step == "reference":
         return REFERENCE
     variant = sizes.unfused_variant
-    if reason := f"no fused kernel has {variant}" if variant else native.load_operators():
+    reason = f"no fused kernel has {variant}" if variant else native.load_operators()
+    if reason:
         if step == "fused":
             raise SymNetError(f"the fused step is unavailable: {reason}")
         warn(f"training on the slower reference step, because {reason}")
@@ -65,18 +66,14 @@ def fused_distances(model: SymNet, f: Tensor, operands: torch.dtype | None = Non
         centre = f.mean(dim=0)
         centred = f - centre  # the operator sees no large mean either, which would cancel away its digits
         covariance = centred.T @ centred / len(f)
-        weights = stacked(*(_fold(network, model.words, centre, covariance, len(f)) for network in _networks(model)))
+        weights = stacked(*(_fold(net, model.words, centre, covariance, len(f)) for net in (model.con, model.decon)))
     if operands is not None:
         weights = weights._replace(w1=weights.w1.to(operands), w2=weights.w2.to(operands))
     return torch.ops.symnet_fast.moving_distances(centred, *weights)
 
 
-def _networks(model: SymNet) -> tuple[Transform, Transform]:
-    assert isinstance(model.con, Transform) and isinstance(model.decon, Transform)
-    return model.con, model.decon
-
-
-def _fold(network: Transform, words: Tensor, centre: Tensor, covariance: Tensor, images: int) -> TransformWeights:
+def _fold(network: nn.Module, words: Tensor, centre: Tensor, covariance: Tensor, images: int) -> TransformWeights:
+    assert isinstance(network, Transform)
     rows = images * len(words)
     gate, shift, w1, w2, bias = before_norm(network, words, _attention(network, words, rows))
     by_attribute = (centre * gate) @ w1.T + shift  # each attribute's mean over the images

@@ -12,10 +12,10 @@ from torch.nn import functional as F
 
 from symnet_fast.metrics.attributes import correlation_of
 from symnet_fast.model.layers import Transform
-from symnet_fast.model.scores import distance
+from symnet_fast.model.scores import attribute_log_probabilities, distance
 from symnet_fast.model.symnet import SymNet
 from symnet_fast.training.batches import Batch
-from symnet_fast.training.grid import REFERENCE, Grid
+from symnet_fast.training.grid import Grid
 from symnet_fast.training.objective import Objective, cross_entropy
 from symnet_fast.training.recipes import BANDS, Recipe
 
@@ -26,9 +26,12 @@ class MultiAttribute(Objective):
         *("symmetry_triplet", "correlation_triplet", "orthogonality"),
     )
 
-    def __init__(self, recipe: Recipe, present: Tensor, object_counts: Tensor, grid: Grid = REFERENCE) -> None:
-        """`present [N, A]` holds the training labels."""
+    def __init__(
+        self, recipe: Recipe, present: Tensor, object_counts: Tensor, group_sizes: list[int], grid: Grid
+    ) -> None:
+        """`present [N, A]` holds the training labels. If there are groups, the attributes of each compete."""
         super().__init__(recipe, object_counts, grid)
+        self._group_sizes = group_sizes
         self._correlation = torch.from_numpy(correlation_of(present.cpu().numpy())).to(object_counts)
 
     def _terms(self, model: SymNet, batch: Batch, f: Tensor, plus: Tensor, minus: Tensor) -> dict[str, Tensor]:
@@ -72,6 +75,9 @@ class MultiAttribute(Objective):
         return {name: (term.view_as(shares) * shares).sum(dim=1) for name, term in by_row.items()}
 
     def _attribute_loss(self, logits: Tensor, batch: Batch) -> Tensor:
+        if self._group_sizes:  # their mean cross-entropy, to which a group with no label adds nothing
+            log_probabilities = attribute_log_probabilities(logits, "softmax", self._group_sizes)
+            return -(log_probabilities * batch.attribute).sum(dim=1) / len(self._group_sizes)
         absent = self._recipe.absent_weight * F.softplus(logits)
         return torch.where(batch.attribute, F.softplus(-logits), absent).mean(dim=1)
 

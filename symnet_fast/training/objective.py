@@ -12,17 +12,20 @@ from torch.nn import functional as F
 
 from symnet_fast.model.symnet import SymNet
 from symnet_fast.training.batches import Batch
-from symnet_fast.training.grid import REFERENCE, Grid
+from symnet_fast.training.grid import Grid
 from symnet_fast.training.recipes import FIRST_STAGES, Recipe
 
 
 class Objective(ABC):
     TERMS: ClassVar[tuple[str, ...]]
 
-    def __init__(self, recipe: Recipe, object_counts: Tensor, grid: Grid = REFERENCE) -> None:
-        self._recipe, self._grid = recipe, grid
+    def __init__(self, recipe: Recipe, object_counts: Tensor, grid: Grid) -> None:
+        self._recipe = recipe
+        self._grid = grid
         self._object_weights = self._class_weights(object_counts)
-        self.names = [*self.TERMS, "object_head", *["attribute_head"] * (recipe.architecture.head_share > 0)]
+        self.names = [*self.TERMS, "object_head"]
+        if recipe.architecture.head_share:
+            self.names.append("attribute_head")
         self._weights = object_counts.new_empty(len(self.names))
         self.begin_epoch(recipe.epochs)
 

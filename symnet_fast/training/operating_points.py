@@ -56,14 +56,11 @@ def carry_over_pairs(model: SymNet, chosen: SymNet, pair_counts: Tensor) -> None
     calibration.load_state_dict(chosen.calibration.state_dict() | {"log_frequencies": calibration.log_frequencies})
     model.unseen_bias.copy_(chosen.unseen_bias)
     for index, world in enumerate(WORLDS):
-        if (
-            calibration.knows_unseen_pairs(index)
-            and ((candidates := model.candidates(world)) & ~model.seen_pairs).any()
-        ):
+        candidates = model.candidates(world)
+        if calibration.knows_unseen_pairs(index) and (candidates & ~model.seen_pairs).any():
             model.unseen_bias[index] = model.pair_table.bias_for_share(index, candidates, USUAL_UNSEEN_SHARE)
-            calibration.sharpness[index, 0], calibration.thresholds[index, 0] = calibration.at(
-                index, USUAL_UNSEEN_SHARE
-            )
+            fitted = calibration.at(index, USUAL_UNSEEN_SHARE)
+            calibration.sharpness[index, 0], calibration.thresholds[index, 0] = fitted
 
 
 def _new_calibration(pair_counts: Tensor) -> PairCalibration:
@@ -75,10 +72,8 @@ def _new_calibration(pair_counts: Tensor) -> PairCalibration:
 class _HeldOut:
     def __init__(self, model: SymNet, scorer: Scorer, val: Dataset) -> None:
         self._val, self._table, self._network = val, model.pair_table, scorer.network
-        self._attributes, self._objects = (
-            scorer.attribute_logits(val.features),
-            scorer.object_log_probabilities(val.features),
-        )
+        self._attributes = scorer.attribute_logits(val.features)
+        self._objects = scorer.object_log_probabilities(val.features)
         self.unseen: NDArray[np.bool_] = ~model.seen_pairs.cpu().numpy().ravel()[val.pair]
         self.has_both_groups = bool(self.unseen.any() and not self.unseen.all())
 
@@ -97,9 +92,8 @@ class _HeldOut:
         (of_seen, seen_is_wrong), (of_unseen, unseen_is_wrong) = best
         ahead, rivals = np.where(self.unseen, unseen_is_wrong, seen_is_wrong), np.where(self.unseen, of_seen, of_unseen)
         true_score = score_of(self._val.attribute, self._val.object)
-        return sweep(
-            Ranking(self._val.pair, ~self.unseen, true_score, ahead.astype(np.int64), rivals[:, None])
-        ).best_bias
+        ranking = Ranking(self._val.pair, ~self.unseen, true_score, ahead.astype(np.int64), rivals[:, None])
+        return sweep(ranking).best_bias
 
     def fit(self, bias: Tensor, unseen_share: float | None, sharpness: float | None = None) -> tuple[float, Tensor]:
         """The sharpness and the thresholds, with the rows weighted so that this share of them is unseen."""
@@ -134,9 +128,8 @@ class _HeldOut:
         return sharpness * near + float(brentq(lambda shift: weights @ expit(log_odds + shift) - 0.5, -30, 30))
 
     def _rule(self, bias: Tensor, sharpness: float = 1.0) -> PairRule:
-        return rule_for(
-            OperatingPoint(bias, int(bias.isfinite().sum()), sharpness), self._table.seen, None, self._objects
-        )
+        point = OperatingPoint(bias, int(bias.isfinite().sum()), sharpness)
+        return rule_for(point, self._table.seen, None, self._objects)
 
     def _weights(self, unseen_share: float | None) -> Floats:
         if unseen_share is None:

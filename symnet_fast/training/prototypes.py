@@ -25,11 +25,9 @@ def fit_novelty(scorer: Scorer, train: Dataset) -> Novelty:
     from scipy.cluster.vq import kmeans2
 
     features, object_logits = _sample(scorer, train)
-    width, standardize = (
-        column_blocks(features.shape[1], train.stage_widths)[0].stop,
-        Standardize(features.shape[1], 0.0),
-    )
+    width = column_blocks(features.shape[1], train.stage_widths)[0].stop
     novelty = Novelty(min(_MOST_PROTOTYPES, math.ceil(len(features) / _ROWS_A_PROTOTYPE)), width, features.shape[1])
+    standardize = Standardize(features.shape[1], 0.0)
     standardize.fit(features, train.stage_widths)
     edge = _EDGE_MARGIN * standardize(features).norm(dim=1).quantile(_EDGE_QUANTILE).clamp(min=1e-6)
     novelty.centre.copy_(standardize.mean)

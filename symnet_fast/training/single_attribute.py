@@ -10,7 +10,7 @@ from symnet_fast.model.scores import distance
 from symnet_fast.model.symnet import SymNet
 from symnet_fast.training.batches import Batch
 from symnet_fast.training.cooccurrence import logit_offsets
-from symnet_fast.training.grid import REFERENCE, Grid
+from symnet_fast.training.grid import Grid
 from symnet_fast.training.objective import Objective, cross_entropy
 from symnet_fast.training.recipes import Recipe
 
@@ -18,7 +18,7 @@ from symnet_fast.training.recipes import Recipe
 class SingleAttribute(Objective):
     TERMS = ("symmetry", "closure", "invertibility", "commutativity", "attribute", "object", "triplet")
 
-    def __init__(self, recipe: Recipe, pair_counts: Tensor, grid: Grid = REFERENCE) -> None:
+    def __init__(self, recipe: Recipe, pair_counts: Tensor, grid: Grid) -> None:
         super().__init__(recipe, pair_counts.sum(dim=0), grid)
         self._attribute_weights = self._class_weights(pair_counts.sum(dim=1))
         self._offsets = logit_offsets(pair_counts) if recipe.pair_correction else torch.zeros_like(pair_counts)

@@ -26,17 +26,16 @@ class TrainingState:
         self.model = model.train()
         self.averaged = copy.deepcopy(model).eval()  # what is validated
         self.best = copy.deepcopy(model).eval()  # the averaged model at its best epoch
+        self._models = {"model": self.model, "averaged": self.averaged, "best": self.best}
         self.history: list[dict[str, float]] = []
         self._decay = recipe.weight_averaging
         self._pull = model.words.new_zeros(())  # of the model on its average; a tensor, for a CUDA graph to read
-        self._weights, self._averages = (
-            [tensor for tensor in one.state_dict().values() if tensor.is_floating_point()]
-            for one in (self.model, self.averaged)
-        )
+        self._weights = [tensor for tensor in self.model.state_dict().values() if tensor.is_floating_point()]
+        self._averages = [tensor for tensor in self.averaged.state_dict().values() if tensor.is_floating_point()]
 
         # The paper trains the object head apart, so Table VIII's optimiser and rates do not apply to the heads.
-        named = list(model.named_parameters())
-        heads, rest = ([p for name, p in named if name.startswith(_HEADS) == is_head] for is_head in (True, False))
+        heads = [parameter for name, parameter in model.named_parameters() if name.startswith(_HEADS)]
+        rest = [parameter for name, parameter in model.named_parameters() if not name.startswith(_HEADS)]
         adam = partial(torch.optim.Adam, fused=True, capturable=model.words.is_cuda)
         main = adam if recipe.optimizer == "adam" else partial(torch.optim.SGD, fused=True)
         self._optimizers: dict[str, torch.optim.Optimizer] = {
@@ -62,9 +61,9 @@ class TrainingState:
         torch._foreach_add_(self._averages, differences)
 
     def save(self, path: Path, run: dict[str, Any]) -> None:
-        tensors = {
-            f"{role}/{name}": tensor for role, model in self._models() for name, tensor in model.state_dict().items()
-        }
+        tensors: dict[str, Tensor] = {}
+        for role, model in self._models.items():
+            tensors |= {f"{role}/{name}": tensor for name, tensor in model.state_dict().items()}
         for role, optimizer in self._optimizers.items():
             for index, moments in optimizer.state_dict()["state"].items():
                 tensors |= {f"{role}/{index}/{name}": tensor for name, tensor in moments.items()}
@@ -79,7 +78,7 @@ class TrainingState:
                 f"{path} belongs to another run, which had {quoted(changed)}; "
                 "repeat that run's data and options, or delete the checkpoint to start again"
             )
-        for role, model in self._models():
+        for role, model in self._models.items():
             model.load_state_dict(under(role, tensors))
         for role, optimizer in self._optimizers.items():
             own = under(role, tensors)
@@ -87,9 +86,6 @@ class TrainingState:
             optimizer.load_state_dict(optimizer.state_dict() | {"state": moments})
         self.history = header["history"]
         return header["run"]
-
-    def _models(self) -> list[tuple[str, SymNet]]:
-        return [("model", self.model), ("averaged", self.averaged), ("best", self.best)]
 
 
 def saved_settings(path: Path) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from itertools import compress
 from pathlib import Path
 
@@ -16,10 +16,10 @@ from symnet_fast.errors import SymNetError, log, quoted, warn
 from symnet_fast.metrics.attributes import varies
 from symnet_fast.model.symnet import SymNet
 from symnet_fast.options.choices import SPLITS, Kind
+from symnet_fast.progress import Progress
 from symnet_fast.training.batches import Batches
 from symnet_fast.training.cooccurrence import PRIOR_WEIGHTS, pair_prior
 from symnet_fast.training.grid import Grid, choose_grid
-from symnet_fast.training.groups import GroupedAttributes, GroupValidation
 from symnet_fast.training.multi_attribute import MultiAttribute
 from symnet_fast.training.objective import Objective
 from symnet_fast.training.prototypes import fit_limit, fit_novelty
@@ -28,9 +28,10 @@ from symnet_fast.training.seeds import seeded
 from symnet_fast.training.single_attribute import SingleAttribute
 from symnet_fast.training.state import SPLIT_RULES, TrainingState
 from symnet_fast.training.step import GraphedStep, Step
-from symnet_fast.training.validation import AttributeValidation, PairValidation, Validation
+from symnet_fast.training.validation import AttributeValidation, GroupValidation, PairValidation, Validation
 
 History = list[dict[str, float]]
+OnEpoch = Callable[[History], None]
 
 
 class Trainer:
@@ -51,7 +52,7 @@ class Trainer:
         self._recipe, self._seed, self._device, self._train, self._val = recipe, seed, device, train, val
         self._grid = choose_grid(step, recipe.architecture, device)
         self._batches = batches = Batches(train, recipe.batch_size, device)
-        self._objective = objective_for(recipe, batches, self._grid, data.groups)
+        self._objective = objective_for(recipe, batches, self._grid)
         self._validation = _validation_for(val, recipe, batches.pair_counts, device)
         with seeded(seed, 0, device):
             model = SymNet(
@@ -79,17 +80,13 @@ class Trainer:
         self.run = shaping | {"seed": seed, "data": digest, SPLIT_RULES: 2}
 
     def fit(
-        self,
-        checkpoint: Path,
-        on_step: Callable[[int, int], None],
-        on_epoch: Callable[[History], None],
-        text_vectors: torch.Tensor | None = None,
+        self, checkpoint: Path, progress: Progress, on_epoch: OnEpoch, text_vectors: torch.Tensor | None = None
     ) -> SymNet:
         """Continues from `checkpoint` if it exists, and returns the calibrated model of the best epoch."""
         state = self._state
         if isinstance(self._validation, PairValidation) and not self._validation.has_both_groups:
             log.info("note: the val rows do not have both seen and unseen pairs, so the epoch is chosen by accuracy")
-        self._run_epochs(checkpoint, on_step, on_epoch, validated=True)
+        self._run_epochs(checkpoint, progress, on_epoch, validated=True)
         log.info("Calibrating on the val rows.")
         state.best.training_record = {
             "settings": self._recipe.settings(),
@@ -97,18 +94,16 @@ class Trainer:
             "history": state.history,
             "best_epoch": self._best_epoch(),
             "backend": self._grid.backend,
-            **self._validation.calibrate(state.best, text_vectors, on_step),
+            **self._validation.calibrate(state.best, text_vectors, progress),
         }
         model, scorer = state.best.cpu(), self._validation.scorer(state.best)
         model.novelty = fit_novelty(scorer, self._train)
         fit_limit(model.novelty, scorer, self._val)
         return model
 
-    def refit(
-        self, chosen: SymNet, checkpoint: Path, on_step: Callable[[int, int], None], on_epoch: Callable[[History], None]
-    ) -> SymNet:
+    def refit(self, chosen: SymNet, checkpoint: Path, progress: Progress, on_epoch: OnEpoch) -> SymNet:
         """Trains every epoch of the recipe with no validation, and takes the calibration of a model that had some."""
-        self._run_epochs(checkpoint, on_step, on_epoch, validated=False)
+        self._run_epochs(checkpoint, progress, on_epoch, validated=False)
         model = self._state.averaged.cpu()
         self._validation.carry_over(model, chosen)
         assert chosen.novelty is not None
@@ -117,13 +112,7 @@ class Trainer:
         model.training_record = chosen.training_record | {"refit_history": self._state.history}
         return model
 
-    def _run_epochs(
-        self,
-        checkpoint: Path,
-        on_step: Callable[[int, int], None],
-        on_epoch: Callable[[History], None],
-        validated: bool,
-    ) -> None:
+    def _run_epochs(self, checkpoint: Path, progress: Progress, on_epoch: OnEpoch, validated: bool) -> None:
         state = self._state
         if checkpoint.exists():
             self.run = state.restore(checkpoint, self.run)
@@ -132,7 +121,7 @@ class Trainer:
         while len(state.history) < self._recipe.epochs and not (validated and self._out_of_patience()):
             epoch = len(state.history) + 1
             with seeded(self._seed, epoch, self._device):
-                row = {"epoch": epoch, **self._train_epoch(epoch, on_step)}
+                row = {"epoch": epoch, **self._train_epoch(epoch, progress)}
             if validated:
                 row |= {f"val_{name}": value for name, value in self._validation.figures(state.averaged).items()}
             if broken := [name for name, value in row.items() if not math.isfinite(value)]:
@@ -147,34 +136,29 @@ class Trainer:
             state.save(checkpoint, self.run)
             on_epoch(state.history)
 
-    @property
-    def _metric(self) -> str:
-        return f"val_{self._validation.metric}"
-
-    def _train_epoch(self, epoch: int, on_step: Callable[[int, int], None]) -> dict[str, float]:
+    def _train_epoch(self, epoch: int, progress: Progress) -> dict[str, float]:
         steps = len(self._batches)
         self._objective.begin_epoch(epoch)
         for number, rows in enumerate(self._batches.shuffled_rows(), start=(epoch - 1) * steps + 1):
             self._step(rows, number)
-            on_step(number, self._recipe.epochs * steps)
+            progress(number, self._recipe.epochs * steps)
         return self._step.take_means(steps)
 
     def _best_epoch(self) -> int:
         """Of the last stage, once that has begun. An epoch from an older checkpoint has no log loss."""
         history = self._state.history
+        metric = f"val_{self._validation.metric}"
         rows = history[self._recipe.first_stage_epochs :] or history[-1:]
-        return int(max(rows, key=lambda row: (row[self._metric], -row.get("val_log_loss", math.inf)))["epoch"])
+        return int(max(rows, key=lambda row: (row[metric], -row.get("val_log_loss", math.inf)))["epoch"])
 
     def _out_of_patience(self) -> bool:
         done, patience = len(self._state.history), self._recipe.patience
         return 0 < patience < done and done - self._best_epoch() >= patience
 
 
-def objective_for(recipe: Recipe, batches: Batches, grid: Grid, groups: Mapping[str, int] | None = None) -> Objective:
-    if groups:
-        return GroupedAttributes(recipe, batches.attribute, batches.object_counts, groups, grid)
+def objective_for(recipe: Recipe, batches: Batches, grid: Grid) -> Objective:
     if batches.attribute.ndim == 2:
-        return MultiAttribute(recipe, batches.attribute, batches.object_counts, grid)
+        return MultiAttribute(recipe, batches.attribute, batches.object_counts, batches.group_sizes, grid)
     return SingleAttribute(recipe, batches.pair_counts, grid)
 
 

@@ -3,12 +3,13 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -19,8 +20,10 @@ from symnet_fast.metrics.curve import sweep
 from symnet_fast.metrics.pairs import rank_pairs
 from symnet_fast.model.scores import text_logits
 from symnet_fast.model.symnet import SymNet
+from symnet_fast.names import group_slices
 from symnet_fast.progress import Progress, silent
 from symnet_fast.runtime.scorer import Scorer
+from symnet_fast.training.confidence import fit_sharpness, fit_thresholds
 from symnet_fast.training.cooccurrence import PRIOR_WEIGHTS, pair_prior
 from symnet_fast.training.grid import training_backend
 from symnet_fast.training.operating_points import calibrate_pairs, carry_over_pairs
@@ -28,6 +31,8 @@ from symnet_fast.training.operating_points import calibrate_pairs, carry_over_pa
 # 1/16 to 16 in half octaves, nearest to 1 first so that a tie keeps the trained scale.
 GAMMAS = [2 ** (step / 2) for step in sorted(range(-8, 9), key=abs)]
 TEXT_WEIGHTS = [0.0, 0.125, 0.25, 0.5, 1.0, 2.0]  # 0 wins a tie, as it should where the names mean nothing
+
+Record = dict[str, object]  # what a model's training record says of its calibration
 
 
 class _Calibration(NamedTuple):
@@ -50,10 +55,8 @@ class Validation(ABC):
         return {self.metric: self._quality(model, logits, objects), "log_loss": self._log_loss(model, logits, objects)}
 
     @abstractmethod
-    def calibrate(
-        self, model: SymNet, text_vectors: Tensor | None = None, progress: Progress = silent
-    ) -> dict[str, object]:
-        """Sets the calibration of a model whose gamma is 1. Returns what its training record should say of that.
+    def calibrate(self, model: SymNet, text_vectors: Tensor | None = None, progress: Progress = silent) -> Record:
+        """Sets the calibration of a model whose gamma is 1.
 
         A model of pairs also takes the `text_vectors`, with the weights that suit them.
         """
@@ -70,11 +73,10 @@ class Validation(ABC):
     def _quality(self, model: SymNet, logits: Tensor, objects: Tensor) -> float: ...
 
     def _log_loss(self, model: SymNet, logits: Tensor, objects: Tensor) -> float:
-        """Of the true attributes and the true object."""
-        of_attributes = model.normalised(logits).cpu().numpy()[self._data.present].sum()
-        return -float(of_attributes + objects.cpu().numpy()[np.arange(len(objects)), self._data.object].sum()) / len(
-            logits
-        )
+        """Returns that of the true attributes and the true object."""
+        attribute_sum = model.normalised(logits).cpu().numpy()[self._data.present].sum()
+        object_sum = objects.cpu().numpy()[np.arange(len(objects)), self._data.object].sum()
+        return -float(attribute_sum + object_sum) / len(logits)
 
     def _scores(self, model: SymNet) -> tuple[Tensor, Tensor]:
         scorer = self.scorer(model)
@@ -93,9 +95,7 @@ class PairValidation(Validation):
         self.metric = "auc" if self.has_both_groups else "accuracy"
 
     @torch.no_grad()
-    def calibrate(
-        self, model: SymNet, text_vectors: Tensor | None = None, progress: Progress = silent
-    ) -> dict[str, object]:
+    def calibrate(self, model: SymNet, text_vectors: Tensor | None = None, progress: Progress = silent) -> Record:
         logits, objects = self._scores(model)
         if text_vectors is not None:
             features = torch.from_numpy(self._data.features.astype(np.float32))
@@ -156,9 +156,7 @@ class AttributeValidation(Validation):
             raise SymNetError("every validation row has the same attributes, so no epoch can be chosen; add val rows")
 
     @torch.no_grad()
-    def calibrate(
-        self, model: SymNet, text_vectors: Tensor | None = None, progress: Progress = silent
-    ) -> dict[str, object]:
+    def calibrate(self, model: SymNet, text_vectors: Tensor | None = None, progress: Progress = silent) -> Record:
         logits, objects = self._scores(model)
         model.gamma.fill_(min(GAMMAS, key=lambda gamma: self._log_loss(model, gamma * logits, objects)))
         return {"validation": {self.metric: self._quality(model, logits, objects)}}
@@ -168,3 +166,54 @@ class AttributeValidation(Validation):
 
     def _log_loss(self, model: SymNet, logits: Tensor, objects: Tensor) -> float:
         return float(F.binary_cross_entropy_with_logits(logits, torch.from_numpy(self._data.present).to(logits)))
+
+
+class GroupValidation(Validation):
+    """By the mean of the groups' accuracies. Each group, and the object, then gets a temperature and thresholds."""
+
+    metric = "accuracy"
+
+    @torch.no_grad()
+    def calibrate(self, model: SymNet, text_vectors: Tensor | None = None, progress: Progress = silent) -> Record:
+        logits, objects = self._scores(model)
+        sharpnesses: list[float] = []
+        judged: list[tuple[Tensor, Any, Any]] = []  # each part's scores, the rows that are right, and the labelled ones
+        for part_logits, right, labelled in self._parts(model, logits, objects):
+            sharpness = fit_sharpness(partial(_best_score, part_logits[torch.from_numpy(labelled)]), right[labelled])
+            sharpnesses.append(sharpness)
+            judged.append((_best_score(part_logits, sharpness), right, labelled))
+        for group, sharpness in zip(group_slices(model.groups).values(), sharpnesses, strict=False):
+            model.gamma[:, group] = sharpness
+        _sharpen_objects(model, sharpnesses[-1])
+        scores, rights, labelleds = zip(*judged, strict=True)
+        whole_tag = torch.stack(scores).prod(dim=0), np.all(rights, axis=0), np.all(labelleds, axis=0)
+        thresholds = [fit_thresholds(score[rows], right[rows]) for score, right, rows in (whole_tag, *judged)]
+        model.group_thresholds = torch.stack(thresholds)
+        return {"validation": {self.metric: self._quality(model, logits, objects)}, "object_sharpness": sharpnesses[-1]}
+
+    @torch.no_grad()
+    def carry_over(self, model: SymNet, chosen: SymNet) -> None:
+        super().carry_over(model, chosen)
+        _sharpen_objects(model, chosen.training_record["object_sharpness"])
+        model.group_thresholds = chosen.group_thresholds
+
+    def _quality(self, model: SymNet, logits: Tensor, objects: Tensor) -> float:
+        groups = self._parts(model, logits, objects)[:-1]
+        return float(np.mean([right[labelled].mean() for _, right, labelled in groups if labelled.any()] or 0))
+
+    def _parts(
+        self, model: SymNet, logits: Tensor, objects: Tensor
+    ) -> list[tuple[Tensor, NDArray[np.bool_], NDArray[np.bool_]]]:
+        """For each group and then the object: its logits, the rows that they get right, and those with a label."""
+        groups = zip(group_slices(model.groups).values(), self._data.values.T, strict=True)
+        parts = [*((logits[:, group], values - group.start) for group, values in groups), (objects, self._data.object)]
+        return [(own, own.argmax(dim=1).cpu().numpy() == truth, truth >= 0) for own, truth in parts]
+
+
+def _best_score(logits: Tensor, sharpness: float) -> Tensor:
+    return (sharpness * logits).softmax(dim=1).amax(dim=1).cpu()
+
+
+def _sharpen_objects(model: SymNet, sharpness: float) -> None:
+    for parameter in model.object_head.output.parameters():
+        parameter.mul_(sharpness)

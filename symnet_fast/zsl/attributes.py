@@ -1,7 +1,7 @@
 """Classes' attribute vectors, their complements, and what a model makes of a class table."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import compress
 
 import numpy as np
@@ -9,9 +9,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from symnet_fast.datasets.classes import ClassTable
 from symnet_fast.errors import SymNetError, quoted, warn
-from symnet_fast.names import indices_of
-
-Floats = NDArray[np.float64]
+from symnet_fast.formats.text import folded
+from symnet_fast.metrics.confidence import Floats
 
 
 def expand(values: ArrayLike, complementary: bool = True) -> Floats:
@@ -53,28 +52,22 @@ class Description:
     def of(cls, table: ClassTable, trained: NDArray[np.int64]) -> "Description":
         present = table.present(trained)
         seen = [table.classes[row] for row in trained]
-        own = ClassTable(table.path, table.classes, table.attributes, table.values, present)
-        return cls(own, seen, table.means(trained), table.thresholds(trained), present[trained].mean(axis=0))
+        prior = present[trained].mean(axis=0)
+        return cls(replace(table, binary=present), seen, table.means(trained), table.thresholds(trained), prior)
 
     def with_table(self, other: ClassTable) -> "Description":
         """Its columns may be in any order, and it may have more."""
-        try:
-            columns = indices_of("attribute", self.table.attributes, other.attributes, "")
-        except SymNetError:
-            lacking = [
-                name for name in self.table.attributes if name.casefold() not in map(str.casefold, other.attributes)
-            ]
-            raise SymNetError(
-                f"{other.path} lacks the model's attributes {quoted(lacking)}; add those columns"
-            ) from None
+        column_of = {folded(name): column for column, name in enumerate(other.attributes)}
+        if lacking := [name for name in self.table.attributes if folded(name) not in column_of]:
+            raise SymNetError(f"{other.path} lacks the model's attributes {quoted(lacking)}; add those columns")
+        columns = [column_of[folded(name)] for name in self.table.attributes]
         values = other.values[:, columns]
-        # A row of flags is plain to read, even among graded ones.
-        is_flags = (np.isin(values, (0, 1)) | np.isnan(values)).all(axis=1, keepdims=True)
-        present = (
-            values > np.where(is_flags, 0.5, self.thresholds) if other.binary is None else other.binary[:, columns]
-        )
-        table = ClassTable(other.path, other.classes, self.table.attributes, values, present)
-        return Description(table, self.seen, self.means, self.thresholds, self.prior)
+        if other.binary is None:  # a row of flags is plain to read, even among graded ones
+            is_flags = (np.isin(values, (0, 1)) | np.isnan(values)).all(axis=1, keepdims=True)
+            present = values > np.where(is_flags, 0.5, self.thresholds)
+        else:
+            present = other.binary[:, columns]
+        return replace(self, table=ClassTable(other.path, other.classes, self.table.attributes, values, present))
 
     @property
     def present(self) -> NDArray[np.bool_]:

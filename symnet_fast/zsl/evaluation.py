@@ -61,6 +61,5 @@ def figures_of(model: ZeroShotModel, images: ClassImages, device: torch.device) 
                 per_class_accuracy(predicted(which, np.arange(len(is_seen))), images.rows[which])
                 for which in (of_seen, of_unseen)
             )
-            mean = float(harmonic_mean(np.array(seen), np.array(unseen)))
-            figures[key] = {"seen": seen, "unseen": unseen, "harmonic_mean": mean}
+            figures[key] = {"seen": seen, "unseen": unseen, "harmonic_mean": float(harmonic_mean(seen, unseen))}
     return figures

@@ -1,6 +1,7 @@
 """Fits any method to one set of training images, and shares the classifiers that several methods use."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import cache, partial
 
 import numpy as np
 import torch
@@ -9,7 +10,7 @@ from numpy.typing import NDArray
 from symnet_fast.datasets.classes import ClassTable
 from symnet_fast.errors import SymNetError
 from symnet_fast.zsl.attributes import Description
-from symnet_fast.zsl.learners import Layers, Learner
+from symnet_fast.zsl.learners import Learner
 from symnet_fast.zsl.methods import METHODS, Settings
 from symnet_fast.zsl.model import ZeroShotModel
 
@@ -28,32 +29,31 @@ class Fitter:
         self._trained, labels = np.unique(rows, return_inverse=True)
         if len(self._trained) < 2:
             raise SymNetError("training needs images of at least two classes")
-        self.description, self._device = Description.of(table, self._trained), device
+        self._description = Description.of(table, self._trained)
+        self._flags = torch.from_numpy(self._description.present[self._trained]).float().to(device)
         x = torch.from_numpy(np.array(features, np.float32, order="C")).to(device)
         self._learner = Learner(x, torch.from_numpy(labels).to(device), seed, stage_widths)
-        self._classifiers: dict[tuple[str, float], Layers] = {}
+        self._attribute_network = cache(partial(self._learner.attribute_network, self._flags))
+        self._attribute_classifiers = cache(partial(self._learner.attribute_classifiers, self._flags))
+        self._class_classifier = cache(self._learner.class_classifier)
 
     def fit(self, method: str, complementary: bool, settings: Settings) -> ZeroShotModel:
-        learns, penalty, learner = METHODS[method].learns, settings.get("penalty", 0.0), self._learner
-        flags = torch.from_numpy(self.description.present[self._trained]).float().to(self._device)
-        vectors = torch.from_numpy(self.description.vectors(complementary)[self._trained]).float().to(self._device)
-        tensors = {"mean": learner.mean.cpu(), "scale": learner.scale.cpu()}
-        if method in ("dap", "iap", "rank-aggregation") and not self.description.learnable.any():
-            raise SymNetError(f"{self.description.table.path}: no attribute varies among the training classes")
-        if units := int(settings.get("hidden_units", 0)):
-            layer = self._once("network", units, lambda: learner.attribute_network(flags, units))
+        learns = METHODS[method].learns
+        penalty = settings.get("penalty", 0.0)
+        vectors = torch.from_numpy(self._description.vectors(complementary)[self._trained]).to(self._flags)
+        tensors = {"mean": self._learner.mean.cpu(), "scale": self._learner.scale.cpu()}
+        if method in ("dap", "iap", "rank-aggregation") and not self._description.learnable.any():
+            raise SymNetError(f"{self._description.table.path}: no attribute varies among the training classes")
+        if settings.get("hidden_units"):
+            tensors |= self._attribute_network(int(settings["hidden_units"]))
         elif learns == "attributes":
-            layer = self._once(learns, penalty, lambda: learner.attribute_classifiers(flags, penalty))
+            tensors |= self._attribute_classifiers(penalty)
         elif learns == "classes":
-            layer = self._once(learns, penalty, lambda: learner.class_classifier(penalty))
-            tensors["seen_rows"] = (flags if method == "iap" else vectors).cpu()
+            tensors["seen_rows"] = (self._flags if method == "iap" else vectors).cpu()
+            tensors |= self._class_classifier(penalty)
         elif learns == "ridge":
-            layer = learner.ridge(vectors, penalty, settings["attribute_penalty"])
+            tensors |= self._learner.ridge(vectors, penalty, settings["attribute_penalty"])
         else:
-            layer = learner.ranking(method, vectors, penalty, int(settings["steps"]), int(settings.get("maps", 1)))
-        return ZeroShotModel(method, complementary, settings, self.description, tensors | layer)
-
-    def _once(self, kind: str, setting: float, fit: Callable[[], Layers]) -> Layers:
-        if (kind, setting) not in self._classifiers:
-            self._classifiers[kind, setting] = fit()
-        return self._classifiers[kind, setting]
+            maps = int(settings.get("maps", 1))
+            tensors |= self._learner.ranking(method, vectors, penalty, int(settings["steps"]), maps)
+        return ZeroShotModel(method, complementary, settings, self._description, tensors)

@@ -31,7 +31,7 @@ class Learner:
         if not (self._x.isfinite().all() and self.scale.all()):
             raise SymNetError("the training features overflow; look for huge values")
         counts = labels.bincount()
-        self._classes, self._weights = len(counts), 1 / (len(counts) * counts[labels])
+        self._weights = 1 / (len(counts) * counts[labels])
 
     def attribute_classifiers(self, flags: Tensor, penalty: float) -> Layers:
         """A logistic regression for each attribute, all solved at once.
@@ -75,7 +75,7 @@ class Learner:
         weight = (by_class @ torch.linalg.solve(gram, s)).T.float()
         return self._on_features(weight, torch.zeros_like(weight[:, 0]))
 
-    def ranking(self, loss: str, vectors: Tensor, penalty: float, steps: int, maps: int = 1) -> Layers:
+    def ranking(self, loss: str, vectors: Tensor, penalty: float, steps: int, maps: int) -> Layers:
         """The one loop of ALE, SJE, DeViSE and LatEm.
 
         It works along the principal axes of the features and of the classes' vectors, which leaves the objective as it

@@ -67,5 +67,6 @@ def _number(name: str, value: Any) -> float:
     except (TypeError, ValueError):
         number = -1
     if not 0 < number < math.inf and (name, number) != ("hidden_units", 0):
-        raise SymNetError(f"{name} must be a {'whole ' * (name in _WHOLE_NUMBERS)}number above 0, got {value!r}")
+        wanted = "whole number" if name in _WHOLE_NUMBERS else "number"
+        raise SymNetError(f"{name} must be a {wanted} above 0, got {value!r}")
     return number

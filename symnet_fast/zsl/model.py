@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 from itertools import compress
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -39,6 +39,8 @@ class ZeroShotModel:
         settings: The method's settings, whether given or chosen.
     """
 
+    kind: ClassVar[Kind] = "classes"
+
     method: str
     complementary: bool
     settings: Settings
@@ -54,10 +56,6 @@ class ZeroShotModel:
 
     def __repr__(self) -> str:
         return f"ZeroShotModel({self.method!r}, complementary={self.complementary}, {len(self.classes)} classes)"
-
-    @property
-    def kind(self) -> Kind:
-        return "classes"
 
     @property
     def classes(self) -> list[str]:
@@ -98,9 +96,8 @@ class ZeroShotModel:
     def symnet_columns(self) -> list[int]:
         """Where the SymNet has each of the table's attributes."""
         assert self.symnet is not None
-        return indices_of(
-            "attribute", self.attributes, self.symnet.attributes, "train the SymNet on the same attributes"
-        )
+        advice = "train the SymNet on the same attributes"
+        return indices_of("attribute", self.attributes, self.symnet.attributes, advice)
 
     def warn_about_table(self) -> None:
         described = self.description

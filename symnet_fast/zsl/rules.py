@@ -177,9 +177,8 @@ class Calibrated(nn.Module):
 
     def forward(self, evidence: Tensor) -> Tensor:
         logits = (self.rule(evidence) + self.bias) * self.scale
-        return logits.masked_fill(
-            ~(evidence.sum(dim=1, keepdim=True) + logits.sum(dim=1, keepdim=True)).isfinite(), float("nan")
-        )
+        is_finite = (evidence.sum(dim=1, keepdim=True) + logits.sum(dim=1, keepdim=True)).isfinite()
+        return logits.masked_fill(~is_finite, float("nan"))
 
 
 def best_classes(logits: Tensor, k: int) -> tuple[Tensor, Tensor]:

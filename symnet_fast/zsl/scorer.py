@@ -57,7 +57,9 @@ class ClassScorer(ChunkedScorer):
             chosen = resolve(device, precision, backend, Work(shape=None))
             evidence, rows = Evidence(model.tensors), CHUNK_ROWS
         else:
-            chosen = resolve(device, precision, backend, work := work_of(folded := fold(model.symnet)))
+            folded = fold(model.symnet)
+            work = work_of(folded)
+            chosen = resolve(device, precision, backend, work)
             evidence = SymNetEvidence(Network(folded, kernels_on(chosen, folded)), torch.tensor(model.symnet_columns()))
             rows = chunk_rows(folded, with_backend=not work.unfused)
         self._network = ClassNetwork(evidence, model.rule(kept))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import compress
 
 import numpy as np
@@ -96,7 +97,8 @@ class Selection:
         return replace(model, unseen_bias=bias, scale=scale, training_record=record)
 
     def _accuracy(self, model: ZeroShotModel, fold: _Fold) -> float:
-        held = np.unique(truth := self._rows[fold.unseen])
+        truth = self._rows[fold.unseen]
+        held = np.unique(truth)
         logits = class_logits(model, self._features[fold.unseen], held, self._device)
         return per_class_accuracy(held[logits.argmax(axis=1)], truth)
 
@@ -124,9 +126,7 @@ def _with_symnet(symnet: SymNet, description: Description) -> Fit:
             f"the SymNet has one attribute {'a group' if symnet.groups else 'an image'}; "
             "train one on the same classes and their attributes"
         )
-    return lambda method, complementary, settings: ZeroShotModel(
-        method, complementary, settings, description, {}, symnet
-    )
+    return partial(ZeroShotModel, description=description, tensors={}, symnet=symnet)
 
 
 def _trained_on(symnet: SymNet, table: ClassTable, trained: NDArray[np.int64]) -> NDArray[np.int64]:
