@@ -13,14 +13,9 @@ def check_report(check: Check) -> str:
         lines += ["", _title(device), f"  {'Backend':<17}{'Precision':<11}{'Error':>7}{'Images/s':>12}  Result"]
         lines += [_row(trial, verdict) for trial, verdict in device.results]
         lines += [f"  {name:<17}unavailable: {reason}" for name, reason in device.unavailable.items()]
-    return "\n".join(
-        [
-            *lines,
-            "",
-            f"Errors are relative to float64. Speeds are from embeddings to distances, at {SHAPE}.",
-            "Passed." if check.passed else "FAILED.",
-        ]
-    )
+    lines += ["", f"Errors are relative to float64. Speeds are from embeddings to distances, at {SHAPE}."]
+    lines.append("Passed." if check.passed else "FAILED.")
+    return "\n".join(lines)
 
 
 def check_json(check: Check) -> dict[str, Any]:
@@ -40,9 +35,8 @@ def check_json(check: Check) -> dict[str, Any]:
 def _title(check: DeviceCheck) -> str:
     if check.gpu is None:
         return str(check.device)
-    return "{}: {name}, {capability}, {multiprocessors} multiprocessors, driver {driver}".format(
-        check.device, **check.gpu
-    )
+    gpu = "{name}, {capability}, {multiprocessors} multiprocessors, driver {driver}".format_map(check.gpu)
+    return f"{check.device}: {gpu}"
 
 
 def _row(trial: Trial, verdict: Verdict) -> str:

@@ -13,12 +13,15 @@ _CURVE_ROWS = {"auc": "AUC", "best_hm": "best harmonic mean", "best_seen": "best
 
 
 def evaluation_report(result: dict[str, Any], kind: Kind) -> str:
-    of_tags = [_deployed_report(result)] if "deployed" in result else []
+    sections = []
     if labels := result["lacking_labels"]:
         counted = quoted([f"{name} ({images:,})" for name, images in labels.items()])
-        left_out = f", so {result['left_out_images']:,} images are left out" * (kind == "pairs")
-        of_tags.insert(0, f"The model lacks the labels {counted}{left_out}.\n")
-    return "\n".join([*of_tags, (_pairs_report if kind == "pairs" else _attributes_report)(result)])
+        left_out = f", so {result['left_out_images']:,} images are left out" if kind == "pairs" else ""
+        sections.append(f"The model lacks the labels {counted}{left_out}.\n")
+    if "deployed" in result:
+        sections.append(_deployed_report(result))
+    sections.append(_pairs_report(result) if kind == "pairs" else _attributes_report(result))
+    return "\n".join(sections)
 
 
 def _deployed_report(result: dict[str, Any]) -> str:
@@ -77,11 +80,12 @@ def _attributes_report(result: dict[str, Any]) -> str:
 
 
 def _pairs_report(result: dict[str, Any]) -> str:
+    synonyms = "; synonyms count as equal" if result["synonyms"] else ""
     lines = [
         f"{result['split']} split: {result['seen_images']:,} images of seen pairs and {result['unseen_images']:,} of "
         f"unseen pairs; {result['world']} world, {result['candidate_pairs']:,} candidate pairs",
         f"{result['protocol']} protocol, bias on {result['bias_on']}, averaged per {result['average']}; "
-        f"{result['backend']} backend, {result['precision']}" + "; synonyms count as equal" * result["synonyms"],
+        f"{result['backend']} backend, {result['precision']}{synonyms}",
         "",
         f"{'In percent':<32}{'top-1':>8}{'top-2':>8}{'top-3':>8}",
         row("Attribute accuracy", result["attribute_accuracy"]),
@@ -108,7 +112,7 @@ def demo_report(demo: "Demo") -> str:
         f"Test pictures, tagged in int8 and accepted for a precision of {demo.target_precision} (see {demo.sheet}):",
     ]
     for truth, tag in demo.samples:
-        notes = "  accepted" * bool(tag.accepted) + "  unseen pair" * bool(tag.unseen)
+        notes = ("  accepted" if tag.accepted else "") + ("  unseen pair" if tag.unseen else "")
         lines.append(f"  {truth:<20} tagged {f'{tag.attribute} {tag.object}':<20} {tag.score:.2f}{notes}")
     lines += ["", f"Speed here, at the {demo.timed_preset} shape with random weights:"]
     (name, slowest), *others = demo.rates.items()

@@ -59,16 +59,15 @@ def ablation_report(runs: list[dict[str, Any]]) -> str:
 
 
 def few_shot_report(result: dict[str, Any]) -> str:
-    titles = {"plain": ("Plain features", ""), "symnet": ("With SymNet", ""), "gain": ("Gain", "+")}
-    rows = [
-        {"Classes": group, "Shots": shots}
-        | {
-            title: f"{100 * own[group][kind]['mean']:{sign}.1f} ± {100 * own[group][kind]['interval']:.1f}"
-            for kind, (title, sign) in titles.items()
-        }
-        for group in ("novel", "all")
-        for shots, own in result["shots"].items()
-    ]
+    def cell(figure: dict[str, float], sign: str = "") -> str:
+        return f"{100 * figure['mean']:{sign}.1f} ± {100 * figure['interval']:.1f}"
+
+    rows = []
+    for group in ("novel", "all"):
+        for shots, by_group in result["shots"].items():
+            plain, symnet, gain = itemgetter("plain", "symnet", "gain")(by_group[group])
+            cells = {"Plain features": cell(plain), "With SymNet": cell(symnet), "Gain": cell(gain, "+")}
+            rows.append({"Classes": group, "Shots": shots, **cells})
     return (
         f"{result['base_classes']} base and {result['novel_classes']} novel classes; {result['backend']} backend\n"
         f"Per-class accuracy in percent, with 95% intervals over {result['episodes']} episodes\n\n"
@@ -109,23 +108,23 @@ def data_report(result: dict[str, Any]) -> str:
 def prediction_report(results: list[dict[str, Any]], kind: Kind) -> str:
     lines = []
     for result in results:
-        ranked = result[{"classes": "classes", "groups": "groups"}.get(kind, "pairs")]
-        lines.append(result["image"] + "  (unknown: unlike the training images)" * ranked[0].get("unknown", False))
+        ranked = result["pairs" if kind == "attributes" else kind]
+        warning = "  (unknown: unlike the training images)" if ranked[0].get("unknown") else ""
+        lines.append(result["image"] + warning)
         if kind == "classes":
             lines += [f"  {entry['score']:.3f}  {entry['class']}" for entry in ranked]
         elif kind == "groups":
-            lines += [_scores(group, "attribute", own) for group, own in groupby(ranked, itemgetter("group"))]
-            lines += [f"  object: {ranked[0]['object']} {ranked[0]['object_score']:.3f}"] * bool(ranked[0]["object"])
+            lines += [_scores(group, "attribute", entries) for group, entries in groupby(ranked, itemgetter("group"))]
+            if ranked[0]["object"]:
+                lines.append(f"  object: {ranked[0]['object']} {ranked[0]['object_score']:.3f}")
         else:
             for pair in ranked:
                 notes = [name for name in ("unseen", "accepted") if pair.get(name)]
                 words = [pair["attribute"], pair["object"], f"({', '.join(notes)})" if notes else ""]
                 lines.append(f"  {pair['score']:.3f}  {' '.join(filter(None, words))}")
-            lines += [
-                _scores(f"{part}s", part, result[f"{part}s"])
-                for part in ("attribute", "object")
-                if f"{part}s" in result
-            ]
+            for key, column in (("attributes", "attribute"), ("objects", "object")):
+                if key in result:
+                    lines.append(_scores(key, column, result[key]))
     return "\n".join(lines)
 
 

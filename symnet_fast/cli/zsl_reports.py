@@ -19,8 +19,9 @@ def saved_line(model: "ZeroShotModel", out: Path) -> str:
 
 
 def evaluation_report(result: dict[str, Any]) -> str:
+    complements = " with complements" if result["complementary"] else ""
     lines = [
-        f"{result['method']}{' with complements' * result['complementary']}, {result['backend']} backend: "
+        f"{result['method']}{complements}, {result['backend']} backend: "
         f"{result['unseen_images']:,} test images against {result['unseen_classes']:,} unseen classes",
         "",
         "Per-class accuracy, in percent",
@@ -40,9 +41,8 @@ def comparison_report(entries: list[dict[str, Any]]) -> str:
             cells |= {f"H, {k.lower()}": f"{100 * e['generalized']['harmonic_mean']:.1f}" for k, e in both.items()}
         if plain["random_splits"]:
             cells |= {f"Random, {k.lower()}": mean_and_spread(entry["random_splits"]) for k, entry in both.items()}
-            cells["Random, gain"] = mean_and_spread(
-                map(operator.sub, expanded["random_splits"], plain["random_splits"]), "+"
-            )
+            gains = map(operator.sub, expanded["random_splits"], plain["random_splits"])
+            cells["Random, gain"] = mean_and_spread(gains, "+")
         rows.append(cells)
     return markdown_table(rows)
 
@@ -55,12 +55,9 @@ def entropy_report(rows: list[dict[str, Any]]) -> str:
 
 
 def bound_report(results: dict[str, dict[str, Any]]) -> str:
-    rows = [
-        {"": key.replace("_", " ").capitalize()}
-        | {
-            name.capitalize(): f"{r[key]:,}" if isinstance(r[key], int) else f"{r[key]:.4f}"
-            for name, r in results.items()
-        }
-        for key in results["original"]
-    ]
+    rows = []
+    for key, original in results["original"].items():
+        form = "," if isinstance(original, int) else ".4f"
+        cells = {name.capitalize(): format(result[key], form) for name, result in results.items()}
+        rows.append({"": key.replace("_", " ").capitalize(), **cells})
     return markdown_table(rows) + "\n\nThis assumes independent attributes and errors. It is not a guarantee."

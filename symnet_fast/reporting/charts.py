@@ -1,5 +1,6 @@
 """The report's charts. They take arrays and return Matplotlib figures."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -99,7 +100,8 @@ def distance_against_correlation(correlation: Array, distance: Array) -> Any:
     figure = new_figure(6, 4)
     axes, order = figure.subplots(), np.argsort(correlation)
     axes.plot(correlation, distance, ".", alpha=0.25, markersize=3)
-    ends = [order[: (tenth := max(len(order) // 10, 1))], order[-tenth:]]
+    tenth = max(len(order) // 10, 1)
+    ends = [order[:tenth], order[-tenth:]]
     centres = ([values[end].mean() for end in ends] for values in (correlation, distance))
     axes.plot(*centres, "o-", color="crimson", label="means of the lowest and highest tenth")
     axes.set(xlabel="correlation with the image's attributes", ylabel="distance moved by removal")
@@ -111,15 +113,16 @@ def tsne_views(views: Mapping[str, Mapping[str, Array]]) -> Any:
     """In each view, a line joins the rows of the same number in its first two groups."""
     from sklearn.manifold import TSNE
 
-    figure = new_figure(10, 3.7 * -(-len(views) // 3))
+    rows = math.ceil(len(views) / 3)
+    figure = new_figure(10, 3.7 * rows)
     for place, (title, groups) in enumerate(views.items()):
-        axes, points = figure.add_subplot(-(-len(views) // 3), 3, place + 1), np.concatenate(list(groups.values()))
+        axes = figure.add_subplot(rows, 3, place + 1)
+        points = np.concatenate(list(groups.values()))
         flat = np.zeros((len(points), 2))
         if len(points) > 2 and np.ptp(points, axis=0).any():
             perplexity = min(12.0, len(points) / 3)
-            flat = TSNE(
-                perplexity=perplexity, method="exact", init="random", max_iter=500, random_state=0
-            ).fit_transform(points)
+            tsne = TSNE(perplexity=perplexity, method="exact", init="random", max_iter=500, random_state=0)
+            flat = tsne.fit_transform(points)
         parts = np.split(flat, len(groups))
         for ends in zip(*parts[:2], strict=True):
             axes.plot(*np.transpose(ends), color="lightgrey", linewidth=0.8, zorder=0)

@@ -2,13 +2,20 @@
 
 import base64
 import io
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from html import escape
 from typing import Any
 
 from PIL import Image
 
+_DOCUMENT = """<!doctype html><html lang="en"><head><meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<title>{title}</title><style>{style}</style></head><body><h1>{title}</h1>
+{body}
+</body></html>
+"""
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #1c2330; max-width: 1240px; margin: 2em auto; padding: 0 1em }
 h2 { margin-top: 1.8em; border-bottom: 1px solid #d8dde6 }
@@ -28,7 +35,8 @@ Cell = str | int | float | None
 
 class Page:
     def __init__(self, title: str) -> None:
-        self._title, self._parts = escape(title), list[str]()
+        self._title = escape(title)
+        self._parts: list[str] = []
 
     def section(self, heading: str, text: str) -> None:
         self._parts.append(f"<h2>{escape(heading)}</h2>")
@@ -38,29 +46,22 @@ class Page:
         self._parts.append(f"<p>{escape(text)}</p>")
 
     def figure(self, figure: Any, description: str) -> None:
-        """A Matplotlib figure. It goes in as pixels, so no label in it can become markup."""
-        figure.savefig(png := io.BytesIO(), format="png", dpi=130)
-        self._parts.append(_image(png, description, round(100 * figure.get_figwidth())))
+        """Adds a Matplotlib figure. It goes in as pixels, so no label in it can become markup."""
+        self._parts.append(_image(partial(figure.savefig, dpi=130), description, round(100 * figure.get_figwidth())))
 
     def table(self, header: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:
         rows = list(rows)
-        kinds = [' class="number"' * isinstance(cell, int | float) for cell in (rows[0] if rows else header)]
-        lines = [
-            "<tr>"
-            + "".join(f"<{tag}{kind}>{_cell(cell)}</{tag}>" for kind, cell in zip(kinds, row, strict=True))
-            + "</tr>"
-            for tag, row in (("th", header), *(("td", row) for row in rows))
-        ]
+        first_row = rows[0] if rows else header
+        classes = [' class="number"' if isinstance(cell, int | float) else "" for cell in first_row]
+        lines = [_row("th", header, classes), *(_row("td", row, classes) for row in rows)]
         self._parts.append(f'<div class="table"><table>{"".join(lines)}</table></div>')
 
     def cards(self, cards: Iterable[tuple[Image.Image | None, Sequence[str]]]) -> None:
         """Each is a photo, if there is one, above lines of text. The first line names it."""
         self._parts.append('<div class="cards">')
         for photo, (name, *lines) in cards:
-            if photo is not None:
-                photo.save(png := io.BytesIO(), format="PNG")
             caption = "<br>".join([f"<b>{escape(name)}</b>", *map(escape, lines)])
-            picture = "" if photo is None else _image(png, name, max(photo.size))
+            picture = "" if photo is None else _image(photo.save, name, max(photo.size))
             self._parts.append(f"<figure>{picture}<figcaption>{caption}</figcaption></figure>")
         self._parts.append("</div>")
 
@@ -71,15 +72,12 @@ class Page:
         self._parts.append("</div>")
 
     def html(self) -> str:
-        return "\n".join(
-            [
-                '<!doctype html><html lang="en"><head><meta charset="utf-8">',
-                '<meta name="viewport" content="width=device-width, initial-scale=1">',
-                f"<title>{self._title}</title><style>{_STYLE}</style></head><body><h1>{self._title}</h1>",
-                *self._parts,
-                "</body></html>\n",
-            ]
-        )
+        return _DOCUMENT.format(title=self._title, style=_STYLE, body="\n".join(self._parts))
+
+
+def _row(tag: str, cells: Sequence[Cell], classes: list[str]) -> str:
+    elements = (f"<{tag}{class_}>{_cell(cell)}</{tag}>" for class_, cell in zip(classes, cells, strict=True))
+    return f"<tr>{''.join(elements)}</tr>"
 
 
 def _cell(cell: Cell) -> str:
@@ -88,6 +86,8 @@ def _cell(cell: Cell) -> str:
     return escape(cell or "")
 
 
-def _image(png: io.BytesIO, description: str, width: int) -> str:
+def _image(save: Callable[..., None], description: str, width: int) -> str:
+    png = io.BytesIO()
+    save(png, format="png")
     data = base64.b64encode(png.getvalue()).decode()
     return f'<img alt="{escape(description)}" width="{width}" src="data:image/png;base64,{data}">'

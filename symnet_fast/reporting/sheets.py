@@ -45,18 +45,17 @@ def draw_sheet(path: Path, tiles: list[Tile], title: str = "") -> None:
     across, down, top = _SIDE + _GAP, _SIDE + lines * _LINE + _GAP, _GAP + _LINE * bool(title)
     columns, font = min(len(tiles), _COLUMNS), ImageFont.load_default(13)
     sheet = Image.new("RGB", (_GAP + columns * across, top + -(-len(tiles) // columns) * down), "white")
-    draw, size = ImageDraw.Draw(sheet), (_SIDE, _SIDE)
+    draw = ImageDraw.Draw(sheet)
     draw.text((_GAP, _GAP - 4), title, "black", font)
     for place, (picture, caption) in enumerate(tiles):
         left, upper = _GAP + place % columns * across, top + place // columns * down
-        tile = (
-            Image.new("RGB", size, "lightgrey") if picture is None else ImageOps.pad(picture, size, color="whitesmoke")
-        )
-        sheet.paste(tile, (left, upper))
+        tile = "lightgrey" if picture is None else ImageOps.pad(picture, (_SIDE, _SIDE), color="whitesmoke")
+        sheet.paste(tile, (left, upper, left + _SIDE, upper + _SIDE))
         for number, line in enumerate(caption.split("\n")):
             while draw.textlength(line, font) > _SIDE:  # a path's start and end say the most
                 line = f"{line[:4]}...{line[8:]}"
             draw.text((left, upper + _SIDE + 3 + number * _LINE), line, "black", font)
+    mark = PngImagePlugin.PngInfo()
+    mark.add_text("Software", SHEET_MARK)  # which lets a later sheet replace it
     with replacing(path) as partial:
-        (mark := PngImagePlugin.PngInfo()).add_text("Software", SHEET_MARK)  # which lets a later sheet replace it
         sheet.save(partial, format=_FORMATS[path.suffix.lower()], pnginfo=mark, comment=SHEET_MARK)

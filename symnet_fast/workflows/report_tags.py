@@ -53,20 +53,13 @@ def _confusions(page: Page, part: str, choice: Choice) -> None:
     images, mistakes = counts.sum(axis=1), counts - np.diag(counts.diagonal())
     shares = counts / images.clip(1)[:, None]
     page.section(f"Confusions: {part}", "The hardest first. In the matrix, each row sums to 1.")
+    rows = []
+    for label in np.argsort(shares.diagonal(), kind="stable"):
+        if images[label]:
+            taken_for = names[mistakes[label].argmax()] if mistakes[label].any() else ""
+            rows.append((names[label], float(shares[label, label]), int(images[label]), taken_for))
     with page.side_by_side():
-        page.table(
-            ["Label", "Accuracy", "Images", "Most often taken for"],
-            [
-                (
-                    names[a],
-                    float(shares[a, a]),
-                    int(images[a]),
-                    names[mistakes[a].argmax()] if mistakes[a].any() else "",
-                )
-                for a in np.argsort(shares.diagonal(), kind="stable")
-                if images[a]
-            ],
-        )
+        page.table(["Label", "Accuracy", "Images", "Most often taken for"], rows)
         page.figure(charts.matrix(shares, names, "label", "tag", signed=False), f"confusions: {part}")
 
 
