@@ -14,6 +14,7 @@ from symnet_fast import SymNet, load
 from symnet_fast.datasets.dataset import Dataset
 from symnet_fast.datasets.labels import read_dataset
 from symnet_fast.features.matrices import open_features
+from symnet_fast.options.configs import LabelledData
 from symnet_fast.runtime.queries import Query
 
 _DEPTH, _EDITS = 5, 500
@@ -83,5 +84,5 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> Tables:
     model = load(options.model)
-    data = read_dataset(options.labels, open_features(options.features), default_split="test")
+    data = read_dataset(LabelledData(options.labels), open_features(options.features), default_split="test")
     return {"precision": measure(model, data.in_vocabulary(model.attributes, model.objects), options.split)}

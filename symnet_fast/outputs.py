@@ -1,17 +1,13 @@
 """Guards a command's output path before any work is spent: against replacing other files, and against another run."""
 
-import functools
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, TypeVar
 
 from symnet_fast.errors import SymNetError
 from symnet_fast.file_kinds import FileKind, kind_of_file
 from symnet_fast.files import StrPath, is_path, require_writable
-
-Result = TypeVar("Result")
 
 
 def require_output(path: StrPath, kind: FileKind, inputs: Iterable[object] = ()) -> Path:
@@ -44,19 +40,6 @@ def claimed(path: StrPath) -> Iterator[None]:
         with suppress(OSError):
             Path(lock.lock_file).unlink()
         lock.release()
-
-
-def claiming_out(workflow: Callable[[Any], Result]) -> Callable[[Any], Result]:
-    """For a workflow whose options have `out`."""
-
-    @functools.wraps(workflow)
-    def run(options: Any) -> Result:
-        if options.out is None:
-            return workflow(options)
-        with claimed(options.out):
-            return workflow(options)
-
-    return run
 
 
 def _is_same(source: Path, path: Path) -> bool:

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import scipy.io
 from PIL import Image
+from reading import read_labels
 from support import write_table
 
 import symnet_fast
@@ -14,8 +15,7 @@ from symnet_fast import SymNetError, SymNetWarning
 from symnet_fast.backbones.reader import FeatureReader
 from symnet_fast.datasets.classes import read_class_table
 from symnet_fast.datasets.labels import dataset_of, read_class_labels, read_splits
-from symnet_fast.datasets.layouts import read_labels
-from symnet_fast.options.groups import LabelledImages
+from symnet_fast.options.configs import BackboneRequest, LabelledData
 from symnet_fast.workflows.inputs import labelled
 
 NAMES = ["has wing", "metal/steel", "round"]
@@ -247,12 +247,15 @@ def test_cubs_class_matrix_and_awa2s_text_features(tmp_path):
     )
     values = np.arange(classes * len(labels.attributes)).reshape(classes, -1)
     np.savetxt(folder / "class_attribute_labels_continuous.txt", values)
-    assert np.array_equal(read_class_labels(tmp_path, None).values, values) and read_labels(tmp_path).classes is None
+    assert (
+        np.array_equal(read_class_labels(LabelledData(tmp_path)).values, values)
+        and read_labels(tmp_path).classes is None
+    )
 
     files = {"classes": "1 cat\n2 dog", "predicates": "1 big\n2 furry", "predicate-matrix-binary": "0 1\n1 1"}
     files |= {"testclasses": "dog", "Features/R/AwA2-labels": "2\n1", "Features/R/AwA2-features": "0.5 1\n2 3"}
     (awa := tmp_path / "awa").joinpath("Features/R").mkdir(parents=True)
     for name, text in files.items():
         (awa / f"{name}.txt").write_text(text)
-    data = labelled(options := LabelledImages(awa), FeatureReader(options))[0]
+    data = labelled(LabelledData(awa), FeatureReader(BackboneRequest()))[0]
     assert (data.features.tolist(), data.split.tolist()) == ([[0.5, 1], [2, 3]], ["test", "train"])

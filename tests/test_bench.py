@@ -10,11 +10,12 @@ from support import random_model
 from targets import EMULATED, DeviceArray
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
+from reading import read_dataset
+
 from bench import measure as timing
 from bench import pages
 from bench.__main__ import COMMANDS, main, without_folder
 from bench.record import RESULTS, TARGETS, Figure, Result, mean_of, median_of
-from symnet_fast.datasets.labels import read_dataset
 from symnet_fast.features.matrices import open_features
 
 sys.path.pop(0)  # it would hide an installed package from the other tests

@@ -7,10 +7,9 @@ import numpy as np
 import pytest
 import scipy.io
 import torch
+from reading import read_dataset, read_labels
 
 import symnet_fast
-from symnet_fast.datasets.labels import read_dataset
-from symnet_fast.datasets.layouts import read_labels
 from symnet_fast.features.matrices import open_features
 from symnet_fast.runtime.queries import Query
 

@@ -13,17 +13,16 @@ import pyarrow as pa
 import pyarrow.parquet
 import pytest
 from PIL import Image
+from reading import read_labels
 from support import calibrated, random_model, read_records, write_table
 from test_containers import write_tar
 
 import symnet_fast
 from symnet_fast import SymNetError, SymNetWarning
 from symnet_fast.datasets.labels import dataset_of, read_splits, sound_rows
-from symnet_fast.datasets.layouts import read_labels
 from symnet_fast.features import images
 from symnet_fast.features.listing import list_images
 from symnet_fast.formats.table import read_table
-from symnet_fast.options.groups import NamedColumns
 
 
 @pytest.fixture(autouse=True)
@@ -48,7 +47,7 @@ def score(photos):
 
 def labels_of(source, on_error="stop", **named):
     """Each usable row's attributes, object and split."""
-    labels = read_labels(source, True, named=NamedColumns(**named))
+    labels = read_labels(source, True, **named)
     table = labels.table.only(sound_rows(labels.table, on_error))
     splits = read_splits(table, "train" if "split" in table.columns else None)
     data = dataset_of(labels, table, np.empty((len(table), 0)), splits)

@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+import os
 import re
 import shlex
 import subprocess
@@ -13,6 +14,7 @@ import pytest
 
 import symnet_fast
 from symnet_fast.cli.flags import in_flags
+from symnet_fast.options.signatures import options_of
 
 LOADED = """
 import atexit, sys
@@ -51,7 +53,7 @@ def test_a_public_function_documents_each_parameter(path):
     text = function.__doc__ or ""
     if name == "__init__":
         text += getattr(sys.modules[".".join(owner[:-1])], owner[-1]).__doc__ or ""
-    names = set(inspect.signature(function).parameters) - {"self"}
+    names = set(inspect.signature(function).parameters) - {"self", *options_of(function)}
     assert not [name for name in names if not re.search(rf"^ +{name}: \S|`{name}[ `]", text, re.MULTILINE)]
 
 
@@ -77,3 +79,23 @@ def test_a_message_advises_only_what_the_command_has(command, symnet, photos, an
     status, _, message = symnet(*command.split(), *given, "--backbone", photos.backbone)
     assert status == 2 and "is not an image" in message
     assert ("--on-error skip" in message) == ("--on-error" in symnet(*command.split(), "--help")[1])
+
+
+def test_mypy_sees_the_public_signatures(tmp_path):
+    program = """import symnet_fast
+reveal_type(symnet_fast.score("m", "photos", out="tags.csv", top_k=3).images)
+symnet_fast.train("labels.csv", out="m", epoch=3)
+symnet_fast.zsl.train("labels.csv", out="m", method=1)
+symnet_fast.Tagger("m", world="shut")
+"""
+    (tmp_path / "program.py").write_text(program)
+    settings = [
+        "--follow-imports=silent",
+        "--no-site-packages",
+        "--ignore-missing-imports",
+        f"--cache-dir={os.devnull}",
+    ]
+    command = [sys.executable, "-m", "mypy", "--config-file=", *settings, tmp_path / "program.py"]
+    said = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, text=True).stdout
+    assert re.search(r':2: note: Revealed type is "(builtins.)?int"', said)
+    assert re.findall(r':(\d): error: .*?"(\w+)"', said) == [("3", "epoch"), ("4", "method"), ("5", "world")]

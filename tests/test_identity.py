@@ -11,13 +11,12 @@ import pyarrow.parquet
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from reading import read_dataset
 from support import random_model, read_records, seeds, write_table
 
 import symnet_fast
 from symnet_fast import SymNetError, SymNetWarning
-from symnet_fast.datasets.labels import read_dataset
 from symnet_fast.features.matrices import open_features
-from symnet_fast.options.groups import NamedColumns
 
 NFD = unicodedata.normalize("NFD", "é.png")
 AWKWARD = ["a b.png", "a  b.png", "a\u202fb.png", "é.png", NFD, "007.png", "7.png", "x/7.png", "y/7.png", "A B.png"]
@@ -98,9 +97,9 @@ def test_position_and_skipping_are_never_silent():
         assert matched({"note": ["x", "y"]}, {"caption": ["a bag", "a cap"]}) == [0, 1]
     with pytest.warns(SymNetWarning, match="skipped a row: .*no features for the id 'c'"):
         assert matched({"id": ["c", "a"]}, {"id": ["b", "a"]}, on_error="skip") == [1]
-    assert matched({"no": ["a", "b"]}, {"id": ["b", "a"]}, named=NamedColumns(id_column="No")) == [1, 0]
+    assert matched({"no": ["a", "b"]}, {"id": ["b", "a"]}, id_column="No") == [1, 0]
     with pytest.raises(SymNetError, match="`id_column` cannot serve"):
-        matched({"no": ["x", "y"]}, {"sku": ["b", "a"]}, named=NamedColumns(id_column="no"))
+        matched({"no": ["x", "y"]}, {"sku": ["b", "a"]}, id_column="no")
     np.savez("f.npz", features=[[1.0], [2.0]], sku=["b", "a"])
     assert matched({"sku": ["a", "b"]}, "f.npz") == [1, 0]
 

@@ -7,15 +7,14 @@ from pathlib import Path
 import numpy as np
 import openpyxl
 import pytest
+from reading import read_dataset
 from support import read_records, write_table
 
 import symnet_fast
 from symnet_fast import SymNetError, SymNetWarning
 from symnet_fast.datasets.classes import read_class_table
-from symnet_fast.datasets.labels import read_dataset
 from symnet_fast.features.listing import list_images
 from symnet_fast.features.matrices import open_features
-from symnet_fast.options.groups import NamedColumns
 
 WANTED = [{"hat"}, {"hat", "red"}, {"red"}, set()]
 
@@ -28,7 +27,7 @@ def in_a_fresh_folder(tmp_path, monkeypatch):
 def tags_of(text, name="t.csv", rows=4, **named):
     if text is not None:
         Path(name).write_text(text)
-    data = read_dataset(name, open_features(np.eye(rows)), default_split=None, named=NamedColumns(**named))
+    data = read_dataset(name, open_features(np.eye(rows)), default_split=None, **named)
     assert data.kind == "attributes"
     return [set(np.compress(row, data.attributes)) for row in data.attribute]
 

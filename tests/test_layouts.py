@@ -9,13 +9,13 @@ import pyarrow.parquet
 import pytest
 import safetensors.torch
 import torch
+from reading import read_labels
 from support import write_table
 
 import symnet_fast
 from symnet_fast import SymNetError, SymNetWarning
 from symnet_fast.backbones.text_encoder import encode_names
 from symnet_fast.datasets.labels import sound_rows
-from symnet_fast.datasets.layouts import read_labels
 from symnet_fast.features.matrices import open_features
 
 RECORDS = [

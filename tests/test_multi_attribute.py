@@ -4,12 +4,12 @@ import math
 import numpy as np
 import pytest
 import torch
+from reading import read_dataset
 from sklearn.metrics import average_precision_score, roc_auc_score
 from support import random_model, read_records, write_table
 
 import symnet_fast
 from symnet_fast import SymNetError, SymNetWarning
-from symnet_fast.datasets.labels import read_dataset
 from symnet_fast.datasets.splits import hold_out_validation
 from symnet_fast.features.matrices import open_features
 from symnet_fast.metrics.attributes import correlation_of

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
+from reading import read_dataset
 
 from symnet_fast import SymNetError, SymNetWarning
-from symnet_fast.datasets.labels import read_dataset
 from symnet_fast.datasets.word_vectors import read_word_vectors
 from symnet_fast.features.matrices import open_features
 

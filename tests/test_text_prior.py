@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from reading import read_dataset
 from support import random_model, relative_error
 from tiny_backbones import save_backbone, transformers
 
 import symnet_fast
 from symnet_fast import Scorer, SymNetWarning
 from symnet_fast.backbones import text_tower
-from symnet_fast.datasets.labels import read_dataset
 from symnet_fast.features.matrices import open_features
 from symnet_fast.runtime.queries import Query
 from symnet_fast.training.validation import PairValidation

@@ -4,11 +4,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from reading import read_dataset
 from support import write_dataset, write_table
 
 import symnet_fast
 from symnet_fast import SymNetError, SymNetWarning
-from symnet_fast.datasets.labels import read_dataset
 from symnet_fast.datasets.splits import hold_out_validation
 from symnet_fast.features.matrices import open_features
 from symnet_fast.metrics import generalized

@@ -6,6 +6,7 @@ Run it after changing either. tests/test_docs.py fails until you do.
 import inspect
 import re
 import textwrap
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from types import UnionType
@@ -17,7 +18,9 @@ from numpy.typing import ArrayLike
 import symnet_fast
 from symnet_fast import metrics, zsl
 from symnet_fast.cli.commands import app
+from symnet_fast.cli.flags import flag_of, in_flags
 from symnet_fast.files import StrPath
+from symnet_fast.options.signatures import options_of
 from symnet_fast.progress import silent
 from symnet_fast.runtime.pairs import TopPairs
 from symnet_fast.workflows.export import Exported
@@ -34,21 +37,23 @@ This page lists the public Python names. They [keep working](contributing.md#com
 [operators](backends.md#operators). Other modules and members may change.
 
 To tag photos, start with [`Tagger`](#tagger). To work on features and tensors, use [`Scorer`](#scorer). Most commands
-are also [functions](#the-commands-as-functions), whose arguments follow the options: `top_k` for `--top-k`, and
-`settings` for `--set`. Parameters after a `*` must be given by keyword. The default `no_op` is a callback that does
-nothing.
+are also [functions](#the-commands-as-functions). Their parameters, and those of `Tagger` and `BatchScorer`, are the
+[commands' options](commands.md): `top_k` is `--top-k`, and `cache=False` is `--no-cache`. The tables here list only
+those that differ. In place of a path, a model may be given loaded, a table as a pandas frame or an Arrow table, and
+features as an array. Parameters after a `*` must be given by keyword. The default `no_op` is a callback that does
+nothing, and `progress` is called with the amount done and the total.
 
 Shapes use B for rows, F for the features' width, A for attributes, O for objects, C for classes and D for the
 embedding's width. The [glossary](method.md#glossary) explains the other terms.
 """
 COMMANDS_OPENING = """
-`symnet COMMAND --help` prints the same text as this page, and `symnet --version` prints the release.
+`symnet COMMAND --help` lists a command's options, and `symnet --version` prints the release.
 
 Results go to standard output, and progress, notes and warnings to standard error. Off a terminal, a long step writes a
 line of progress now and then. A mistake in a file or an option gives one message and exit status 2.
 """
 
-ESTIMATORS = [name for name in zsl.__all__ if hasattr(getattr(zsl, name), "fit")]
+ESTIMATORS = [name for name in dir(zsl) if hasattr(getattr(zsl, name), "fit")]
 SECTIONS = {
     "Tagging and scoring": "Tagger Tag BatchScorer Scorer",
     "Models": "load SymNet",
@@ -136,8 +141,9 @@ def signature(name: str, function: Callable[..., Any]) -> str:
             words.append("*")
         words.append(parameter.name + ("" if parameter.default is parameter.empty else f"={default_of(parameter)}"))
     result = inspect.signature(function).return_annotation
-    linked = isinstance(result, type) and result.__module__.startswith("symnet_fast")
-    return f"{name}({', '.join(words)})" + (f" -> {result.__name__}" if linked else "")
+    if isinstance(result, type) and result.__module__.startswith("symnet_fast"):
+        result = result.__name__
+    return f"{name}({', '.join(words)})" + (f" -> {result}" if isinstance(result, str) else "")
 
 
 def signature_block(*signatures: str) -> str:
@@ -146,8 +152,24 @@ def signature_block(*signatures: str) -> str:
 
 
 def parameter_table(parameters: Iterable[inspect.Parameter], meanings: dict[str, str]) -> str:
-    rows = ((f"`{own.name}`", f"`{type_name(own.annotation)}`", meanings[own.name]) for own in parameters if meanings)
+    rows = (
+        (f"`{own.name}`", f"`{type_name(own.annotation)}`", meanings[own.name])
+        for own in parameters
+        if own.name in meanings
+    )
     return table(("Parameter", "Type", "Meaning"), rows)
+
+
+def meanings_beside_flags(function: Callable[..., Any]) -> dict[str, str]:
+    """Returns the help of each parameter that commands.md does not explain under the same name."""
+    explained = {option.help for command in COMMANDS.values() for option in command.params}
+    meanings = {}
+    for name, option in options_of(function).items():
+        if flag_of(name) != f"--{name.replace('_', '-')}":
+            meanings[name] = f"`{flag_of(name)}`. {option.help}"
+        elif name != "progress" and not any(help.startswith(in_flags(option.help)) for help in explained):
+            meanings[name] = option.help
+    return meanings
 
 
 def attribute_table(docstring: Docstring) -> str:
@@ -175,7 +197,8 @@ def describe(path: str, value: Any) -> Iterator[str]:
     if called:
         yield signature_block(signature(f"symnet_fast.{path}", called))
     yield docstring.text
-    yield parameter_table(parameters_of(called) if called else (), docstring.args)
+    if called:
+        yield parameter_table(parameters_of(called), docstring.args or meanings_beside_flags(called))
     yield attribute_table(docstring)
     yield from describe_methods(value, (name for name in methods if name != "__init__"))
 
@@ -187,15 +210,15 @@ def describe_estimators() -> Iterator[str]:
     yield from ("### The estimators", base.text)
     yield table(("Class", "Method"), ((f"`zsl.{cls.__name__}`", docstring_of(cls).text) for cls in classes))
     yield signature_block(*(signature(cls.__name__, cls) for cls in classes))
-    yield parameter_table(parameters.values(), docstring_of(*classes).args)
+    yield parameter_table(parameters.values(), {name: get_args(own.annotation)[1] for name, own in parameters.items()})
     yield attribute_table(base)
     yield from describe_methods(classes[0], ESTIMATOR_METHODS)
 
 
 def api_page() -> Iterator[str]:
-    public = {name: getattr(symnet_fast, name) for name in symnet_fast.__all__ if name not in ("metrics", "zsl")}
+    public = {name: getattr(symnet_fast, name) for name in dir(symnet_fast) if name not in ("metrics", "zsl")}
     public |= {f"metrics.{name}": getattr(metrics, name) for name in metrics.__all__}
-    public |= {f"zsl.{name}": getattr(zsl, name) for name in zsl.__all__ if name not in ESTIMATORS}
+    public |= {f"zsl.{name}": getattr(zsl, name) for name in dir(zsl) if name not in ESTIMATORS}
     yield from ("# Python API", NOTICE, API_OPENING.strip())
     for heading, paths in SECTIONS.items():
         yield f"## {heading}"
@@ -225,26 +248,44 @@ def spelling_of(option: Any, command: Any) -> str:
     return f"{option.opts[0]} {option.metavar or VALUE_NAMES[get_args(kind)[0] if get_args(kind) else kind]}"
 
 
-def describe_command(path: str, command: Any) -> Iterator[str]:
+COMMANDS = dict(commands_under("symnet", typer.main.get_command(app)))
+OPTION_HEADER = ("Argument or option", "Default", "Meaning")
+
+
+def option_rows(command: Any) -> list[tuple[str, str, str]]:
     def default(option: Any) -> str:
         if option.required:
             return "Required"
         return {"None": "", "False": "", "True": "On"}.get(str(option.default), f"`{option.default}`")
 
+    return [(f"`{spelling_of(option, command)}`", default(option), option.help) for option in command.params]
+
+
+def shared_rows() -> list[tuple[str, str, str]]:
+    """Returns the rows of the optional flags that several commands have, each with its commonest meaning."""
+    counts = Counter(row for command in COMMANDS.values() for row in option_rows(command) if row[1] != "Required")
+    commonest = {row[0].split()[0].strip("`"): row for row, count in reversed(counts.most_common()) if count > 1}
+    return sorted(commonest.values())
+
+
+def describe_command(path: str, command: Any) -> Iterator[str]:
     required = [spelling_of(option, command) for option in command.params if option.required]
-    rows = ((f"`{spelling_of(option, command)}`", default(option), option.help) for option in command.params)
+    rows, shared = option_rows(command), shared_rows()
     yield f"## {path}"
     yield signature_block(" ".join([path, *required, "[OPTIONS]"]))
     yield f"{command.short_help} For example: `{command.help.splitlines()[-1].strip()}`"
-    yield table(("Argument or option", "Default", "Meaning"), rows)
+    yield table(OPTION_HEADER, (row for row in rows if row not in shared))
+    if flags := [re.findall("--[a-z-]+", row[0])[-1] for row in rows if row in shared]:
+        sentence = f"[Shared options](#shared-options): {', '.join(f'`{flag}`' for flag in flags)}."
+        yield textwrap.fill(sentence, 120, break_on_hyphens=False)
     yield command.epilog or ""
 
 
 def commands_page() -> Iterator[str]:
-    commands = dict(commands_under("symnet", typer.main.get_command(app)))
-    rows = ((f"[`{path}`](#{path.replace(' ', '-')})", command.short_help) for path, command in commands.items())
+    rows = ((f"[`{path}`](#{path.replace(' ', '-')})", command.short_help) for path, command in COMMANDS.items())
     yield from ("# Commands", NOTICE, COMMANDS_OPENING.strip(), table(("Command", "Purpose"), rows))
-    for path, command in commands.items():
+    yield from ("## Shared options", table(("Option", *OPTION_HEADER[1:]), shared_rows()))
+    for path, command in COMMANDS.items():
         yield from describe_command(path, command)
 
 

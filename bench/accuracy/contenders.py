@@ -19,7 +19,7 @@ from symnet_fast.metrics import generalized
 from symnet_fast.model.config import BackboneRecord
 from symnet_fast.model.scores import text_logits
 from symnet_fast.options.choices import WORLDS
-from symnet_fast.options.groups import Labelled
+from symnet_fast.options.configs import LabelledData
 from symnet_fast.progress import silent
 from symnet_fast.tagging.figures import Counting, score_split
 from symnet_fast.training.recipes import Recipe, find_recipe
@@ -92,5 +92,5 @@ def _trained(data: Dataset, recipe: Recipe, seed: int, text_vectors: torch.Tenso
 
 
 def _aucs(model: SymNet, data: Dataset, split: str) -> dict[str, float]:
-    scored = score_split(model, Scorer(model), data, split, Labelled("the table"))
+    scored = score_split(model, Scorer(model), data, split, LabelledData("the table"))
     return {world: scored.pair_figures(world, Counting())["auc"] for world in WORLDS}

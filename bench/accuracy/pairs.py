@@ -20,7 +20,7 @@ from symnet_fast.cli.flags import settings_in
 from symnet_fast.datasets.dataset import Dataset
 from symnet_fast.datasets.splits import hold_out_validation
 from symnet_fast.model.config import BackboneRecord
-from symnet_fast.options.groups import LabelledImages
+from symnet_fast.options.configs import BackboneRequest, LabelledData
 from symnet_fast.training.recipes import find_recipe
 from symnet_fast.workflows.inputs import labelled
 
@@ -34,8 +34,8 @@ class Runs:
     """One feature file's runs. Each goes into the log, and is not repeated while it is there."""
 
     def __init__(self, labels: Path, features: Path, log: Path) -> None:
-        given = LabelledImages(labels, features=features)
-        self._whole, self.backbone = labelled(given, FeatureReader(given))
+        given = LabelledData(labels, features=features)
+        self._whole, self.backbone = labelled(given, FeatureReader(BackboneRequest()))
         self._files, self._log = [labels.name, features.name], log
         own = self._whole.rows(self._whole.split != "test")
         pooled = replace(own, split=np.full(len(own), "train"))

@@ -14,6 +14,7 @@ from bench.record import Row, Tables, mean_of, percent_of
 from symnet_fast.datasets.labels import read_dataset
 from symnet_fast.features.matrices import open_features
 from symnet_fast.options.choices import WORLDS
+from symnet_fast.options.configs import LabelledData
 from symnet_fast.tagging.models import open_symnet
 
 
@@ -32,7 +33,9 @@ def run(options: argparse.Namespace) -> Tables:
 @torch.no_grad()
 def _measure(options: argparse.Namespace, world: Any) -> Iterator[Row]:
     model = open_symnet(options.model)
-    test = read_dataset(options.labels, open_features(options.features), default_split="test").only("test")
+    test = read_dataset(LabelledData(options.labels), open_features(options.features), default_split="test").only(
+        "test"
+    )
     features = torch.from_numpy(np.asarray(test.features[:], np.float32))
     scorers = {name: symnet_fast.Scorer(model, precision=name) for name in ("fp32", "bf16", "int8")}
     exact_rmd = symnet_fast.Scorer(model, precision="fp64").rmd(features)

@@ -17,7 +17,7 @@ from symnet_fast.datasets.dataset import Dataset
 from symnet_fast.datasets.splits import hold_out_validation
 from symnet_fast.datasets.word_vectors import read_word_vectors
 from symnet_fast.metrics.attributes import aucs_of, varies
-from symnet_fast.options.groups import LabelledImages
+from symnet_fast.options.configs import BackboneRequest, LabelledData, Reading
 from symnet_fast.progress import silent
 from symnet_fast.training.recipes import Recipe, find_recipe
 from symnet_fast.training.trainer import Trainer
@@ -71,8 +71,8 @@ def _contenders(data: Dataset, options: argparse.Namespace) -> dict[str, tuple[R
 
 def splits_of(folder: Path, features: Path) -> dict[str, Dataset]:
     """Every contender and seed has the same val rows, which come out of the training part."""
-    given = LabelledImages(folder, features=features, on_error="skip")
-    data = labelled(given, FeatureReader(given))[0]
+    given = LabelledData(folder, features, reading=Reading(on_error="skip"))
+    data = labelled(given, FeatureReader(BackboneRequest()))[0]
     is_held_out = np.isin(data.object, [data.objects.index(name) for name in HELD_OUT])
     by_class = data.rows(is_held_out == (data.split == "test"))
     return {"own": hold_out_validation(data, seed=0), "new classes": hold_out_validation(by_class, seed=0)}

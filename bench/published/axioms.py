@@ -13,7 +13,7 @@ from bench.published.log import add_runs_argument, once
 from bench.record import Row, Tables, percent_of
 from symnet_fast import Scorer, SymNet
 from symnet_fast.backbones.reader import FeatureReader
-from symnet_fast.options.groups import LabelledImages
+from symnet_fast.options.configs import BackboneRequest, LabelledData
 from symnet_fast.tagging.figures import Counting, score_split
 from symnet_fast.training.validation import PairValidation
 from symnet_fast.workflows.inputs import labelled
@@ -35,7 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> Tables:
     tables: Tables = {split: [] for split in options.splits}
     for labels, features in options.data:
-        given = LabelledImages(labels, features=features)
+        given = LabelledData(labels, features=features)
         for symmetry, axioms in options.weights:
             case: Row = {"Features": features.stem, "Symmetry": f"{symmetry:g}", "Axioms": f"{axioms:g}"}
             names = [f"{features.stem}-symmetry{symmetry:g}-axioms{axioms:g}-seed{s}" for s in range(options.seeds)]
@@ -57,19 +57,19 @@ def _weights(text: str) -> tuple[float, float]:
     return symmetry, axioms
 
 
-def _trained(given: LabelledImages, settings: dict[str, float], seed: int, out: Path) -> Path:
+def _trained(given: LabelledData, settings: dict[str, float], seed: int, out: Path) -> Path:
     """The model is kept, so that the test rows need not be touched until the val rows have decided."""
     if not out.exists():
         out.parent.mkdir(parents=True, exist_ok=True)
         resume = checkpoint_path(out).exists()
-        symnet_fast.train(given.data, features=given.features, out=out, settings=settings, seed=seed, resume=resume)
+        symnet_fast.train(given.source, features=given.features, out=out, settings=settings, seed=seed, resume=resume)
     return out
 
 
-def _figures(path: Path, given: LabelledImages, split: str) -> dict[str, float]:
+def _figures(path: Path, given: LabelledData, split: str) -> dict[str, float]:
     model = symnet_fast.load(path)
     assert isinstance(model, SymNet)
-    data = labelled(given, FeatureReader(given))[0].in_vocabulary(model.attributes, model.objects)
+    data = labelled(given, FeatureReader(BackboneRequest()))[0].in_vocabulary(model.attributes, model.objects)
 
     def auc() -> float:
         return float(score_split(model, Scorer(model), data, split, given).pair_figures("closed", Counting())["auc"])

@@ -20,7 +20,7 @@ from symnet_fast.backbones.reader import FeatureReader
 from symnet_fast.datasets.dataset import Dataset
 from symnet_fast.features.notes import Notes, NotesFile, write_extracted
 from symnet_fast.model.layers import Standardize
-from symnet_fast.options.groups import LabelledImages
+from symnet_fast.options.configs import BackboneRequest, LabelColumns, LabelledData
 from symnet_fast.workflows.inputs import labelled
 
 Figures = dict[str, Any]  # a precision is None if nothing is accepted
@@ -41,8 +41,8 @@ class Case:
 
     @cached_property
     def data(self) -> Dataset:
-        given = LabelledImages(self.labels, features=self.features, **self.columns)
-        return labelled(given, FeatureReader(given))[0]
+        given = LabelledData(self.labels, self.features, columns=LabelColumns(**self.columns))
+        return labelled(given, FeatureReader(BackboneRequest()))[0]
 
     @cached_property
     def regressions(self) -> Figures:

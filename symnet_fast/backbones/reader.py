@@ -22,7 +22,8 @@ from symnet_fast.features.notes import notes_path
 from symnet_fast.files import StrPath
 from symnet_fast.model.config import BackboneRecord
 from symnet_fast.ops.backends import find_device
-from symnet_fast.options.groups import FeaturesOrPath, ImageReading, Staged
+from symnet_fast.options.configs import BackboneRequest
+from symnet_fast.options.shared import FeaturesOrPath
 from symnet_fast.progress import Progress
 from symnet_fast.skips import Skips
 
@@ -41,16 +42,15 @@ class FeatureReader:
     It loads when an image first needs it, and stays loaded. A pickle leaves it out.
     """
 
-    def __init__(self, options: ImageReading, model: TakesFeatures | None = None, resize: str | None = None) -> None:
-        self.options, self._model, self._resize = options.part(ImageReading), model, resize
-        self._stages = isinstance(options, Staged) and options.stages
+    def __init__(self, options: BackboneRequest, model: TakesFeatures | None = None, _: None = None) -> None:
+        self.options, self._model, self._resize, self._stages = options, model, options.resize, options.stages
         self._extractor: Extractor | None = None
         self.loading = threading.Lock()
         if model is not None and model.backbone is not None:
             self._require_same_choices(model.backbone, "the model was trained on")
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return FeatureReader, (self.options, self._model, self._resize)
+        return FeatureReader, (self.options, self._model)
 
     @property
     def has_a_backbone_in_mind(self) -> bool:
@@ -105,13 +105,13 @@ class FeatureReader:
         return np.concatenate(matrices)
 
     def of_readable_images(
-        self, listing: Listing, progress: Progress, rows: Sequence[int] | None = None
+        self, listing: Listing, on_error: str, progress: Progress, rows: Sequence[int] | None = None
     ) -> Iterator[tuple[list[int], NDArray[np.float32]]]:
         """Some rows and their features at a time. `on_error` decides about the other rows."""
         rows = range(len(listing)) if rows is None else rows
         read = 0
         progress(0, len(rows))
-        with Skips(self.options.on_error, of_images=True) as skips:
+        with Skips(on_error, of_images=True) as skips:
             for block in self.extractor(listing).blocks(listing, rows):
                 for fault in block.faults.values():
                     skips.add(fault)

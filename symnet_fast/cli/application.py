@@ -1,4 +1,4 @@
-"""Makes a command of a function and its class of options."""
+"""Makes a command of a function and the options in a signature."""
 
 import inspect
 import re
@@ -13,7 +13,7 @@ import symnet_fast
 from symnet_fast.cli import flags, runner
 from symnet_fast.model.presets import PRESETS
 from symnet_fast.options.choices import LOCAL_RAY
-from symnet_fast.options.keywords import Option, Options, options_of
+from symnet_fast.options.signatures import Option, options_of
 from symnet_fast.training.ablations import ABLATIONS
 
 _LISTED_VALUES = {"preset": PRESETS, "ablation": ABLATIONS, "only": ABLATIONS}
@@ -53,30 +53,36 @@ class _Command(TyperCommand):
         return super().parse_args(ctx, filled)
 
 
-def command(usage: str, group: type[Options], example: str, without: str = "") -> Callable[[runner.Action], None]:
-    """`usage` has the name, a word in capitals for each leading option that needs no flag, and perhaps [--json].
+def command(
+    usage: str, example: str, function: Callable[..., Any] | None = None, without: str = ""
+) -> Callable[[runner.Action], None]:
+    """Registers an action, whose docstring is the summary. It gets the options of `function`, or else its own.
 
-    `example` follows the name. `without` is an option that the function sets itself. Its docstring is the summary.
+    `usage` has the name, a word in capitals for each leading option that needs no flag, and perhaps [--json].
+    `example` follows the name. `without` is an option that the action sets itself.
     """
     path = [word for word in usage.split() if re.fullmatch("[a-z-]+", word)]
-    metavars = dict(zip(inspect.signature(group).parameters, filter(str.isupper, usage.split()), strict=False))
-    options = {option.name: option for option in options_of(group) if option.name != without}
-    ordered = [options.pop(name) for name in metavars] + [*options.values()] + [_JSON] * usage.endswith("[--json]")
-    parameters = [flags.parameter_for(o, metavars.get(o.name)) for o in ordered if not flags.is_for_python_only(o)]
-    lists = [
-        f"{flags.flag_of(name)} takes {', '.join(_LISTED_VALUES[name])}." for name in options if name in _LISTED_VALUES
-    ]
 
     def register(action: runner.Action) -> None:
+        options = options_of(function or action)
+        options.pop(without, None)
+        flags.known_options.update(options)
+        metavars = dict(zip(options, filter(str.isupper, usage.split()), strict=False))
+        offered = [option for option in options.values() if not flags.is_for_python_only(option)]
+        if usage.endswith("[--json]"):
+            offered.append(_JSON)
+        parameters = [flags.parameter_for(option, metavars.get(option.name)) for option in offered]
+        listed = [name for name in options if name in _LISTED_VALUES]
+        epilog = "\n\n".join(f"{flags.flag_of(name)} takes {', '.join(_LISTED_VALUES[name])}." for name in listed)
+
         def run(**given: Any) -> None:
             runner.run(action, given, progress_label=" ".join(path) if "progress" in options else None)
 
         run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-        help = (
-            f"{action.__doc__}\n\n\b\nExample:\n  symnet {' '.join(path)} {example}"  # \b keeps the lines as they are
-        )
+        # Typer keeps the lines after \b as they are.
+        help = f"{action.__doc__}\n\n\b\nExample:\n  symnet {' '.join(path)} {example}"
         parent = _groups.get(path[0], app)
-        parent.command(path[-1], cls=_Command, help=help, short_help=action.__doc__, epilog="\n\n".join(lists))(run)
+        parent.command(path[-1], cls=_Command, help=help, short_help=action.__doc__, epilog=epilog)(run)
 
     return register

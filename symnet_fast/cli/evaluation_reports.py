@@ -7,7 +7,7 @@ from symnet_fast.errors import quoted
 from symnet_fast.options.choices import Kind
 
 if TYPE_CHECKING:
-    from symnet_fast.workflows.demo import Demo
+    from symnet_fast.cli.demo import Demo
 
 _CURVE_ROWS = {"auc": "AUC", "best_hm": "best harmonic mean", "best_seen": "best seen", "best_unseen": "best unseen"}
 

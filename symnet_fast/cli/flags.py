@@ -4,20 +4,20 @@ import inspect
 import re
 import shlex
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import is_dataclass
 from pathlib import Path
 from typing import Annotated, Any, get_args, get_origin
 
 import typer
 
 from symnet_fast.errors import SymNetError
-from symnet_fast.options import commands
-from symnet_fast.options.keywords import Option, options_of
+from symnet_fast.options.signatures import Option
 
 # A flag that is repeated names one value, and Python reserves `with`.
 _RENAMED = {"settings": "set", "methods": "method", "random_splits": "splits", "remove": "without", "add": "with"}
-_NAMES = {option.name for group in vars(commands).values() if is_dataclass(group) for option in options_of(group)}  # type: ignore[arg-type]
 _METAVARS = {"settings": "NAME=VALUE", "ray": "[ADDRESS]"}
+
+
+known_options: set[str] = set()  # of all the commands, which add theirs
 
 
 def flag_of(name: str) -> str:
@@ -29,7 +29,7 @@ def in_flags(text: str) -> str:
 
     def spelt(match: re.Match[str]) -> str:
         name, value = match.groups()
-        if name not in _NAMES:
+        if name not in known_options:
             return match[0]
         if value == "False":
             return flag_of(f"no_{name}")

@@ -60,13 +60,13 @@ class ClassTable:
         return np.where(is_flag, 0.5, self.means(trained) * (1 + 1e-12))  # a mean of equal values may round down
 
 
-def as_class_table(classes: StrPath | ClassTable) -> ClassTable:
-    return classes if isinstance(classes, ClassTable) else read_class_table(classes)
+def as_class_table(classes: StrPath | ClassTable, encoding: str | None = None) -> ClassTable:
+    return classes if isinstance(classes, ClassTable) else read_class_table(classes, encoding)
 
 
-def read_class_table(path: StrPath) -> ClassTable:
+def read_class_table(path: StrPath, encoding: str | None = None) -> ClassTable:
     """A `class` column, and a column of numbers for each attribute. -1 or an empty cell is a missing value."""
-    table = read_table(path, required=("class",), with_others=True)
+    table = read_table(path, required=("class",), with_others=True, encoding=encoding)
     others = {name: cells for name, cells in table.others.items() if name.casefold() != "id"}
     if counting := [name for name, cells in others.items() if _numbers_the_rows(name, cells)]:
         log.info(f"note: the columns {quoted(counting)} of {path} only number its rows, so they are not attributes")

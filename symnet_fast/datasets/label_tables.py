@@ -17,15 +17,15 @@ from symnet_fast.file_kinds import tag_columns
 from symnet_fast.formats.columns import Columns, MissingColumns
 from symnet_fast.formats.table import Table, headings_of, whole_table
 from symnet_fast.formats.text import folded
-from symnet_fast.options.groups import NamedColumns, TableOrPath
+from symnet_fast.options.configs import LabelledData
 
 # A column that says whether its row's tag applies, as in Open Images and CUB.
 _PRESENCE = re.compile(r"confidence|(is[ _]?)?present|value", re.IGNORECASE)
 
 
-def read_label_table(source: TableOrPath, named: NamedColumns, with_keys: bool, by_class: bool) -> Labels:
+def read_label_table(data: LabelledData, with_keys: bool, by_class: bool) -> Labels:
     """`with_keys` also reads whatever could name the rows' images. Bad rows stay, with their faults."""
-    reader = _Reader(source, named, with_keys)
+    reader, named = _Reader(data, with_keys), data.columns
     if by_class:
         with suppress(MissingColumns):
             return Labels(reader.read(["object"], {"object": named.object_column or "class"}))
@@ -81,12 +81,12 @@ def one_row_an_image(
 
 
 class _Reader:
-    def __init__(self, source: TableOrPath, named: NamedColumns, with_keys: bool) -> None:
-        self._source, self._named, self._with_keys = source, named, with_keys
+    def __init__(self, data: LabelledData, with_keys: bool) -> None:
+        self._data, self._source, self._named, self._with_keys = data, data.source, data.columns, with_keys
 
     def with_keys(self) -> "_Reader":
         """Tags need them, to find the rows that share an image."""
-        return _Reader(self._source, self._named, with_keys=True)
+        return _Reader(self._data, with_keys=True)
 
     def columns(self, required: Sequence[str], renamed: dict[str, str] | None = None) -> Columns:
         named = self._named
@@ -98,7 +98,7 @@ class _Reader:
             renamed=({"object": named.object_column} if named.object_column else {}) | (renamed or {}),
             keeps_faults=True,
         )
-        return with_image_options(columns, located(named, self._source))
+        return with_image_options(columns, located(self._data.reading, self._source))
 
     def read(self, required: Sequence[str], renamed: dict[str, str] | None = None) -> Table:
         table = whole_table(self._source, self.columns(required, renamed))

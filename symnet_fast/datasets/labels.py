@@ -16,28 +16,22 @@ from symnet_fast.datasets.pair_lists import read_lists, split_folder
 from symnet_fast.errors import SymNetError, quoted, warn
 from symnet_fast.features.identity import SKIPPED, rows_for
 from symnet_fast.features.matrices import Features, feature_row, finite_rows, why_unscored
-from symnet_fast.files import StrPath, folder_of, is_path, name_of, require_file
+from symnet_fast.files import StrPath, folder_of, is_path, require_file
 from symnet_fast.formats.table import Table, read_table
 from symnet_fast.formats.text import clean, folded
 from symnet_fast.limits import MOST_ATTRIBUTES, MOST_PAIRS
 from symnet_fast.names import in_group
 from symnet_fast.options.choices import SPLITS
-from symnet_fast.options.groups import NamedColumns, TableOrPath
+from symnet_fast.options.configs import LabelledData
 from symnet_fast.skips import Skips
 
 
 def read_dataset(
-    data: TableOrPath,
-    features: Features,
-    *,
-    default_split: str | None,
-    on_error: str = "stop",
-    classes: StrPath | ClassTable | None = None,
-    named: NamedColumns = NamedColumns(),
+    data: LabelledData, features: Features, default_split: str | None, classes: ClassTable | None = None
 ) -> Dataset:
     """Data with no splits has every row in `default_split`."""
-    labels = read_labels(data, features.notes is not None, classes, named, uses_splits=default_split is not None)
-    return with_features(labels, features, default_split, on_error)
+    labels = read_labels(data, features.notes is not None, classes, uses_splits=default_split is not None)
+    return with_features(labels, features, default_split, data.reading.on_error)
 
 
 def with_features(labels: Labels, features: Features, default_split: str | None, on_error: str) -> Dataset:
@@ -181,29 +175,30 @@ def _require_size(table: Table, attributes: Sized, objects: Sized) -> None:
         )
 
 
-def read_class_labels(data: TableOrPath, classes: StrPath | ClassTable | None) -> ClassTable:
-    """The class table that is given, or else the data set's own."""
-    if classes is not None:
-        return as_class_table(classes)
-    if folder_of(data) is None:
-        name = require_file(data) if is_path(data) else name_of(data)
+def read_class_labels(data: LabelledData, otherwise: ClassTable | None = None) -> ClassTable:
+    """Returns the class table that the user gave, or `otherwise`, or else the data set's own."""
+    if (classes := data.classes or otherwise) is not None:
+        return as_class_table(classes, data.reading.encoding)
+    if folder_of(data.source) is None:
+        name = require_file(data.source) if is_path(data.source) else data.name
         raise SymNetError(f"give the class x attribute table that goes with {name} as `classes`")
-    if (table := (labels := read_labels(data)).classes or labels.described) is None:
-        raise SymNetError(f"{data} has no class x attribute table; give one with `classes`")
+    labels = read_labels(LabelledData(data.source))
+    if (table := labels.classes or labels.described) is None:
+        raise SymNetError(f"{data.name} has no class x attribute table; give one with `classes`")
     return table
 
 
-def read_pairs_by_split(data: StrPath) -> dict[str, Pairs]:
+def read_pairs_by_split(data: StrPath, encoding: str | None = None) -> dict[str, Pairs]:
     """Names keep their spelling and case. A benchmark needs only its pair lists."""
     if Path(data).is_dir():
         return read_lists(split_folder(Path(data)))
-    table = read_table(data, ("attribute", "object"), ("split",))
+    table = read_table(data, ("attribute", "object"), ("split",), encoding=encoding)
     rows = list(zip(table.columns["attribute"], table.columns["object"], read_splits(table, "train"), strict=True))
     return {split: {(a, o) for a, o, own in rows if own == split} for split in SPLITS}
 
 
-def read_pairs(path: StrPath) -> list[tuple[str, str]]:
-    table = read_table(path, required=("attribute", "object"))
+def read_pairs(path: StrPath, encoding: str | None = None) -> list[tuple[str, str]]:
+    table = read_table(path, ("attribute", "object"), encoding=encoding)
     return list(zip(table.columns["attribute"], table.columns["object"], strict=True))
 
 

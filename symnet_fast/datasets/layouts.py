@@ -10,36 +10,35 @@ from symnet_fast.datasets.label_tables import read_label_table
 from symnet_fast.datasets.pair_lists import read_lists, split_folder
 from symnet_fast.errors import SymNetError, quoted, without_library_noise
 from symnet_fast.features.listing import in_folder
-from symnet_fast.files import StrPath, folder_of
+from symnet_fast.files import folder_of
 from symnet_fast.formats.folders import file_names, image_names
 from symnet_fast.formats.pickles import read_torch_file
 from symnet_fast.formats.table import Table, shards_of
 from symnet_fast.formats.text import clean
-from symnet_fast.options.groups import NamedColumns, TableOrPath
+from symnet_fast.options.configs import LabelledData
 
 _METADATA_KEYS = {"image": "image", "attribute": "attr", "object": "obj", "split": "set"}
 
 
 def read_labels(
-    data: TableOrPath,
-    with_keys: bool = False,
-    classes: StrPath | ClassTable | None = None,
-    named: NamedColumns = NamedColumns(),
-    uses_splits: bool = True,
+    data: LabelledData, with_keys: bool = False, classes: ClassTable | None = None, uses_splits: bool = True
 ) -> Labels:
     """`with_keys` reads a table's ids, images and boxes too. Its bad rows stay, with their faults.
 
-    `classes` is a class x attribute table, which gives each image the attributes of its object.
+    `classes` stands for the data's own option, which gives each image the attributes of its object.
     """
-    if named.attribute_columns and classes is not None:
+    described_by = classes or data.classes
+    if data.columns.attribute_columns and described_by is not None:
         raise SymNetError("give `attribute_column` or `classes`, not both")
-    labels = _in_folder(folder, named) if (folder := folder_of(data)) else None
-    labels = labels or read_label_table(data, named, with_keys, by_class=classes is not None)
+    labels = _in_folder(folder, data) if (folder := folder_of(data.source)) else None
+    labels = labels or read_label_table(data, with_keys, by_class=described_by is not None)
     _check_splits(labels.table, uses_splits)
-    return labels if classes is None else replace(labels, classes=as_class_table(classes))
+    return (
+        labels if described_by is None else replace(labels, classes=as_class_table(described_by, data.reading.encoding))
+    )
 
 
-def _in_folder(folder: Path, named: NamedColumns) -> Labels | None:
+def _in_folder(folder: Path, data: LabelledData) -> Labels | None:
     """None if it holds shards, which are one table."""
     labels: Labels | None
     if (folder / "train_pairs.txt").exists() or any(folder.glob("*/train_pairs.txt")):
@@ -50,7 +49,7 @@ def _in_folder(folder: Path, named: NamedColumns) -> Labels | None:
         if not any("/" in name for name in image_names(names)) and shards_of(folder, names):
             return None
         labels = Labels(_pair_folders(folder))
-    if named != NamedColumns():
+    if data.columns.are_named or data.reading.id_column or data.reading.images:
         raise SymNetError(f"{folder} is a folder in a known layout, so the options that name columns do not apply")
     return labels
 

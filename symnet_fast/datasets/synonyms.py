@@ -9,11 +9,11 @@ from symnet_fast.formats.table import read_table
 from symnet_fast.names import indices_of
 
 
-def read_synonyms(path: StrPath, attributes: list[str]) -> NDArray[np.bool_]:
+def read_synonyms(path: StrPath, attributes: list[str], encoding: str | None = None) -> NDArray[np.bool_]:
     """Booleans [A, A]. A row holds both ways, and rows that share a name join into one group."""
     from scipy.sparse.csgraph import connected_components
 
-    table, linked = read_table(path, required=("attribute", "synonym")), np.eye(len(attributes), dtype=bool)
+    table, linked = read_table(path, ("attribute", "synonym"), encoding=encoding), np.eye(len(attributes), dtype=bool)
     advice = f"it has {quoted(attributes)}"
     try:
         first, second = (

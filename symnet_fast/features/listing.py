@@ -16,7 +16,7 @@ from symnet_fast.formats.columns import Columns
 from symnet_fast.formats.folders import file_names, image_names, mention_unused, shard_names
 from symnet_fast.formats.table import Table, shards_of, whole_table
 from symnet_fast.formats.text import with_slashes
-from symnet_fast.options.groups import ImageColumns
+from symnet_fast.options.configs import Reading
 from symnet_fast.skips import require_skipping
 
 KEY_COLUMNS = ("id", "image", *BOX_COLUMNS)
@@ -69,37 +69,37 @@ class Listing:
         return "" if self.table is None else f"{self.table.where(row)}: "
 
 
-def image_columns(named: ImageColumns, *also: str) -> Columns:
+def image_columns(named: Reading, *also: str) -> Columns:
     """Of a table that lists images. The columns that are `also` required may be empty."""
     columns = Columns(("image", *also), ("id", *BOX_COLUMNS), may_be_empty=(*also, *BOX_COLUMNS), keeps_faults=True)
     return with_image_options(columns, named)
 
 
-def with_image_options(columns: Columns, named: ImageColumns) -> Columns:
+def with_image_options(columns: Columns, named: Reading) -> Columns:
     renamed = {**columns.renamed, **({"id": named.id_column} if named.id_column else {})}
-    return replace(columns, renamed=renamed, image_pattern=named.images, has_options=True)
+    return replace(columns, renamed=renamed, image_pattern=named.images, has_options=True, encoding=named.encoding)
 
 
-def list_images(source: StrPath, named: ImageColumns | None = None, on_error: str = "stop") -> Listing:
+def list_images(source: StrPath, named: Reading = Reading()) -> Listing:
     """`source` is a folder, one image, or a table or shards with the column `image` and perhaps `id`."""
-    source, named = Path(source), named or ImageColumns()
+    source, on_error = Path(source), named.on_error
     if source.is_dir():
         names = file_names(source)
         photos, shards, table = image_names(names), shards_of(source, names), None
         with suppress(*[SymNetError] * bool(photos)):  # those beside photos need not be a table of images
             table = whole_table(source, image_columns(located(named, source))) if shards else None
         if table is None or (photos and (table.stored is None or len(table) <= len(photos))):
-            named.refuse_for(source)
+            named.refuse_columns_for(source)
             return in_folder(source, names)
         mention_unused(source, shard_names(names, ""), [own.relative_to(source).as_posix() for own in shards], "shards")
         return in_table(table, on_error)
     if suffixes.has_suffix(source, suffixes.IMAGES):
-        named.refuse_for(source)
+        named.refuse_columns_for(source)
         return as_given([require_file(source)])
     return in_table(whole_table(source, image_columns(located(named, source))), on_error)
 
 
-def located(named: ImageColumns, table: object) -> ImageColumns:
+def located(named: Reading, table: object) -> Reading:
     """A pattern starts from the table's folder, or from the working folder if only that has its first folder."""
     if named.images and is_path(table):
         start = Path(named.images.partition("{")[0] + "_").parent

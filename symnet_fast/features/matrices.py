@@ -23,7 +23,7 @@ from symnet_fast.formats.folders import file_names, shard_names
 from symnet_fast.formats.frames import as_arrow
 from symnet_fast.formats.table import shards_of
 from symnet_fast.formats.text import folded
-from symnet_fast.options.groups import FeaturesOrPath
+from symnet_fast.options.shared import FeaturesOrPath
 
 _CHECKED_AT_ONCE = 4096  # rows
 _ID_NAMES = ("id", "ids", "files")

@@ -41,6 +41,7 @@ class Columns:
     image_pattern: str | None = None  # as in photos/{id}.jpg. It makes the column image from others
     keeps_faults: bool = False  # a bad row stays, with its fault noted, and is no error yet
     has_options: bool = False  # whether the user can name other headings
+    encoding: str | None = None
 
     @property
     def needed(self) -> dict[str, str]:

@@ -22,7 +22,7 @@ from symnet_fast.formats.suffixes import has_suffix
 from symnet_fast.formats.text import as_written, clean, text_of
 from symnet_fast.formats.workbooks import ERROR_VALUES
 from symnet_fast.limits import MOST_TABLE_BYTES
-from symnet_fast.options.groups import TableOrPath
+from symnet_fast.options.shared import TableOrPath
 
 _MAY_BE_LISTS = ("attribute", "attributes", "other box")  # a list becomes JSON
 
@@ -70,9 +70,10 @@ def read_table(
     *,
     may_be_empty: Collection[str] = (),
     with_others: bool = False,
+    encoding: str | None = None,
 ) -> Table:
     """Returns the named columns, which must be filled in on every row that is not blank."""
-    return whole_table(source, Columns(required, optional, may_be_empty, with_others))
+    return whole_table(source, Columns(required, optional, may_be_empty, with_others, encoding=encoding))
 
 
 def whole_table(source: TableOrPath, columns: Columns) -> Table:

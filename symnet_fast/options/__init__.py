@@ -1,5 +1,5 @@
-"""Every option, declared once with its type, default and help, for Python and for the command line.
+"""The options of the public functions and of the commands. Nothing here imports torch, so that help is quick.
 
-`groups` holds those that several commands share, `commands` joins them for each command, and `keywords` turns such a
-class into a function's parameters. Nothing here imports torch, so that help is quick.
+`shared` has the type and help of those that several functions take, `signatures` reads them back from a function, and
+`configs` has the small bundles in which they travel to the layer that needs them.
 """

@@ -2,22 +2,23 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import pyarrow as pa
 
 from symnet_fast.errors import SymNetError
-from symnet_fast.files import require_file
+from symnet_fast.files import StrPath, require_file
 from symnet_fast.formats.frames import as_arrow
 from symnet_fast.formats.layout import Layout, joined
-from symnet_fast.options.commands import ScoreBatches
-from symnet_fast.options.groups import ImageColumns
-from symnet_fast.options.keywords import method_takes
+from symnet_fast.options import shared
+from symnet_fast.options.configs import BackboneRequest, Candidates, Compute, Reading, Records
+from symnet_fast.options.signatures import checked
 from symnet_fast.skips import Skips
 from symnet_fast.streaming.known_objects import ObjectsOfBatches
 from symnet_fast.streaming.pieces import InputNeeds, piece_of
 from symnet_fast.streaming.pipeline import Pipeline
 from symnet_fast.streaming.records import records_for
+from symnet_fast.tagging.models import ModelOrPath, task_for
 from symnet_fast.tagging.tagger import Tagger
 
 
@@ -27,21 +28,51 @@ class BatchScorer:
     It takes the options of `score`, except for those of a whole job: its files, resuming, progress and Ray.
     """
 
-    @method_takes(ScoreBatches)
-    def __init__(self, options: ScoreBatches) -> None:
+    @checked()
+    def __init__(
+        self,
+        model: Annotated[ModelOrPath, shared.ANY_MODEL_HELP],
+        *,
+        image_root: Annotated[StrPath, "The folder that images' paths are relative to."] = ".",
+        wide: shared.Wide = False,
+        top_k: shared.TopK = None,
+        min_score: shared.MinScore = 0.0,
+        unseen_share: shared.UnseenShare = None,
+        target_precision: shared.TargetPrecision = None,
+        world: shared.World = None,
+        pairs: shared.Pairs = None,
+        classes: shared.OtherClasses = None,
+        shortlist: shared.Shortlist = None,
+        objects: Annotated[
+            StrPath | None, "A table of known objects by id, for batches that have no such column."
+        ] = None,
+        object_column: shared.KnownObjectColumn = None,
+        id_column: shared.IdColumn = None,
+        images: shared.Images = None,
+        encoding: shared.Encoding = None,
+        on_error: shared.OnError = "stop",
+        backbone: shared.Backbone = None,
+        cache: shared.Cache = True,
+        device: shared.Device = "cpu",
+        precision: shared.Precision = "auto",
+        backend: shared.Backend = "auto",
+    ) -> None:
         """Turns a batch with `id` and `features`, or with `image`, into the records that `symnet score` writes."""
-        tagger = Tagger.for_job(options, options)
-        self._pipeline = Pipeline.of(tagger, options)
-        column, self._objects = options.object_column, None
-        if options.objects is not None or column:
+        candidates = Candidates(world, unseen_share, target_precision, pairs, classes, shortlist, encoding)
+        task = task_for(model, Compute(device, precision, backend), candidates)
+        tagger = Tagger.for_job(task, BackboneRequest(backbone, device, precision, cache))
+        records = Records(top_k, min_score, wide)
+        self._pipeline = Pipeline.of(tagger, records, on_error)
+        column, self._objects = object_column, None
+        if objects is not None or column:
             tagger.task.require_known_objects()
-        if options.objects is not None:
-            self._objects = ObjectsOfBatches(require_file(options.objects), column or "object", options.id_column)
+        if objects is not None:
+            self._objects = ObjectsOfBatches(require_file(objects), column or "object", id_column)
             column = None  # it is the table's, not the batch's
-        self._needs = InputNeeds(tagger.task.model.feature_dim, column, options.part(ImageColumns), options.on_error)
-        self._layout = Layout(records_for(tagger.task, options).columns, has_ids=True)
-        self._label, self._wide = Path(options.image_root, "<batch>"), options.wide
-        tagger.task.mention_limits(options.wide)
+        self._needs = InputNeeds(tagger.task.model.feature_dim, column, Reading(id_column, images, encoding, on_error))
+        self._layout = Layout(records_for(tagger.task, records).columns, has_ids=True)
+        self._label, self._wide = Path(image_root, "<batch>"), wide
+        tagger.task.mention_limits(wide)
         self.backend, self.precision = tagger.backend, tagger.precision
 
     def __call__(self, batch: Any) -> pa.Table:
@@ -61,7 +92,7 @@ class BatchScorer:
         if self._objects is not None:
             piece = replace(piece, objects=self._objects.of(piece.ids.to_pylist()))
         scored = self._pipeline.tag(piece)
-        with Skips(self._needs.on_error) as skips:
+        with Skips(self._needs.named.on_error) as skips:
             for fault in scored.faults:
                 skips.add(fault)
         return scored.records

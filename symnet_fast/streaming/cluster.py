@@ -18,7 +18,7 @@ import torch
 from symnet_fast.errors import SymNetError, import_extra
 from symnet_fast.formats.layout import Layout
 from symnet_fast.options.choices import LOCAL_RAY
-from symnet_fast.options.groups import Records
+from symnet_fast.options.configs import Records
 from symnet_fast.streaming.journal import ScoredPiece
 from symnet_fast.streaming.parts import Part
 from symnet_fast.streaming.pieces import InputNeeds
@@ -42,12 +42,10 @@ class Cluster:
                 "`ray` takes a Parquet file, a tar file or a folder of shards, "
                 "and known objects only as a column of those"
             )
-        if cores is not None and cores < 1:
-            raise SymNetError(f"`ray_cores` must be at least 1, got {cores}")
-        if (device := str(options.device)) not in ("cpu", "cuda"):
+        if (device := str(tagger.task.compute.device)) not in ("cpu", "cuda"):
             raise SymNetError(f"with `ray`, `device` is cpu or cuda, not {device}; each actor gets a GPU of its own")
         self._address, self._cores, self._on_gpus = address, cores, device == "cuda"
-        self._tagger, self._options, self._source = tagger, options.part(Records), source
+        self._tagger, self._options, self._source = tagger, options, source
         self._stack = ExitStack()
 
     def __enter__(self) -> Self:
@@ -147,7 +145,7 @@ class _Worker:
 
     def _results_of(self, part: Part) -> Iterator[pa.Table]:
         job = self._job
-        pipeline = Pipeline.of(job.tagger, job.options)
+        pipeline = Pipeline.of(job.tagger, job.options, job.needs.named.on_error)
         for scored in pipeline.stream(
             part.pieces(job.needs, job.start, pipeline.rows_at_once(part.contents.of_images))
         ):

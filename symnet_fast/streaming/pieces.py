@@ -14,7 +14,8 @@ from symnet_fast.formats import records
 from symnet_fast.formats.columns import Columns
 from symnet_fast.formats.table import Table, headings_to_read, stored_image_column, table_of, table_pieces
 from symnet_fast.formats.text import folded
-from symnet_fast.options.groups import ImageColumns, TableOrPath
+from symnet_fast.options.configs import Reading
+from symnet_fast.options.shared import TableOrPath
 
 
 @dataclass(frozen=True)
@@ -39,8 +40,7 @@ class InputNeeds:
 
     width: int
     object_column: str | None = None
-    named: ImageColumns = ImageColumns()  # noqa: RUF009  (it is frozen)
-    on_error: str = "stop"
+    named: Reading = Reading()
 
     @property
     def object_columns(self) -> tuple[str, ...]:
@@ -115,7 +115,7 @@ def image_pieces(table: TableOrPath, needs: InputNeeds, first: int, start: int, 
 
 def count_images(table: TableOrPath, needs: InputNeeds) -> int:
     """This pass also finds a fault in the table before hours go into its images."""
-    return sum(len(in_table(part, needs.on_error)) for part in table_pieces(table, needs.image_columns, 1 << 14))
+    return sum(len(in_table(part, needs.named.on_error)) for part in table_pieces(table, needs.image_columns, 1 << 14))
 
 
 def listed(listing: Listing, first: int) -> Piece:
@@ -128,4 +128,4 @@ def placer(path: Path, first: int) -> Callable[[int], str]:
 
 def _image_piece(table: Table, needs: InputNeeds, first: int) -> Piece:
     objects = next((table.columns[name] for name in needs.object_columns), None)
-    return replace(listed(in_table(table, needs.on_error), first), objects=objects)
+    return replace(listed(in_table(table, needs.named.on_error), first), objects=objects)

@@ -16,7 +16,7 @@ from symnet_fast.backbones.reader import FeatureReader
 from symnet_fast.features.listing import Listing
 from symnet_fast.features.matrices import why_unscored
 from symnet_fast.formats.layout import Layout
-from symnet_fast.options.groups import Records
+from symnet_fast.options.configs import Records
 from symnet_fast.skips import require_skipping
 from symnet_fast.streaming.journal import ScoredPiece
 from symnet_fast.streaming.overlap import Transfers, ahead
@@ -36,12 +36,13 @@ class _Ranked(NamedTuple):
 
 
 class Pipeline:
-    def __init__(self, maker: RecordMaker, device: torch.device, reader: FeatureReader) -> None:
+    def __init__(self, maker: RecordMaker, device: torch.device, reader: FeatureReader, on_error: str) -> None:
+        self._on_error = on_error
         self._maker, self._device, self._reader, self._transfers = maker, device, reader, Transfers(device)
 
     @classmethod
-    def of(cls, tagger: Tagger, options: Records) -> "Pipeline":
-        return cls(records_for(tagger.task, options), tagger.task.scorer.device, tagger.reader)
+    def of(cls, tagger: Tagger, options: Records, on_error: str) -> "Pipeline":
+        return cls(records_for(tagger.task, options), tagger.task.scorer.device, tagger.reader, on_error)
 
     def rows_at_once(self, of_images: bool) -> int:
         """Enough to hide each piece's overhead, and few enough that little is lost to a kill."""
@@ -96,9 +97,7 @@ class Pipeline:
         for failed in np.flatnonzero(np.isnan(scores if scores.ndim == 1 else scores[:, 0])):
             faults.setdefault(int(rows[failed]), f"{piece.where(rows[failed])}: {why_unscored(features[failed])}")
         if faults:
-            require_skipping(
-                self._reader.options.on_error, faults[min(faults)], "images" if piece.of_images else "rows"
-            )
+            require_skipping(self._on_error, faults[min(faults)], "images" if piece.of_images else "rows")
         places = np.full(len(piece), -1)
         places[rows], places[list(faults)] = np.arange(len(rows)), -1
         owners, columns = self._maker.records(results, places)

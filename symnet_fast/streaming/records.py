@@ -11,7 +11,7 @@ from torch import Tensor
 
 from symnet_fast.errors import SymNetError
 from symnet_fast.formats.layout import Column, NameSet
-from symnet_fast.options.groups import Records
+from symnet_fast.options.configs import Records
 from symnet_fast.tagging.task import Task
 
 Results = Mapping[str, NDArray[Any]]

@@ -27,7 +27,7 @@ from symnet_fast.formats.records import reading_parquet
 from symnet_fast.formats.suffixes import has_suffix
 from symnet_fast.formats.table import shards_of, stored_image_column
 from symnet_fast.formats.tars import has_samples
-from symnet_fast.options.groups import FeaturesOrPath, TableOrPath
+from symnet_fast.options.shared import FeaturesOrPath, TableOrPath
 from symnet_fast.streaming.parts import ArrayFile, Part, RowGroup, TarShard
 from symnet_fast.streaming.pieces import InputNeeds, Piece, count_images, described, image_pieces, listed, placer
 
@@ -193,4 +193,4 @@ def _parts_of(shards: list[Path], needs: InputNeeds) -> Iterator[Part]:
 def _require_no_columns(path: Path, needs: InputNeeds) -> None:
     if needs.object_column is not None:
         raise SymNetError(f"{path} has no columns; give the table that has {needs.object_column!r} with `objects`")
-    needs.named.refuse_for(path)
+    needs.named.refuse_columns_for(path)

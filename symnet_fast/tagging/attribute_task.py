@@ -9,10 +9,11 @@ from symnet_fast.datasets.dataset import SEPARATOR
 from symnet_fast.errors import SymNetError
 from symnet_fast.formats.layout import Column, NameSet
 from symnet_fast.model.symnet import Rows
+from symnet_fast.options.configs import Candidates
 from symnet_fast.runtime.attribute_tags import attribute_tags, group_thresholds
 from symnet_fast.tagging.figures import Counting, ScoredSplit
 from symnet_fast.tagging.symnet_task import SymNetTask, details_of
-from symnet_fast.tagging.task import Candidates, Ranked, refuse_options
+from symnet_fast.tagging.task import Ranked, refuse_options
 
 
 class AttributeTask(SymNetTask):

@@ -4,9 +4,11 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
+from symnet_fast.datasets.classes import as_class_table
 from symnet_fast.errors import SymNetError
 from symnet_fast.model.symnet import Rows
-from symnet_fast.tagging.task import Candidates, Ranked, Task, refuse_options
+from symnet_fast.options.configs import Candidates
+from symnet_fast.tagging.task import Ranked, Task, refuse_options
 from symnet_fast.zsl.model import ZeroShotModel
 from symnet_fast.zsl.scorer import ClassScorer
 
@@ -26,7 +28,7 @@ class ClassTask(Task[ZeroShotModel, ClassScorer]):
     def _choose(self, candidates: Candidates) -> None:
         refuse_options(candidates, "classes")
         if candidates.classes is not None:
-            self.model = self.model.with_classes(candidates.classes)
+            self.model = self.model.with_classes(as_class_table(candidates.classes, candidates.encoding))
         self.names, self.count, self.possible_objects = {"class": self.model.classes}, len(self.model.classes), {}
 
     def _new_scorer(self) -> ClassScorer:

@@ -18,7 +18,8 @@ from symnet_fast.metrics.pairs import rank_pairs
 from symnet_fast.metrics.ranking import Ranking
 from symnet_fast.metrics.summary import DEPTH, summarize
 from symnet_fast.model.symnet import SymNet
-from symnet_fast.options.groups import Labelled
+from symnet_fast.options.configs import LabelledData
+from symnet_fast.progress import Progress, silent
 from symnet_fast.runtime.scorer import Scorer
 
 _ROWS_BETWEEN_REPORTS = 4096
@@ -119,25 +120,25 @@ class ScoredSplit:
         return figures
 
 
-def score_split(model: SymNet, scorer: Scorer, dataset: Dataset, split: str, origin: Labelled) -> ScoredSplit:
+def score_split(
+    model: SymNet, scorer: Scorer, dataset: Dataset, split: str, origin: LabelledData, progress: Progress = silent
+) -> ScoredSplit:
     rows = dataset.only(split)
     if not len(rows):
-        raise SymNetError(f"{origin.data_name} has no row whose split is {split}; choose another with `split`")
+        raise SymNetError(f"{origin.name} has no row whose split is {split}; choose another with `split`")
     rows, kept, lacking = known_labels(rows, model.attributes, model.objects)
     lacking, left_out = {name: images for name, images in lacking.items() if images}, int((~kept).sum())
     if not len(rows) or not rows.attributes:
-        raise SymNetError(
-            f"the model knows none of the labels of {origin.data_name}, such as {quoted(list(lacking), 3)}"
-        )
+        raise SymNetError(f"the model knows none of the labels of {origin.name}, such as {quoted(list(lacking), 3)}")
     if lacking:
         effect = f"{left_out:,} of {len(kept):,} images are" if left_out else "they are"
         warn(f"the model lacks the labels {quoted(list(lacking))}, so {effect} left out of the figures")
     rows, scored = rows.in_vocabulary(model.attributes, model.objects, model.groups), []
     for start in range(0, len(rows), _ROWS_BETWEEN_REPORTS):
-        origin.progress(start, len(rows))
+        progress(start, len(rows))
         features = rows.features[start : start + _ROWS_BETWEEN_REPORTS]
         scored.append((scorer.attribute_logits(features), scorer.object_log_probabilities(features)))
-    origin.progress(len(rows), len(rows))
+    progress(len(rows), len(rows))
     logits, objects = (torch.cat(parts).cpu() for parts in zip(*scored, strict=True))
     if len(failed := (~(logits.sum(dim=1) + objects.amax(dim=1)).isfinite()).nonzero()):
         row = np.flatnonzero(dataset.split == split)[kept][int(failed[0])]

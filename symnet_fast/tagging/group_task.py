@@ -13,13 +13,14 @@ from symnet_fast.errors import SymNetError, quoted
 from symnet_fast.formats.layout import Column
 from symnet_fast.model.symnet import Rows
 from symnet_fast.names import group_slices, values_of
-from symnet_fast.options.groups import Labelled
+from symnet_fast.options.configs import Candidates, LabelledData
+from symnet_fast.progress import Progress, silent
 from symnet_fast.runtime.attribute_tags import attribute_tags, group_thresholds
 from symnet_fast.tagging.attribute_task import AttributeTask
 from symnet_fast.tagging.deployed import Choice, Deployed, Part, targets_with
 from symnet_fast.tagging.figures import Counting, ScoredSplit
 from symnet_fast.tagging.symnet_task import SymNetTask, details_of
-from symnet_fast.tagging.task import Candidates, Ranked, refuse_options
+from symnet_fast.tagging.task import Ranked, refuse_options
 
 
 class GroupTask(AttributeTask):
@@ -48,12 +49,14 @@ class GroupTask(AttributeTask):
     def predictions(self, features: Rows, top_k: int) -> dict[str, Ranked]:
         return {"groups": self.by_name(features, min(top_k, self.count))}
 
-    def score_split(self, dataset: Dataset, split: str, origin: Labelled) -> ScoredSplit:
+    def score_split(
+        self, dataset: Dataset, split: str, origin: LabelledData, progress: Progress = silent
+    ) -> ScoredSplit:
         if dataset.groups and (
             others := {*map(str.casefold, dataset.groups)} - {*map(str.casefold, self.model.groups)}
         ):
             raise SymNetError(f"the model has no group {quoted(sorted(others))}; it has {quoted([*self.model.groups])}")
-        return super().score_split(dataset, split, origin)
+        return super().score_split(dataset, split, origin, progress)
 
     def figures(self, scored: ScoredSplit, counting: Counting = Counting()) -> dict[str, Any]:
         of_attributes, deployed = super().figures(scored, counting), self.deployed(scored)

@@ -7,14 +7,16 @@ from symnet_fast.files import StrPath, is_path
 from symnet_fast.formats.tensor_files import ZERO_SHOT_KIND, kind_of
 from symnet_fast.model.symnet import SymNet, load_symnet
 from symnet_fast.options.choices import Kind
-from symnet_fast.options.groups import Compute, ModelOrPath
+from symnet_fast.options.configs import Candidates, Compute
 from symnet_fast.tagging.attribute_task import AttributeTask
 from symnet_fast.tagging.class_task import ClassTask
 from symnet_fast.tagging.group_task import GroupTask
 from symnet_fast.tagging.pair_task import PairTask
 from symnet_fast.tagging.symnet_task import SymNetTask
-from symnet_fast.tagging.task import Candidates, Task
+from symnet_fast.tagging.task import Task
 from symnet_fast.zsl.model import ZeroShotModel, load_zero_shot
+
+ModelOrPath = StrPath | SymNet | ZeroShotModel
 
 _TASKS: dict[Kind, type[Task[Any, Any]]] = {
     "pairs": PairTask,

@@ -14,13 +14,14 @@ from symnet_fast.files import name_of
 from symnet_fast.formats.layout import Column
 from symnet_fast.model.acceptance import thresholds_at
 from symnet_fast.model.symnet import Rows
+from symnet_fast.options.configs import Candidates
 from symnet_fast.runtime.pairs import PairRule
 from symnet_fast.runtime.scorer import Scorer
 from symnet_fast.runtime.shortlist import require_attribute_head, require_room
 from symnet_fast.tagging.deployed import Choice, Deployed, Part, targets_with
 from symnet_fast.tagging.figures import Counting, ScoredSplit
 from symnet_fast.tagging.symnet_task import ACCEPTED, SCORES, SymNetTask, details_of
-from symnet_fast.tagging.task import Candidates, Ranked
+from symnet_fast.tagging.task import Ranked
 
 
 class PairTask(SymNetTask):
@@ -119,7 +120,7 @@ class PairTask(SymNetTask):
             require_attribute_head(self.model.architecture)
             require_room(self.shortlist, 1)
         if candidates.pairs is not None:
-            names = read_pairs(candidates.pairs)
+            names = read_pairs(candidates.pairs, candidates.encoding)
             try:
                 self.chosen_pairs = self.model.pair_mask(names)
             except SymNetError as error:

@@ -10,12 +10,13 @@ from symnet_fast.datasets.dataset import Dataset
 from symnet_fast.errors import SymNetError, warn
 from symnet_fast.model.acceptance import RETRAIN
 from symnet_fast.model.symnet import SymNet
-from symnet_fast.options.groups import Labelled
+from symnet_fast.options.configs import Candidates, LabelledData
+from symnet_fast.progress import Progress, silent
 from symnet_fast.runtime.pairs import PairTags
 from symnet_fast.runtime.scorer import Scorer
 from symnet_fast.tagging.deployed import Deployed
 from symnet_fast.tagging.figures import Counting, ScoredSplit, score_split
-from symnet_fast.tagging.task import Candidates, Ranked, Task
+from symnet_fast.tagging.task import Ranked, Task
 
 SCORES = ("score", "attribute_score", "object_score")
 ACCEPTED = ("accepted", "attribute_accepted", "object_accepted")
@@ -30,13 +31,14 @@ def details_of(tags: PairTags) -> dict[str, Tensor]:
 class SymNetTask(Task[SymNet, Scorer]):
     labels_needed: ClassVar[str]
 
-    def score_split(self, dataset: Dataset, split: str, origin: Labelled) -> ScoredSplit:
+    def score_split(
+        self, dataset: Dataset, split: str, origin: LabelledData, progress: Progress = silent
+    ) -> ScoredSplit:
         if dataset.kind != self.model.kind:
             raise SymNetError(
-                f"{origin.data_name} has another kind of labels than the model was trained on; "
-                f"it needs {self.labels_needed}"
+                f"{origin.name} has another kind of labels than the model was trained on; it needs {self.labels_needed}"
             )
-        return score_split(self.model, self.scorer, dataset, split, origin)
+        return score_split(self.model, self.scorer, dataset, split, origin, progress)
 
     @abstractmethod
     def figures(self, scored: ScoredSplit, counting: Counting = Counting()) -> dict[str, Any]:

@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
 from itertools import groupby
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 import torch
@@ -19,10 +19,11 @@ from symnet_fast.features.listing import as_given
 from symnet_fast.files import is_path
 from symnet_fast.formats.arrays import as_numpy
 from symnet_fast.model.symnet import Rows
-from symnet_fast.options import groups
-from symnet_fast.options.keywords import method_takes
-from symnet_fast.tagging.models import task_for
-from symnet_fast.tagging.task import Candidates
+from symnet_fast.options import shared
+from symnet_fast.options.configs import BackboneRequest, Candidates, Compute
+from symnet_fast.options.signatures import checked
+from symnet_fast.tagging.models import ModelOrPath, task_for
+from symnet_fast.tagging.task import Task
 
 
 @dataclass(frozen=True)
@@ -73,19 +74,36 @@ class Tagger:
         engine_precision: The backbone's precision, once it is loaded.
     """
 
-    @method_takes(groups.Tagging)
-    def __init__(self, options: groups.Tagging) -> None:
+    @checked()
+    def __init__(
+        self,
+        model: Annotated[ModelOrPath, shared.ANY_MODEL_HELP],
+        *,
+        unseen_share: shared.UnseenShare = None,
+        target_precision: shared.TargetPrecision = None,
+        world: shared.World = None,
+        pairs: shared.Pairs = None,
+        classes: shared.OtherClasses = None,
+        shortlist: shared.Shortlist = None,
+        encoding: shared.Encoding = None,
+        backbone: shared.Backbone = None,
+        device: shared.Device = "cpu",
+        precision: shared.Precision = "auto",
+        backend: shared.Backend = "auto",
+    ) -> None:
         """Later changes to a model in memory do not reach the tagger."""
-        if not is_path(options.model):
-            options = replace(options, model=copy.deepcopy(options.model))
-        self._assemble(options, None)
+        candidates = Candidates(world, unseen_share, target_precision, pairs, classes, shortlist, encoding)
+        task = task_for(
+            model if is_path(model) else copy.deepcopy(model), Compute(device, precision, backend), candidates
+        )
+        self._assemble(task, BackboneRequest(backbone, device, precision, cache=False))
         self.task.scorer  # noqa: B018  (reading it folds and packs the model)
 
     @classmethod
-    def for_job(cls, options: groups.Tagging, reading: groups.ImageReading | None = None) -> Self:
+    def for_job(cls, task: Task[Any, Any], request: BackboneRequest) -> Self:
         """It touches no device until it is used, which may be on another machine."""
         tagger = cls.__new__(cls)
-        tagger._assemble(options, reading)
+        tagger._assemble(task, request)
         return tagger
 
     @property
@@ -132,10 +150,9 @@ class Tagger:
         vars(self).update(state)
         _alive.add(self)
 
-    def _assemble(self, options: groups.Tagging, reading: groups.ImageReading | None) -> None:
-        reading = reading or groups.ImageReading(**vars(options.part(groups.WithBackbone)), cache=False)
-        self.task = task_for(options.model, options, Candidates.of(options))
-        self.reader = FeatureReader(reading, self.task.model)
+    def _assemble(self, task: Task[Any, Any], request: BackboneRequest) -> None:
+        self.task = task
+        self.reader = FeatureReader(request, task.model)
         _alive.add(self)
 
 

@@ -4,17 +4,16 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 from torch import Tensor
 
 from symnet_fast.errors import SymNetError
 from symnet_fast.features.matrices import feature_row, why_unscored
-from symnet_fast.files import StrPath
 from symnet_fast.formats.arrays import as_numpy
 from symnet_fast.formats.layout import Column
 from symnet_fast.model.symnet import Rows, SymNet
-from symnet_fast.options.groups import Compute
+from symnet_fast.options.configs import Candidates, Compute
 from symnet_fast.runtime.chunked import ChunkedScorer
 from symnet_fast.zsl.model import ZeroShotModel
 
@@ -23,22 +22,6 @@ ScorerOfModel = TypeVar("ScorerOfModel", bound=ChunkedScorer)
 
 # For each row, its best candidates: each one's names by column, its `score`, and any other details.
 Ranked = list[list[dict[str, Any]]]
-
-
-class Candidates(NamedTuple):
-    """The options that choose what is ranked and accepted. Each kind of model takes some, and refuses the others."""
-
-    world: str | None = None
-    pairs: StrPath | None = None
-    classes: StrPath | None = None
-    shortlist: int | None = None
-    unseen_share: float | None = None
-    target_precision: float | None = None
-
-    @classmethod
-    def of(cls, options: object) -> "Candidates":
-        """From whichever of them a command has."""
-        return cls(**{name: value for name in cls._fields if (value := getattr(options, name, None)) is not None})
 
 
 class Task(ABC, Generic[Model, ScorerOfModel]):
@@ -55,7 +38,7 @@ class Task(ABC, Generic[Model, ScorerOfModel]):
 
     def __init__(self, model: Model, compute: Compute, candidates: Candidates) -> None:
         self.model: Model = model
-        self.compute, self.world = compute.part(Compute), candidates.world or "open"
+        self.compute, self.world = compute, candidates.world or "open"
         self.unseen_share, self.target_precision = candidates.unseen_share, candidates.target_precision
         self._choose(candidates)
 
@@ -119,7 +102,7 @@ class Task(ABC, Generic[Model, ScorerOfModel]):
 
 def refuse_options(candidates: Candidates, *allowed: str) -> None:
     """For a model that ranks no pairs. Both of its worlds are the same, so either may be named."""
-    for option, value in candidates._asdict().items():
-        if option not in ("world", *allowed) and value is not None:
+    for option, value in vars(candidates).items():
+        if option not in ("world", "encoding", *allowed) and value is not None:
             lacks = "has no thresholds to accept tags by" if option == "target_precision" else "does not score pairs"
             raise SymNetError(f"this model {lacks}, so `{option}` does not apply")

@@ -17,38 +17,30 @@ from symnet_fast.errors import SymNetError
 from symnet_fast.features import images
 from symnet_fast.features.boxes import Box
 from symnet_fast.features.matrices import open_features
-from symnet_fast.options.commands import CheckData
-from symnet_fast.options.groups import NamedColumns
-from symnet_fast.options.keywords import takes
+from symnet_fast.options.configs import LabelledData
+from symnet_fast.progress import Progress
 from symnet_fast.workflows.inputs import features_given, images_in
 
 FEWEST_IMAGES = 5  # to train on, below which a label is hardly learnt
 
 
-@takes(CheckData)
-def check_data(options: CheckData) -> dict[str, Any]:
-    """Summarises a data set and finds its faults. Returns what `symnet data check --json` prints.
-
-    Images are compared by their features if there are any, and otherwise by their bytes.
-    """
-    opened = None if (features := features_given(options)) is None else open_features(features)
-    labels = read_labels(
-        options.data, opened is None or opened.notes is not None, options.classes, options.part(NamedColumns)
-    )
+def run(data: LabelledData, progress: Progress) -> dict[str, Any]:
+    opened = None if (features := features_given(data)) is None else open_features(features)
+    labels = read_labels(data, opened is None or opened.notes is not None)
     if opened is None and len(labels.cached_features) == 1:
         opened = open_features(labels.cached_features[0])
     unreadable, boxes = [], None
     rows_by_content: dict[bytes, list[int]] = defaultdict(list)
     if opened is not None:
-        table, matrix = matched(labels, opened, options.on_error)
+        table, matrix = matched(labels, opened, data.reading.on_error)
         for row, values in enumerate(matrix):
             rows_by_content[hashlib.sha256(values.tobytes()).digest()].append(row)
     else:
-        table, _ = one_row_an_image(labels, labels.table.only(sound_rows(labels.table, options.on_error)))
+        table, _ = one_row_an_image(labels, labels.table.only(sound_rows(labels.table, data.reading.on_error)))
     if opened is None and "image" in table.columns:
-        boxes = (listing := images_in(table, options.on_error)).boxes
+        boxes = (listing := images_in(table, data.reading.on_error)).boxes
         for row in range(len(listing)):
-            options.progress(row, len(listing))
+            progress(row, len(listing))
             try:
                 content = listing.content(row)
                 assert isinstance(content, bytes)

@@ -8,35 +8,41 @@ from symnet_fast.backbones.reader import FeatureReader
 from symnet_fast.datasets.synonyms import read_synonyms
 from symnet_fast.datasets.vocabulary import known_labels
 from symnet_fast.errors import warn
-from symnet_fast.options.commands import Evaluate
-from symnet_fast.options.keywords import takes
+from symnet_fast.files import StrPath
+from symnet_fast.options.configs import BackboneRequest, LabelledData
+from symnet_fast.progress import Progress
 from symnet_fast.tagging.figures import Counting
-from symnet_fast.tagging.models import symnet_task_for
 from symnet_fast.tagging.notices import count_trained_rows
-from symnet_fast.tagging.task import Candidates
+from symnet_fast.tagging.symnet_task import SymNetTask
 from symnet_fast.workflows.inputs import labelled
 from symnet_fast.workflows.remembered import with_columns_of
 
 
-@takes(Evaluate)
-def evaluate(options: Evaluate) -> dict[str, Any]:
-    """Measures a model on one split. Returns what `symnet evaluate --json` prints; docs/training.md lists the keys."""
-    task, split = symnet_task_for(options.model, options, Candidates.of(options)._replace(classes=None)), options.split
+def run(
+    task: SymNetTask,
+    data: LabelledData,
+    request: BackboneRequest,
+    split: str,
+    protocol: str,
+    average: str,
+    synonyms: StrPath | None,
+    progress: Progress,
+) -> dict[str, Any]:
     ran: dict[str, Any] = {"split": split, "backend": task.scorer.backend, "precision": task.scorer.precision}
-    synonyms = None if options.synonyms is None else read_synonyms(options.synonyms, task.model.attributes)
+    equals = None if synonyms is None else read_synonyms(synonyms, task.model.attributes, data.reading.encoding)
     task.mention_limits(wide=False)
-    dataset, _ = labelled(with_columns_of(task.model, options), FeatureReader(options, task.model), only_split=split)
-    scored = task.score_split(dataset, split, options)
+    dataset, _ = labelled(with_columns_of(task.model, data), FeatureReader(request, task.model), progress, split)
+    scored = task.score_split(dataset, split, data, progress)
     if dataset.kind == "pairs":
         known = known_labels(dataset.only("train"), task.model.attributes, task.model.objects).data
         in_train_rows = np.isin(scored.rows.pair, known.in_vocabulary(task.model.attributes, task.model.objects).pair)
         if regrouped := np.count_nonzero(in_train_rows & ~scored.seen.ravel()[scored.rows.pair]):
             warn(
-                f"{regrouped} images count as unseen although {options.data_name} has train rows of their pairs, "
+                f"{regrouped} images count as unseen although {data.name} has train rows of their pairs, "
                 "because the model was not trained on those pairs; "
                 "train it again to keep the table's groups"
             )
-    counting = Counting(options.protocol, options.average, synonyms)
+    counting = Counting(protocol, average, equals)
     figures, deployed = task.figures(scored, counting), task.deployed(scored, counting)
     ran["trained_images"] = count_trained_rows(task.model, scored.rows)
     ran |= {"lacking_labels": scored.lacking_labels, "left_out_images": scored.left_out_images}

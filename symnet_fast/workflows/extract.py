@@ -15,12 +15,10 @@ from symnet_fast.errors import SymNetError
 from symnet_fast.features.boxes import paths_in
 from symnet_fast.features.listing import in_table, list_images
 from symnet_fast.features.notes import Notes, write_extracted
-from symnet_fast.file_kinds import FileKind
-from symnet_fast.options.commands import Extract
-from symnet_fast.options.groups import ImageColumns
-from symnet_fast.options.keywords import takes
-from symnet_fast.outputs import claiming_out, require_output
-from symnet_fast.tagging.models import open_model
+from symnet_fast.files import StrPath
+from symnet_fast.options.configs import BackboneRequest, Reading
+from symnet_fast.progress import Progress
+from symnet_fast.tagging.models import ModelOrPath, open_model
 
 
 @dataclass(frozen=True)
@@ -40,21 +38,18 @@ class Extracted:
     engine_precision: str | None = None
 
 
-@takes(Extract)
-@claiming_out
-def extract(options: Extract) -> Extracted:
-    """Writes the features of a folder's or a table's images to `out`, and their ids and backbone beside it."""
-    out = require_output(options.out, FileKind.FEATURES, options.inputs)
+def run(
+    source: StrPath, reading: Reading, request: BackboneRequest, like: ModelOrPath | None, out: Path, progress: Progress
+) -> Extracted:
     if out.suffix != ".npy":
         raise SymNetError(f"features are written as a .npy file, so {out} must end in .npy")
-    boxed = read_apy(Path(options.source))
-    named = options.part(ImageColumns)
-    listing = list_images(options.source, named, options.on_error) if boxed is None else in_table(boxed.table)
-    reader = FeatureReader(options, None if options.like is None else open_model(options.like), options.resize)
+    boxed = read_apy(Path(source))
+    listing = list_images(source, reading) if boxed is None else in_table(boxed.table)
+    reader = FeatureReader(request, None if like is None else open_model(like))
     extractor, was_read = reader.extractor(listing), np.zeros(len(listing), bool)
 
     def blocks() -> Iterator[NDArray[np.float32]]:
-        for rows, features in reader.of_readable_images(listing, options.progress):
+        for rows, features in reader.of_readable_images(listing, reading.on_error, progress):
             was_read[rows] = True
             yield features
 

@@ -1,6 +1,7 @@
 """Few-shot recognition with features that a SymNet enriches (section 4.7), against the plain features."""
 
 import tempfile
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
 from pathlib import Path
@@ -19,11 +20,10 @@ from symnet_fast.metrics.classes import per_class_accuracy
 from symnet_fast.model.layers import Standardize
 from symnet_fast.model.symnet import SymNet
 from symnet_fast.ops.backends import find_device
-from symnet_fast.options.commands import FewShot
-from symnet_fast.options.keywords import takes
-from symnet_fast.progress import silent
+from symnet_fast.options.configs import BackboneRequest, LabelledData
+from symnet_fast.progress import Progress, silent
 from symnet_fast.runtime.scorer import Scorer
-from symnet_fast.tagging.models import open_symnet
+from symnet_fast.tagging.models import ModelOrPath, open_symnet
 from symnet_fast.training.cosine import train_cosine
 from symnet_fast.training.recipes import find_recipe
 from symnet_fast.training.trainer import Trainer
@@ -42,20 +42,28 @@ class _Division:
     tested: NDArray[np.bool_]  # the other base images, and all novel ones
 
 
-@takes(FewShot)
-def few_shot(options: FewShot) -> dict[str, Any]:
-    """Measures few-shot accuracy with and without the transforms. Returns what `symnet few-shot --json` prints."""
-    shots, episodes, seed, progress = options.shots, options.episodes, options.seed, options.progress
+def run(
+    data: LabelledData,
+    request: BackboneRequest,
+    model: ModelOrPath | None,
+    changes: dict[str, Any],
+    novel: int | None,
+    shots: Sequence[int],
+    episodes: int,
+    seed: int,
+    progress: Progress,
+) -> dict[str, Any]:
     if episodes < 2 or min(shots, default=0) < 1:
         raise SymNetError("episodes must be at least 2, and each number of shots at least 1")
-    if options.model is not None and options.changes:
+    if model is not None and changes:
         raise SymNetError("`epochs` and `settings` apply to training, so they do not go with `model`")
-    symnet, target = None if options.model is None else open_symnet(options.model), find_device(options.device)
-    dataset, _ = labelled(options, FeatureReader(options, symnet))
-    division = _divide(dataset, options.novel, max(shots), np.random.default_rng(seed))
+    symnet = None if model is None else open_symnet(model)
+    target = find_device(request.device)
+    dataset, _ = labelled(data, FeatureReader(request, symnet), progress)
+    division = _divide(dataset, novel, max(shots), np.random.default_rng(seed))
     if symnet is None:
-        base = with_validation(_base_only(dataset, division), options.data_name, seed)
-        trainer = Trainer(base, find_recipe(None, base.kind).changed(options.changes), None, seed, target)
+        base = with_validation(_base_only(dataset, division), data.name, seed)
+        trainer = Trainer(base, find_recipe(None, base.kind).changed(changes), None, seed, target)
         with tempfile.TemporaryDirectory() as folder:
             symnet = trainer.fit(Path(folder, "checkpoint"), progress, silent)
     else:

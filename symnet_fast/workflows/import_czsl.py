@@ -1,27 +1,19 @@
 """From a checkpoint of the czsl framework to a model file."""
 
+from pathlib import Path
+
 from torch import Tensor
 
 from symnet_fast.datasets.labels import read_pairs_by_split
 from symnet_fast.errors import SymNetError, quoted, warn
-from symnet_fast.file_kinds import FileKind
+from symnet_fast.files import StrPath
 from symnet_fast.formats.pickles import read_torch_file
 from symnet_fast.model import czsl
 from symnet_fast.model.symnet import SymNet
-from symnet_fast.options.commands import ImportCzsl
-from symnet_fast.options.keywords import takes
-from symnet_fast.outputs import require_output
 
 
-@takes(ImportCzsl)
-def import_czsl(options: ImportCzsl) -> SymNet:
-    """Converts a SymNet checkpoint of the czsl framework, saves it to `out` and returns it."""
-    checkpoint, data, out = (
-        options.checkpoint,
-        options.data,
-        require_output(options.out, FileKind.MODEL, options.inputs),
-    )
-    saved, splits = read_torch_file(checkpoint), read_pairs_by_split(data)
+def run(checkpoint: StrPath, data: StrPath, encoding: str | None, out: Path) -> SymNet:
+    saved, splits = read_torch_file(checkpoint), read_pairs_by_split(data, encoding)
     weights = saved.get("net", saved) if isinstance(saved, dict) else None
     if not (isinstance(weights, dict) and weights and all(isinstance(value, Tensor) for value in weights.values())):
         raise SymNetError(f"{checkpoint} is not a czsl checkpoint: it has no weights under the key 'net'")

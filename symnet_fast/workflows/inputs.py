@@ -23,18 +23,21 @@ from symnet_fast.datasets.labels import (
 from symnet_fast.datasets.layouts import read_labels
 from symnet_fast.errors import SymNetError, quoted, without_library_noise
 from symnet_fast.features.listing import Listing, in_table
-from symnet_fast.files import StrPath, is_path
+from symnet_fast.files import is_path
 from symnet_fast.formats.frames import as_arrow
 from symnet_fast.formats.table import Table
 from symnet_fast.model.config import BackboneRecord
 from symnet_fast.options.choices import SPLITS
-from symnet_fast.options.groups import FeaturesOrPath, Labelled, NamedColumns
+from symnet_fast.options.configs import LabelledData
+from symnet_fast.options.shared import FeaturesOrPath
+from symnet_fast.progress import Progress, silent
 from symnet_fast.zsl.evaluation import ClassImages
 
 
 def labelled(
-    options: Labelled,
+    data: LabelledData,
     reader: FeatureReader,
+    progress: Progress = silent,
     only_split: str | None = None,
     classes: ClassTable | None = None,
     uses_splits: bool = True,
@@ -44,33 +47,31 @@ def labelled(
     Images outside `only_split` are not read, and get zeros.
     """
     default_split = (only_split or "train") if uses_splits else None
-    dataset, record = _read(options, reader, only_split, default_split, classes or options.classes)
+    dataset, record = _read(data, reader, progress, only_split, default_split, classes)
     return replace(dataset, stage_widths=record.stage_widths if record else ()), record
 
 
 def _read(
-    options: Labelled,
+    data: LabelledData,
     reader: FeatureReader,
+    progress: Progress,
     only_split: str | None,
     default_split: str | None,
-    described_by: ClassTable | StrPath | None,
+    classes: ClassTable | None,
 ) -> tuple[Dataset, BackboneRecord | None]:
-    on_error, named = reader.options.on_error, options.part(NamedColumns)
-    if (features := features_given(options)) is not None:
+    on_error = data.reading.on_error
+    if (features := features_given(data)) is not None:
         opened, record = reader.opened(features)
-        dataset = read_dataset(
-            options.data, opened, default_split=default_split, on_error=on_error, classes=described_by, named=named
-        )
-        return dataset, record
+        return read_dataset(data, opened, default_split, classes), record
 
-    labels = read_labels(options.data, True, described_by, named, uses_splits=default_split is not None)
+    labels = read_labels(data, True, classes, uses_splits=default_split is not None)
     if cached := _cached_features(labels, reader):
         opened, record = reader.opened(cached)
         return with_features(labels, opened, default_split, on_error), record
     if "image" not in labels.table.columns:
         columns = f" among {quoted(list(labels.table.others))}" * bool(labels.table.others)
         raise SymNetError(
-            f"{options.data_name} has no image column{columns}; add one with each image's path, "
+            f"{data.name} has no image column{columns}; add one with each image's path, "
             "make the paths with `images='photos/{id}.jpg'`, or give `features`"
         )
     require_size(labels)
@@ -79,7 +80,7 @@ def _read(
     extractor, lacking = reader.extractor(listing), np.isin(splits, only_split or SPLITS)
     matrix = np.zeros((len(splits), extractor.feature_dim), np.float32)
     digests = np.zeros(len(splits), np.int64)
-    for rows, block in reader.of_readable_images(listing, options.progress, np.flatnonzero(lacking).tolist()):
+    for rows, block in reader.of_readable_images(listing, on_error, progress, np.flatnonzero(lacking).tolist()):
         matrix[rows], lacking[rows] = block, False
         if listing.is_of_files:
             digests[rows] = [image_digest(listing, row) for row in rows]
@@ -101,14 +102,14 @@ class RowNames(NamedTuple):
     pictures: Listing | None
 
 
-def row_names(options: Labelled, rows: Dataset) -> RowNames:
+def row_names(data: LabelledData, rows: Dataset) -> RowNames:
     """What the user calls each row: its id, or else its image, or else its place in the table."""
     assert rows.lines is not None
     with without_library_noise():  # the table has been read once
         try:
-            table = read_labels(options.data, True, options.classes, options.part(NamedColumns)).table
+            table = read_labels(data, True).table
         except SymNetError:  # with features, nothing has required its keys to be sound
-            table = read_labels(options.data, False, options.classes, options.part(NamedColumns)).table
+            table = read_labels(data, False).table
         place = {line: row for row, line in enumerate(table.lines)}
         table = replace(table.only(place[line] for line in rows.lines.tolist()), faults={})
         pictures = images_in(table, "skip") if "image" in table.columns else None
@@ -116,22 +117,26 @@ def row_names(options: Labelled, rows: Dataset) -> RowNames:
     return RowNames([id_ or f"{table.unit} {line}" for id_, line in zip(ids, table.lines, strict=True)], pictures)
 
 
-def features_given(options: Labelled) -> FeaturesOrPath | None:
+def features_given(data: LabelledData) -> FeaturesOrPath | None:
     """A table in memory may have them as a column."""
-    if options.features is not None or is_path(options.data):
-        return options.features
-    column = as_arrow(options.data, lambda name: name == "features")
+    if data.features is not None or is_path(data.source):
+        return data.features
+    column = as_arrow(data.source, lambda name: name == "features")
     return column if column.num_columns else None
 
 
 def class_images(
-    options: Labelled, reader: FeatureReader, only_split: str | None = None, classes: ClassTable | None = None
+    data: LabelledData,
+    reader: FeatureReader,
+    progress: Progress,
+    only_split: str | None = None,
+    classes: ClassTable | None = None,
 ) -> ClassImages:
     """`classes` serves where the options have none."""
-    table = read_class_labels(options.data, options.classes or classes)
-    dataset, record = labelled(options, reader, only_split, table)
+    table = read_class_labels(data, classes)
+    dataset, record = labelled(data, reader, progress, only_split, table)
     rows = table.rows_of(dataset.objects)[dataset.object]
-    return ClassImages(options.features_name, table, dataset.features, rows, dataset.split == "test", record)
+    return ClassImages(data.features_name, table, dataset.features, rows, dataset.split == "test", record)
 
 
 def _cached_features(labels: Labels, reader: FeatureReader) -> Path | None:

@@ -4,19 +4,14 @@ from typing import Any
 
 from symnet_fast.features.listing import as_given
 from symnet_fast.files import is_path, require_file
-from symnet_fast.options.commands import Predict
-from symnet_fast.options.keywords import takes
+from symnet_fast.options.configs import BackboneRequest
 from symnet_fast.tagging.tagger import Tagger, as_list
+from symnet_fast.tagging.task import Task
 
 
-@takes(Predict)
-def predict(options: Predict) -> list[dict[str, Any]]:
-    """Tags a few images, and returns an entry for each, as `symnet predict --json` prints them.
-
-    Each call loads the model again. For many calls, use a `Tagger`.
-    """
-    listing = as_given([require_file(image) if is_path(image) else image for image in as_list(options.images)])
-    tagger = Tagger.for_job(options)
+def run(task: Task[Any, Any], request: BackboneRequest, images: object, top_k: int) -> list[dict[str, Any]]:
+    listing = as_given([require_file(image) if is_path(image) else image for image in as_list(images)])
+    tagger = Tagger.for_job(task, request)
     tagger.task.mention_limits(wide=False)
-    lists = tagger.task.predictions(tagger.reader.of_every_image(listing), options.top_k) if listing else {}
+    lists = tagger.task.predictions(tagger.reader.of_every_image(listing), top_k) if listing else {}
     return [{"image": id_} | {key: own[row] for key, own in lists.items()} for row, id_ in enumerate(listing.ids)]

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from symnet_fast.errors import SymNetError, log, quoted
 from symnet_fast.features.listing import located, root_of
@@ -15,36 +15,35 @@ from symnet_fast.formats.suffixes import IMAGES
 from symnet_fast.formats.table import has_columns, shards_of, table_pieces
 from symnet_fast.formats.text import folded, with_slashes
 from symnet_fast.model.symnet import SymNet
-from symnet_fast.options.groups import ImageColumns, Labelled, NamedColumns, TableOrPath
-
-LabelledOptions = TypeVar("LabelledOptions", bound=Labelled)
-ImageOptions = TypeVar("ImageOptions", bound=ImageColumns)
+from symnet_fast.options.configs import LabelColumns, LabelledData, Reading
+from symnet_fast.options.shared import TableOrPath
 
 _LABEL_OPTIONS = ("attribute_column", "object_column", "separator")
 _READ_ROWS, _SAMPLED_ROWS, _MOST_FOLDERS = 1 << 15, 128, 100
 
 
-def columns_to_remember(options: Labelled) -> dict[str, Any]:
-    columns = vars(options.part(NamedColumns)) | {"attribute_column": options.attribute_columns}
-    if options.images and Path(options.images).is_absolute():
-        columns["images"] = _without_this_machine(options.images, root_of(options.data_name).absolute())
+def columns_to_remember(data: LabelledData) -> dict[str, Any]:
+    images = data.reading.images
+    if images and Path(images).is_absolute():
+        images = _without_this_machine(images, root_of(data.name).absolute())
+    columns = {"id_column": data.reading.id_column, "images": images, **vars(data.columns)}
+    columns["attribute_column"] = data.columns.attribute_columns
     return {option: value for option, value in columns.items() if value}
 
 
-def with_columns_of(model: SymNet, options: LabelledOptions) -> LabelledOptions:
+def with_columns_of(model: SymNet, data: LabelledData) -> LabelledData:
     """Unless the options name them, the columns of the model's training table serve where this table has them."""
-    if not model.columns or (folder_of(options.data) and not shards_of(Path(options.data))):
-        return options
-    of_labels = {name: model.columns[name] for name in _LABEL_OPTIONS if name in model.columns}
-    if of_labels and not options.classes and not any(getattr(options, name) for name in _LABEL_OPTIONS):
-        remembered = replace(options, **of_labels)
+    if not model.columns or (folder_of(data.source) and not shards_of(Path(data.source))):
+        return data
+    remembered = LabelColumns(**{name: model.columns[name] for name in _LABEL_OPTIONS if name in model.columns})
+    if remembered.are_named and not data.classes and not data.columns.are_named:
         wanted = [folded(name) for name in (*remembered.attribute_columns, remembered.object_column) if name]
-        if model.groups or not wanted or has_columns(options.data, Columns(wanted)):
-            options = remembered
-    return with_images_of(model.columns, options.data, options)
+        if model.groups or not wanted or has_columns(data.source, Columns(wanted)):
+            data = replace(data, columns=remembered)
+    return replace(data, reading=with_images_of(model.columns, data.source, data.reading))
 
 
-def with_images_of(remembered: Mapping[str, Any], table: TableOrPath, options: ImageOptions) -> ImageOptions:
+def with_images_of(remembered: Mapping[str, Any], table: TableOrPath, options: Reading) -> Reading:
     """Likewise for the ids, and for the images if the table has no column of them."""
     id_column, pattern = remembered.get("id_column"), remembered.get("images")
     if id_column and not options.id_column and has_columns(table, Columns([folded(id_column)])):

@@ -11,24 +11,20 @@ from symnet_fast.backbones.reader import FeatureReader
 from symnet_fast.datasets.dataset import Dataset
 from symnet_fast.datasets.vocabulary import known_labels
 from symnet_fast.errors import import_extra, quoted, without_library_noise
-from symnet_fast.file_kinds import FileKind
 from symnet_fast.files import is_path, replacing
 from symnet_fast.metrics.attributes import correlation_of
 from symnet_fast.metrics.curve import accuracy, sweep
 from symnet_fast.model.scores import distance
-from symnet_fast.options.commands import Report
-from symnet_fast.options.groups import Compute
-from symnet_fast.options.keywords import takes
-from symnet_fast.outputs import claiming_out, require_output
+from symnet_fast.options.configs import BackboneRequest, Candidates, Compute, LabelledData
+from symnet_fast.progress import Progress
 from symnet_fast.reporting import charts
 from symnet_fast.reporting.axioms import Probe, probe
 from symnet_fast.reporting.page import Page
 from symnet_fast.reporting.sheets import thumbnails
 from symnet_fast.tagging.figures import HEADLINES, ScoredSplit
-from symnet_fast.tagging.models import symnet_task_for
+from symnet_fast.tagging.models import ModelOrPath, symnet_task_for
 from symnet_fast.tagging.notices import count_trained_rows
 from symnet_fast.tagging.symnet_task import SymNetTask
-from symnet_fast.tagging.task import Candidates
 from symnet_fast.workflows.inputs import RowNames, labelled, row_names
 from symnet_fast.workflows.remembered import with_columns_of
 from symnet_fast.workflows.report_tags import add_tag_sections
@@ -36,25 +32,27 @@ from symnet_fast.workflows.report_tags import add_tag_sections
 _PROBED, _DRAWN, _SAMPLES = 2000, 30, 12  # images
 
 
-@takes(Report)
-@claiming_out
-def report(options: Report) -> None:
-    """Writes one HTML page about a model and a labelled split. It needs no other file and no network."""
-    out, split = require_output(options.out, FileKind.REPORT, options.inputs), options.split
+def run(
+    model_or_path: ModelOrPath,
+    candidates: Candidates,
+    data: LabelledData,
+    request: BackboneRequest,
+    split: str,
+    out: Path,
+    progress: Progress,
+) -> None:
     import_extra("matplotlib", "plot")
-    task = symnet_task_for(options.model, Compute(device=options.device), Candidates.of(options)._replace(classes=None))
-    model, scorer, options = task.model, task.scorer, with_columns_of(task.model, options)
+    task = symnet_task_for(model_or_path, Compute(request.device), candidates)
+    model, scorer, data = task.model, task.scorer, with_columns_of(task.model, data)
     task.mention_limits(wide=False)
-    dataset, _ = labelled(options, FeatureReader(options, model), only_split=split)
-    scored = task.score_split(dataset, split, options)
-    figures, deployed, names = task.figures(scored), task.deployed(scored), row_names(options, scored.rows)
+    dataset, _ = labelled(data, FeatureReader(request, model), progress, split)
+    scored = task.score_split(dataset, split, data, progress)
+    figures, deployed, names = task.figures(scored), task.deployed(scored), row_names(data, scored.rows)
 
-    page = Page("SymNet report" + (f": {Path(options.model).name}" if is_path(options.model) else ""))
-    page.paragraph(
-        f"{len(scored.rows):,} {split} images of {options.data_name.name}, scored on the {scorer.backend} backend."
-    )
+    page = Page("SymNet report" + (f": {Path(model_or_path).name}" if is_path(model_or_path) else ""))
+    page.paragraph(f"{len(scored.rows):,} {split} images of {data.name.name}, scored on the {scorer.backend} backend.")
     if scored.lacking_labels:
-        left_out = f", so {scored.left_out_images:,} more images are left out" * bool(scored.left_out_images)
+        left_out = f", so {scored.left_out_images:,} more images are left out" if scored.left_out_images else ""
         page.paragraph(f"The model lacks the labels {quoted(list(scored.lacking_labels), 50)}{left_out}.")
     if trained := count_trained_rows(model, scored.rows):
         page.paragraph(f"The model has trained on {trained:,} of these images, so the figures flatter it.")

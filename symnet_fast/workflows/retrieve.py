@@ -4,9 +4,9 @@ import heapq
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,13 +14,11 @@ from numpy.typing import NDArray
 from symnet_fast.backbones.reader import FeatureReader
 from symnet_fast.errors import SymNetError, warn
 from symnet_fast.features.listing import Listing, as_given, list_images
-from symnet_fast.file_kinds import FileKind
-from symnet_fast.files import is_path
+from symnet_fast.files import StrPath, is_path
 from symnet_fast.formats.suffixes import IMAGES, has_suffix
 from symnet_fast.formats.writers import require_record_format, write_rows
-from symnet_fast.options.commands import Retrieve
-from symnet_fast.options.keywords import takes
-from symnet_fast.outputs import require_output
+from symnet_fast.options.configs import BackboneRequest, Candidates, Compute, Reading
+from symnet_fast.progress import Progress
 from symnet_fast.reporting.sheets import MOST_TILES, draw_sheet, require_sheet, thumbnails
 from symnet_fast.runtime.queries import Query
 from symnet_fast.skips import Skips
@@ -28,7 +26,7 @@ from symnet_fast.streaming.pieces import InputNeeds
 from symnet_fast.streaming.pipeline import Pipeline
 from symnet_fast.streaming.records import MatchRecords
 from symnet_fast.streaming.sources import Source, open_source
-from symnet_fast.tagging.models import open_symnet
+from symnet_fast.tagging.models import ModelOrPath, open_symnet
 
 
 @dataclass(frozen=True)
@@ -44,43 +42,75 @@ class Retrieved:
     backend: str
 
 
-@takes(Retrieve)
-def retrieve(options: Retrieve) -> Retrieved:
-    """Searches by `attribute` and `object`, or for what is `like` an image file or one of the collection's ids."""
-    wanted, removed, added = (
-        [names] if isinstance(names, str) else list(names) for names in (options.attribute, options.remove, options.add)
-    )
-    like, top_k, out, sheet, images = options.like, options.top_k, options.out, options.sheet, options.images
-    collection, object_ = options.collection, options.object
-    if bool(wanted or object_) == (like is not None) or (like is None and (removed or added or options.distance_only)):
+class Search(NamedTuple):
+    """Either attributes and an object, or an example with attributes to remove and add."""
+
+    attributes: list[str]
+    object: str | None
+    like: StrPath | int | None
+    removed: list[str]
+    added: list[str]
+    distance_only: bool
+    candidates: Candidates
+
+
+class Outputs(NamedTuple):
+    top_k: int
+    table: StrPath | None
+    sheet: StrPath | None
+    images: StrPath | None  # behind the collection's features
+
+
+def run(
+    model_or_path: ModelOrPath,
+    collection: StrPath,
+    search: Search,
+    reading: Reading,
+    request: BackboneRequest,
+    compute: Compute,
+    outputs: Outputs,
+    progress: Progress,
+) -> Retrieved:
+    wanted, object_, like, removed, added, distance_only, candidates = search
+    top_k, out, sheet, images = outputs
+    if bool(wanted or object_) == (like is not None) or (like is None and (removed or added or distance_only)):
         raise SymNetError("search either by `attribute` and `object`, or by `like` with `remove` and `add`")
     if top_k < 1 or (sheet is not None and top_k > MOST_TILES):
         raise SymNetError(f"`top_k` must be at least 1, and with `sheet` at most {MOST_TILES}, got {top_k}")
     example = Path(like) if is_path(like) and has_suffix(Path(like), IMAGES) and Path(like).is_file() else None
     if out is not None:
-        require_record_format(require_output(out, FileKind.MATCHES, options.inputs))
+        require_record_format(Path(out))
     if sheet is not None:
-        require_sheet(sheet, options.inputs)
+        require_sheet(sheet, ())
 
-    model = open_symnet(options.model)
-    reader = FeatureReader(options, model)
-    compute = options.device, options.precision, options.backend
-    query = Query(model, [*wanted, *removed, *added], *compute, options.world, options.unseen_share)
-    source = open_source(collection, InputNeeds(model.feature_dim, on_error=options.on_error))
+    model = open_symnet(model_or_path)
+    reader = FeatureReader(request, model)
+    query = Query(
+        model,
+        [*wanted, *removed, *added],
+        compute.device,
+        compute.precision,
+        compute.backend,
+        candidates.world,
+        candidates.unseen_share,
+    )
+    source = open_source(collection, InputNeeds(model.feature_dim, named=reading))
     if source.backbone is not None:
         reader.checked_record(source.backbone, collection)
     if sheet is not None and images is None and not source.of_images:
         raise SymNetError(f"{collection} holds features, so `sheet` needs `images`: the folder or table they came from")
-    pictures = None if sheet is None else list_images(images or collection, on_error="skip")
+    pictures = None if sheet is None else list_images(images or collection, replace(reading, on_error="skip"))
 
     if like is None:
         score, own_id = query.matching(object_), None
     else:
         found = as_given([example]) if example else _find(source, str(like))
         features = reader.of_every_image(found) if isinstance(found, Listing) else found
-        score, own_id = query.like(features, len(removed), options.distance_only), None if example else str(like)
-    pipeline = Pipeline(MatchRecords(score), query.device, reader)
-    others = (match for match in _scored(pipeline, source, top_k + 1, options) if str(match[1]) != own_id)
+        score, own_id = query.like(features, len(removed), distance_only), None if example else str(like)
+    pipeline = Pipeline(MatchRecords(score), query.device, reader, reading.on_error)
+    others = (
+        match for match in _scored(pipeline, source, top_k + 1, reading.on_error, progress) if str(match[1]) != own_id
+    )
     best = heapq.nlargest(top_k, others, key=lambda match: match[0])
     if not best:
         raise SymNetError(f"{collection} has no other image that could be scored")
@@ -101,16 +131,18 @@ def retrieve(options: Retrieve) -> Retrieved:
     return Retrieved(matches, query.backend)
 
 
-def _scored(pipeline: Pipeline, source: Source, most: int, options: Retrieve) -> Iterator[tuple[float, Any]]:
+def _scored(
+    pipeline: Pipeline, source: Source, most: int, on_error: str, progress: Progress
+) -> Iterator[tuple[float, Any]]:
     """Each piece's best."""
     pieces = source.pieces(0, pipeline.rows_at_once(source.of_images))
-    with closing(pipeline.stream(pieces)) as stream, Skips(options.on_error, source.of_images) as skips:
+    with closing(pipeline.stream(pieces)) as stream, Skips(on_error, source.of_images) as skips:
         for piece in stream:
             for fault in piece.faults:
                 skips.add(fault)
             best = piece.records.take(np.argsort(-piece.records["score"].to_numpy(), kind="stable")[:most])
             yield from zip(best["score"].to_pylist(), best["id"].to_pylist(), strict=True)
-            options.progress(piece.end, source.rows)
+            progress(piece.end, source.rows)
 
 
 def _find(source: Source, id_: str) -> Listing | NDArray[np.floating]:

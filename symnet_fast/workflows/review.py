@@ -12,16 +12,15 @@ from symnet_fast.backbones.reader import FeatureReader
 from symnet_fast.datasets.dataset import SEPARATOR, Dataset
 from symnet_fast.datasets.vocabulary import without_rare_labels
 from symnet_fast.errors import SymNetError, log, warn
-from symnet_fast.file_kinds import FileKind
+from symnet_fast.files import StrPath
 from symnet_fast.formats.writers import require_record_format, write_rows
 from symnet_fast.metrics.confidence import Floats
 from symnet_fast.names import group_slices, values_of
 from symnet_fast.ops.backends import find_device
-from symnet_fast.options.commands import Review
-from symnet_fast.options.keywords import takes
-from symnet_fast.outputs import claiming_out, require_output
+from symnet_fast.options.configs import BackboneRequest, LabelColumns, LabelledData
+from symnet_fast.progress import Progress
 from symnet_fast.reporting.sheets import MOST_TILES, draw_sheet, require_sheet, thumbnails
-from symnet_fast.tagging.models import open_symnet
+from symnet_fast.tagging.models import ModelOrPath, open_symnet
 from symnet_fast.training.out_of_fold import out_of_fold_probabilities
 from symnet_fast.workflows.inputs import RowNames, labelled, row_names
 from symnet_fast.workflows.remembered import with_columns_of
@@ -37,27 +36,30 @@ class _Opinion(NamedTuple):
     suggested_scores: Floats
 
 
-def sheet_path(out: Path) -> Path:
-    return Path(f"{out}.sheet.png")
-
-
-@takes(Review)
-@claiming_out
-def review(options: Review) -> list[dict[str, Any]]:
-    """Finds doubtful labels. Writes and returns a row for each image, the most doubtful first."""
-    require_record_format(out := require_output(options.out, FileKind.REVIEW, options.inputs))
-    require_sheet(sheet := Path(options.sheet or sheet_path(out)), options.inputs)
-    if not 1 <= options.top_k <= MOST_TILES:
-        raise SymNetError(f"`top_k` must be from 1 to {MOST_TILES}, got {options.top_k}")
-    model, device = open_symnet(options.model), find_device(options.device)
-    options = with_columns_of(model, options)
-    data, _ = labelled(options, FeatureReader(options, model), uses_splits=False)
+def run(
+    model_or_path: ModelOrPath,
+    given: LabelledData,
+    request: BackboneRequest,
+    seed: int,
+    out: Path,
+    named_sheet: StrPath | None,
+    top_k: int,
+    progress: Progress,
+) -> list[dict[str, Any]]:
+    require_record_format(out)
+    sheet = Path(named_sheet or f"{out}.sheet.png")
+    require_sheet(sheet, ())
+    if not 1 <= top_k <= MOST_TILES:
+        raise SymNetError(f"`top_k` must be from 1 to {MOST_TILES}, got {top_k}")
+    model, device = open_symnet(model_or_path), find_device(request.device)
+    given = with_columns_of(model, given)
+    data, _ = labelled(given, FeatureReader(request, model), progress, uses_splits=False)
     data = without_rare_labels(data, model.training_record.get("min_count", 0))  # or they would fill the top
-    names = row_names(options, data)
-    if options.sheet is not None and names.pictures is None:
-        raise SymNetError(f"{options.data_name} has no image column, so there can be no `sheet`")
+    names = row_names(given, data)
+    if named_sheet is not None and names.pictures is None:
+        raise SymNetError(f"{given.name} has no image column, so there can be no `sheet`")
 
-    opinions = list(_opinions(data, options, *out_of_fold_probabilities(data, options.seed, device, options.progress)))
+    opinions = list(_opinions(data, given.columns, *out_of_fold_probabilities(data, seed, device, progress)))
     scores = np.stack([opinion.label_scores for opinion in opinions])
     order = [row for row in np.argsort(scores.min(axis=0), kind="stable").tolist() if np.isfinite(scores[:, row]).any()]
     rows = [
@@ -66,25 +68,25 @@ def review(options: Review) -> list[dict[str, Any]]:
     ]
     write_rows(out, rows)
     if names.pictures is None:
-        log.info(f"note: there is no contact sheet, because {options.data_name} has no image column")
+        log.info(f"note: there is no contact sheet, because {given.name} has no image column")
     else:
-        _draw(sheet, names, list(zip(order[: options.top_k], rows, strict=False)))
+        _draw(sheet, names, list(zip(order[:top_k], rows, strict=False)))
     return rows
 
 
-def _opinions(data: Dataset, options: Review, of_attributes: Floats, of_objects: Floats) -> Iterator[_Opinion]:
+def _opinions(data: Dataset, columns: LabelColumns, of_attributes: Floats, of_objects: Floats) -> Iterator[_Opinion]:
     if data.kind == "attributes":
         yield _of_set(data, of_attributes)
     elif data.kind == "pairs":
         yield _of_choice(
-            next(iter(options.attribute_columns), "attribute"), data.attributes, data.attribute, of_attributes
+            next(iter(columns.attribute_columns), "attribute"), data.attributes, data.attribute, of_attributes
         )
     else:
         names = values_of(data.attributes, data.groups)
         for (group, own), values in zip(group_slices(data.groups).items(), data.values.T, strict=True):
             yield _of_choice(group, names[own], values - own.start, of_attributes[:, own])
     if len(data.objects) > 1:
-        yield _of_choice(options.object_column or "object", data.objects, data.object, of_objects)
+        yield _of_choice(columns.object_column or "object", data.objects, data.object, of_objects)
 
 
 def _of_choice(column: str, names: list[str], labels: NDArray[np.int64], probabilities: Floats) -> _Opinion:

@@ -12,15 +12,12 @@ import pyarrow as pa
 
 from symnet_fast.errors import SymNetError, log
 from symnet_fast.features.listing import Listing, located
-from symnet_fast.file_kinds import FileKind
 from symnet_fast.files import folder_of, is_path, name_of, require_file
 from symnet_fast.formats.layout import Layout
 from symnet_fast.formats.suffixes import TABLES, has_suffix
 from symnet_fast.formats.writers import require_record_format, write_records
-from symnet_fast.options.commands import Score
-from symnet_fast.options.groups import ImageColumns
-from symnet_fast.options.keywords import takes
-from symnet_fast.outputs import claiming_out, require_output
+from symnet_fast.options.configs import BackboneRequest, Candidates, Compute, KnownObjects, Reading, Records
+from symnet_fast.options.shared import FeaturesOrPath
 from symnet_fast.progress import Progress
 from symnet_fast.skips import Skips
 from symnet_fast.streaming.cluster import Cluster
@@ -30,6 +27,7 @@ from symnet_fast.streaming.pieces import InputNeeds
 from symnet_fast.streaming.pipeline import Pipeline, stamp_of
 from symnet_fast.streaming.records import records_for
 from symnet_fast.streaming.sources import Source, open_source
+from symnet_fast.tagging.models import ModelOrPath, task_for
 from symnet_fast.tagging.tagger import Tagger
 from symnet_fast.workflows.remembered import with_images_of
 
@@ -55,41 +53,61 @@ class Scored:
     engine_precision: str | None = None
 
 
-@takes(Score)
-@claiming_out
-def score(options: Score) -> Scored:
-    """Writes a record for each input and rank, or with `wide` for each input, in the format that `out` ends in."""
-    out = require_output(options.out, FileKind.TAGS, options.inputs)
+@dataclass(frozen=True)
+class Job:
+    """The options that decide a job's records."""
+
+    candidates: Candidates
+    compute: Compute
+    backbone: BackboneRequest
+    reading: Reading
+    objects: KnownObjects
+    records: Records
+
+
+def run(
+    model: ModelOrPath,
+    given: FeaturesOrPath,
+    job: Job,
+    out: Path,
+    resume: bool,
+    ray: str | None,
+    ray_cores: int | None,
+    progress: Progress,
+) -> Scored:
     require_record_format(out)
-    if options.ray is None and options.ray_cores is not None:
+    if ray is None and ray_cores is not None:
         raise SymNetError("`ray_cores` needs `ray`")
-    is_former_job = options.resume and began_in_format_1(out)
+    candidates, is_former_job = job.candidates, resume and began_in_format_1(out)
     if is_former_job:  # it keeps its meaning, so that its output is all of one kind
-        options = replace(options, world=options.world or "closed")
+        candidates = replace(candidates, world=candidates.world or "closed")
         log.info(
-            f"note: an earlier release began this job, so it goes on by that one's rules, in the {options.world} world"
+            f"note: an earlier release began this job, so it goes on by its rules, in the {candidates.world} world"
         )
-    tagger = Tagger.for_job(options, options)
+    tagger = Tagger.for_job(task_for(model, job.compute, candidates), job.backbone)
     tagger.task.vets_narrowed_tags = not is_former_job
-    columns = records_for(tagger.task, options).columns
-    if options.objects is not None or options.object_column:
+    columns = records_for(tagger.task, job.records).columns
+    if job.objects:
         tagger.task.require_known_objects()
-    pipeline = Pipeline.of(tagger, options) if options.ray is None else None  # with Ray, the GPUs may be elsewhere
-    options = _with_remembered_images(options, tagger)
-    source = _open(options, tagger)
-    if source.files and (folder := folder_of(options.features)) and out.resolve().is_relative_to(folder.resolve()):
+    # With Ray, the GPUs may be elsewhere.
+    pipeline = Pipeline.of(tagger, job.records, job.reading.on_error) if ray is None else None
+    job = replace(job, reading=_with_remembered_images(given, job.reading, tagger))
+    if ray is not None and is_path(given):
+        given = Path(given).resolve()  # the workers have other working folders
+    source = _open(given, job, tagger)
+    if source.files and (folder := folder_of(given)) and out.resolve().is_relative_to(folder.resolve()):
         raise SymNetError(f"{out} would be read as one of the shards in {folder}; write it outside that folder")
-    layout, skips = Layout(columns, source.has_ids, options.id_column), Skips("skip", source.of_images)
+    layout, skips = Layout(columns, source.has_ids, job.reading.id_column), Skips("skip", source.of_images)
     began_as = _states_of(source.files)
-    tally = _Tally(source, skips, options.progress)
-    others = source.other_columns() if options.wide else None
-    tagger.task.mention_limits(options.wide)
+    tally = _Tally(source, skips, progress)
+    others = source.other_columns() if job.records.wide else None
+    tagger.task.mention_limits(job.records.wide)
 
     with skips, ExitStack() as stack:
-        if options.ray is not None:
-            cluster = stack.enter_context(Cluster(options.ray, options.ray_cores, tagger, options, source))
-        journal = stack.enter_context(open_journal(out, _describe(options, tagger, source), options.resume))
-        start = _resume_point(journal, layout, source, options)
+        if ray is not None:
+            cluster = stack.enter_context(Cluster(ray, ray_cores, tagger, job.records, source))
+        journal = stack.enter_context(open_journal(out, _describe(given, job, tagger, source), resume))
+        start = _resume_point(journal, layout, source, job.reading.on_error, resume)
         if pipeline is None:
             stream = cluster.stream(start, layout)
         else:
@@ -106,7 +124,7 @@ def score(options: Score) -> Scored:
                 if now != before:
                     raise SymNetError(f"{path} changed while it was being scored, so nothing is written; run it again")
             if source.rows and not tally.scored:
-                raise SymNetError(f"none of the {source.rows:,} rows of {name_of(options.features)} could be scored")
+                raise SymNetError(f"none of the {source.rows:,} rows of {name_of(given)} could be scored")
 
         write_records(out, records(), layout, others)
     ran = cluster if pipeline is None else tagger
@@ -128,44 +146,42 @@ class _Tally:
         return piece.records
 
 
-def _with_remembered_images(options: Score, tagger: Tagger) -> Score:
+def _with_remembered_images(given: FeaturesOrPath, reading: Reading, tagger: Tagger) -> Reading:
     """For a table like the one that the model was trained on."""
-    is_table = is_path(given := options.features) and has_suffix(str(given), TABLES) and Path(given).is_file()
+    is_table = is_path(given) and has_suffix(str(given), TABLES) and Path(given).is_file()
     if not is_table or has_suffix(str(given), ".parquet"):  # which may hold features
-        return options
-    return with_images_of(getattr(tagger.task.model, "columns", {}), given, options)
+        return reading
+    return with_images_of(getattr(tagger.task.model, "columns", {}), given, reading)
 
 
-def _open(options: Score, tagger: Tagger) -> Source:
-    given, column = options.features, options.object_column
-    if options.ray is not None and is_path(given):
-        given = Path(given).resolve()  # the workers have other working folders
-    named, own_column = located(options.part(ImageColumns), given), column if options.objects is None else None
-    source = open_source(given, InputNeeds(tagger.task.model.feature_dim, own_column, named, options.on_error))
+def _open(given: FeaturesOrPath, job: Job, tagger: Tagger) -> Source:
+    column = job.objects.column
+    own_column = column if job.objects.table is None else None
+    source = open_source(given, InputNeeds(tagger.task.model.feature_dim, own_column, located(job.reading, given)))
     if source.backbone is not None:
         tagger.reader.checked_record(source.backbone, name_of(given))
-    if options.objects is None:
+    if job.objects.table is None:
         return source
-    return WithObjects(source, name_of(given), require_file(options.objects), column or "object", options.on_error)
+    return WithObjects(
+        source, name_of(given), require_file(job.objects.table), column or "object", job.reading.on_error
+    )
 
 
-def _describe(options: Score, tagger: Tagger, source: Source) -> dict[str, Any]:
+def _describe(given: FeaturesOrPath, job: Job, tagger: Tagger, source: Source) -> dict[str, Any]:
     """All that decides the records. The backend and `on_error` may change between a job's runs."""
     pairs = tagger.task.chosen_pairs
     return {
         "model": tagger.task.model.fingerprint(),
-        "input": _digest([source.rows, _states_of(source.files)])
-        if is_path(options.features)
-        else _digest_of_rows(source),
-        "options": _digest([options.top_k, tagger.task.world, float(options.min_score), options.object_column]),
+        "input": _digest([source.rows, _states_of(source.files)]) if is_path(given) else _digest_of_rows(source),
+        "options": _digest([job.records.top_k, tagger.task.world, float(job.records.min_score), job.objects.column]),
         "candidate pairs": _digest(None if pairs is None else pairs.nonzero().tolist()),
-        "shortlist": options.shortlist,
-        "backbone": None if tagger.task.model.backbone else options.backbone,
-        "precision": _precision_of(options, source),
-        "columns": [options.id_column, options.images] if options.id_column or options.images else None,
-        "layout": "wide" if options.wide else None,  # a journal of 0.1.0 has none of these
-        "unseen share": options.unseen_share,
-        "target precision": options.target_precision,
+        "shortlist": job.candidates.shortlist,
+        "backbone": None if tagger.task.model.backbone else job.backbone.backbone,
+        "precision": _precision_of(job.compute, source),
+        "columns": [job.reading.id_column, job.reading.images] if job.reading.id_column or job.reading.images else None,
+        "layout": "wide" if job.records.wide else None,  # a journal of 0.1.0 has none of these
+        "unseen share": job.candidates.unseen_share,
+        "target precision": job.candidates.target_precision,
     }
 
 
@@ -173,13 +189,13 @@ def _states_of(files: list[Path]) -> list[tuple[str, int, int]]:
     return [(path.name, (status := path.stat()).st_size, status.st_mtime_ns) for path in files]
 
 
-def _precision_of(options: Score, source: Source) -> str:
+def _precision_of(compute: Compute, source: Source) -> str:
     """What auto means depends on the device, and for a backbone on the processor too."""
-    if options.precision != "auto":
-        return options.precision
+    if compute.precision != "auto":
+        return compute.precision
     return (
         "fp32"
-        if (kind := str(options.device).partition(":")[0]) == "cpu" and not source.of_images
+        if (kind := str(compute.device).partition(":")[0]) == "cpu" and not source.of_images
         else f"auto on {kind}"
     )
 
@@ -204,7 +220,7 @@ def _digest(facts: object) -> str:
     return hashlib.sha256(ascii(facts).encode()).hexdigest()
 
 
-def _resume_point(journal: Journal, layout: Layout, source: Source, options: Score) -> int:
+def _resume_point(journal: Journal, layout: Layout, source: Source, on_error: str, resume: bool) -> int:
     """Without `resume`, a job goes on only where that gives what starting again would."""
     end = stamp = faults = 0
     for piece in journal.replay(layout.indexed):
@@ -213,11 +229,11 @@ def _resume_point(journal: Journal, layout: Layout, source: Source, options: Sco
     if end and source.of_images:
         finished = takewhile(lambda piece: piece.first < end, source.pieces(0, 4096))
         have_changed = sum(stamp_of(piece, end - piece.first) for piece in finished) != stamp
-    if have_changed and options.resume:
+    if have_changed and resume:
         raise SymNetError(
             "cannot resume, because images that were already scored have changed; leave out `resume` to start again"
         )
-    if have_changed or (faults and options.on_error == "stop" and not options.resume):
+    if have_changed or (faults and on_error == "stop" and not resume):
         journal.start_again()
         return 0
     if end:

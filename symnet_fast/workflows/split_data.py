@@ -25,33 +25,33 @@ from symnet_fast.formats.table import Table
 from symnet_fast.formats.text import as_written, folded, with_slashes
 from symnet_fast.formats.writers import require_record_format, write_labels
 from symnet_fast.options.choices import SPLITS
-from symnet_fast.options.commands import SplitData
-from symnet_fast.options.groups import NamedColumns
+from symnet_fast.options.configs import LabelledData
+from symnet_fast.progress import Progress
 
 _COMPARED_SIDE = 64  # pixels. Files that differ only in their metadata or container are copies too
 _JPEG_MARGIN = 16  # only a JPEG of 2,048 pixels a side is decoded at a reduced size, and so unlike its PNG copy
 _PHOTOS_AT_ONCE = 64
 
 
-def split_data(options: SplitData) -> dict[str, dict[str, int]]:
+def run(given: LabelledData, out: Path, seed: int, progress: Progress) -> dict[str, dict[str, int]]:
     """Every row stays in its place, so that features still follow the table. A skipped one is marked so."""
-    require_record_format(out := require_writable(options.out))
-    labels = read_labels(options.data, with_keys=True, named=options.part(NamedColumns), uses_splits=False)
+    require_record_format(require_writable(out))
+    labels = read_labels(given, with_keys=True, uses_splits=False)
     if (whole := labels.table).stored is not None and not whole.path.suffix == out.suffix == ".parquet":
         raise SymNetError(
-            f"{options.data} holds its images, so it can be split only from one Parquet file into another"
+            f"{given.source} holds its images, so it can be split only from one Parquet file into another"
         )
-    photo_on = dict(zip(whole.lines, _photos_of(whole, options), strict=True))
-    table, _ = one_row_an_image(labels, whole.only(sound_rows(whole, options.on_error)))
+    photo_on = dict(zip(whole.lines, _photos_of(whole, given, progress), strict=True))
+    table, _ = one_row_an_image(labels, whole.only(sound_rows(whole, given.reading.on_error)))
     data = dataset_of(labels, table, np.empty((len(table), 0), np.float32), np.full(len(table), "train"))
     photos = [photo_on[line] for line in table.lines]
-    data = _with_splits(data, np.unique(photos, return_inverse=True)[1], options.seed)
+    data = _with_splits(data, np.unique(photos, return_inverse=True)[1], seed)
     if not all(split in data.split for split in SPLITS):
-        raise SymNetError(f"{options.data} has too few images to spare some for val and for test; add some")
+        raise SymNetError(f"{given.source} has too few images to spare some for val and for test; add some")
     split_of = dict(zip(photos, data.split.tolist(), strict=True))
     splits = [SKIPPED if line in whole.faults else split_of[photo_on[line]] for line in whole.lines]
-    copy = _copy_of(options, whole, out).append_column("split", pa.array(splits))
-    write_labels(out, copy, FileKind.SPLIT, options.inputs)
+    copy = _copy_of(given, whole, out).append_column("split", pa.array(splits))
+    write_labels(out, copy, FileKind.SPLIT, [given.source])
     return data.split_counts()
 
 
@@ -65,7 +65,7 @@ def _with_splits(data: Dataset, photos: NDArray[np.int64], seed: int) -> Dataset
     return data
 
 
-def _photos_of(table: Table, options: SplitData) -> list[str]:
+def _photos_of(table: Table, given: LabelledData, progress: Progress) -> list[str]:
     """Returns for each row a name that only the rows of the same photo have.
 
     When bad rows are skipped, one whose photo cannot be read gets a fault, or a pair with no photo could be held out.
@@ -89,31 +89,31 @@ def _photos_of(table: Table, options: SplitData) -> list[str]:
     rows = list(first_rows.values())
     with ThreadPoolExecutor(1 if table.stored else os.cpu_count()) as pool:  # stored images are read in their order
         for start in range(0, len(rows), _PHOTOS_AT_ONCE):
-            options.progress(start, len(rows))
+            progress(start, len(rows))
             some = rows[start : start + _PHOTOS_AT_ONCE]
             digests.update(zip((names[row] for row in some), pool.map(digest, some), strict=True))
     for line, name in zip(table.lines, names, strict=True):
-        if isinstance(digests[name], SymNetError) and options.on_error == "skip":
+        if isinstance(digests[name], SymNetError) and given.reading.on_error == "skip":
             table.faults.setdefault(line, str(digests[name]))
     return [found if isinstance(found := digests[name], str) else name for name in names]
 
 
-def _copy_of(options: SplitData, table: Table, out: Path) -> pa.Table:
-    if folder := folder_of(options.data):
+def _copy_of(given: LabelledData, table: Table, out: Path) -> pa.Table:
+    if folder := folder_of(given.source):
         if "image" not in table.columns:
             raise SymNetError(f"{folder} has no images to list in a table")
         paths = [os.path.relpath(root_of(table.path) / name, out.parent) for name in table.columns["image"]]
         return pa.table({name: cells for name, cells in table.columns.items() if name != "split"} | {"image": paths})
     assert table.found_with is not None
-    copy = OtherColumns.of_table(options.data, table.found_with).whole()
+    copy = OtherColumns.of_table(given.source, table.found_with).whole()
     if former := [name for name in copy.column_names if folded(name) == "split"]:
-        log.info(f"note: the copy has a new split, in place of that of {options.data}")
+        log.info(f"note: the copy has a new split, in place of that of {given.source}")
     copy = copy.drop_columns(former)
     if "image" not in table.columns or table.stored is not None or out.parent.samefile(table.path.parent):
         return copy
     way_back = os.path.relpath(table.path.parent.resolve(), out.parent.resolve())
-    if options.images:
-        log.info(f"note: from {out}, the photos' pattern is {os.path.join(way_back, options.images)!r}")  # noqa: PTH118
+    if given.reading.images:
+        log.info(f"note: from {out}, the photos' pattern is {os.path.join(way_back, given.reading.images)!r}")  # noqa: PTH118
         return copy
     # A path starts from its table's folder, and from the copy's it would name another photo or none.
     (place,) = table.found_with.places_in(copy.column_names)["image"]

@@ -1,7 +1,8 @@
 """From a label table, with images or features, to a saved model."""
 
 import csv
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -24,11 +25,10 @@ from symnet_fast.model.config import BackboneRecord
 from symnet_fast.model.presets import find_preset
 from symnet_fast.model.symnet import SymNet
 from symnet_fast.ops.backends import find_device
-from symnet_fast.options.choices import Kind
-from symnet_fast.options.commands import Train
-from symnet_fast.options.groups import RecipeChoice
-from symnet_fast.options.keywords import takes
-from symnet_fast.outputs import claiming_out, require_output
+from symnet_fast.options.choices import Kind, StepName
+from symnet_fast.options.configs import BackboneRequest, LabelledData, RecipeChoice
+from symnet_fast.outputs import require_output
+from symnet_fast.progress import Progress
 from symnet_fast.training.ablations import ABLATIONS, ablated
 from symnet_fast.training.recipes import Recipe, find_recipe
 from symnet_fast.training.state import FORMER_DEFAULT_BACKBONE, began_under_former_rules, saved_settings
@@ -48,59 +48,66 @@ def log_path(out: StrPath) -> Path:
     return Path(f"{out}.log.csv")
 
 
-@takes(Train)
-@claiming_out
-def train(options: Train) -> SymNet:
-    """Trains a SymNet, saves it to `out` and returns it."""
-    find_recipe(options.preset).changed(options.changes)  # it depends on the data, but a mistake should not wait
-    require_choice("ablation", options.ablation or "none", ABLATIONS)
-    device, seed, progress = find_device(options.device), options.seed, options.progress
-    out = require_output(options.out, FileKind.MODEL, options.inputs)
-    log = require_output(log_path(out), FileKind.LOG, options.inputs)
-    checkpoint = require_output(checkpoint_path(out), FileKind.CHECKPOINT, options.inputs)
-    refit_checkpoint = require_output(checkpoint.with_suffix(".refit.checkpoint"), FileKind.CHECKPOINT, options.inputs)
-    if not checkpoint.exists():
-        refit_checkpoint.unlink(missing_ok=True)  # it goes with the first checkpoint, which the user has deleted
-    if checkpoint.exists() and not options.resume:
-        raise SymNetError(f"{checkpoint} holds an unfinished run; continue it with `resume`, or delete it")
-    if options.resume and not checkpoint.exists():
-        warn(f"there is no checkpoint {checkpoint}, so training starts from the beginning")
-    if options.preset and find_preset(options.preset).uses_glove and not (options.word_vectors or options.text_encoder):
-        warn(
-            f"the {options.preset} preset was tuned with GloVe vectors; without `word_vectors`, attributes are one-hot"
-        )
+@dataclass(frozen=True)
+class Plan:
+    """All of `train`'s options that concern neither the data nor the backbone."""
+
+    recipe: RecipeChoice
+    ablation: str | None
+    step: StepName
+    seed: int
+    min_count: int
+    refit: bool
+    resume: bool
+
+
+def run(
+    data: LabelledData,
+    request: BackboneRequest,
+    plan: Plan,
+    out: Path,
+    progress: Progress,
+    on_epoch: Callable[[dict[str, float]], None],
+) -> SymNet:
+    choice, device = plan.recipe, find_device(request.device)
+    find_recipe(choice.preset).changed(choice.changes)  # it depends on the data, but a mistake should not wait
+    require_choice("ablation", plan.ablation or "none", ABLATIONS)
+    log = require_output(log_path(out), FileKind.LOG, [data.source])
+    checkpoint, refit_checkpoint = _checkpoints_of(out, plan.resume)
+    if choice.preset and find_preset(choice.preset).uses_glove and not (choice.word_vectors or choice.text_encoder):
+        warn(f"the {choice.preset} preset was tuned with GloVe vectors; without `word_vectors`, attributes are one-hot")
 
     is_former_run = began_under_former_rules(checkpoint)
-    reading = (
-        replace(options, backbone=FORMER_DEFAULT_BACKBONE)
-        if is_former_run and _takes_the_default_backbone(options)
-        else options
-    )
-    given, record = labelled(options, FeatureReader(reading, resize=options.resize))
-    given = without_rare_labels(given, options.min_count)
-    dataset = with_calibration_rows(given, options.data_name, seed, as_they_come=is_former_run)
-    final = _final_rows(given, dataset, options)
-    recipe, words = _recipe(options, dataset.kind, checkpoint), attribute_vectors(dataset, options)
+    if is_former_run and _takes_the_default_backbone(data, request):
+        request = replace(request, backbone=FORMER_DEFAULT_BACKBONE)
+    given, record = labelled(data, FeatureReader(request), progress)
+    given = without_rare_labels(given, plan.min_count)
+    dataset = with_calibration_rows(given, data.name, plan.seed, as_they_come=is_former_run)
+    final = _final_rows(given, dataset, data.name, plan.refit)
+    recipe = _recipe(plan, dataset.kind, checkpoint)
+    words = attribute_vectors(dataset, choice)
 
     def after_epoch(history: History) -> None:
         copy_permissions(out, checkpoint)
         _write_log(log, history)
-        options.on_epoch(history[-1])
+        on_epoch(history[-1])
 
     def after_refitted_epoch(history: History) -> None:
         copy_permissions(out, refit_checkpoint)
-        options.on_epoch(history[-1])
+        on_epoch(history[-1])
 
-    trainer = Trainer(dataset, recipe, words, seed, device, options.step)
+    trainer = Trainer(dataset, recipe, words, plan.seed, device, plan.step)
     model = trainer.fit(checkpoint, progress, after_epoch, text_vectors(dataset, recipe, record, device))
     _write_log(log, model.training_record["history"])  # a kill may have come between a checkpoint and its log
     if final is not None:
         dataset = final
         shortened = recipe.changed({"epochs": model.training_record["best_epoch"]})
-        again = Trainer(dataset, shortened, words, seed, device, options.step)
+        again = Trainer(dataset, shortened, words, plan.seed, device, plan.step)
         model = again.refit(model, refit_checkpoint, progress, after_refitted_epoch)
-    model.backbone, model.columns = record, columns_to_remember(options)
-    model.training_record |= {"min_count": options.min_count} if options.min_count > 1 else {}
+    model.backbone = record
+    model.columns = columns_to_remember(data)
+    if plan.min_count > 1:
+        model.training_record["min_count"] = plan.min_count
     model.trained_rows = torch.from_numpy(np.unique(digests_of(dataset.only("train"))))
     model.save(out)
     refit_checkpoint.unlink(missing_ok=True)
@@ -108,10 +115,23 @@ def train(options: Train) -> SymNet:
     return model
 
 
-def attribute_vectors(dataset: Dataset, options: RecipeChoice) -> NDArray[np.float32] | None:
-    if options.text_encoder is not None:
-        return encode_names(options.text_encoder, dataset.attributes)
-    return None if options.word_vectors is None else read_word_vectors(options.word_vectors, dataset.attributes)
+def _checkpoints_of(out: Path, resume: bool) -> tuple[Path, Path]:
+    """Returns the paths of the first run's checkpoint, and of the refit's."""
+    checkpoint = require_output(checkpoint_path(out), FileKind.CHECKPOINT)
+    refit_checkpoint = require_output(checkpoint.with_suffix(".refit.checkpoint"), FileKind.CHECKPOINT)
+    if not checkpoint.exists():
+        refit_checkpoint.unlink(missing_ok=True)  # it goes with the first checkpoint, which the user has deleted
+        if resume:
+            warn(f"there is no checkpoint {checkpoint}, so training starts from the beginning")
+    elif not resume:
+        raise SymNetError(f"{checkpoint} holds an unfinished run; continue it with `resume`, or delete it")
+    return checkpoint, refit_checkpoint
+
+
+def attribute_vectors(dataset: Dataset, choice: RecipeChoice) -> NDArray[np.float32] | None:
+    if choice.text_encoder is not None:
+        return encode_names(choice.text_encoder, dataset.attributes)
+    return None if choice.word_vectors is None else read_word_vectors(choice.word_vectors, dataset.attributes)
 
 
 def text_vectors(
@@ -126,24 +146,20 @@ def text_vectors(
         return None
 
 
-def _takes_the_default_backbone(options: Train) -> bool:
-    if (
-        (folder := folder_of(options.data))
-        and read_labels(folder).cached_features
-        and not (options.stages or options.resize)
-    ):
+def _takes_the_default_backbone(data: LabelledData, request: BackboneRequest) -> bool:
+    if folder_of(data.source) and read_labels(data).cached_features and not (request.stages or request.resize):
         return False
-    return options.backbone is None and features_given(options) is None
+    return request.backbone is None and features_given(data) is None
 
 
-def _final_rows(given: Dataset, held: Dataset, options: Train) -> Dataset | None:
+def _final_rows(given: Dataset, held: Dataset, name: Path, refit: bool) -> Dataset | None:
     """Returns what a second model trains on, or None if the first, which trains on `held`, is the one to keep."""
     was_split, keeps_classes_out = "val" in given.split, _holds_out_classes(held)
     if not was_split:
-        refits = options.refit or not keeps_classes_out
+        refits = refit or not keeps_classes_out
         ending = ", and then the model is trained again with them" if refits else _CLASSES_STAY_OUT
-        warn(held_out_message(held, options.data_name) + ending)
-    if options.refit:
+        warn(held_out_message(held, name) + ending)
+    if refit:
         return replace(given, split=np.where(given.split == "val", "train", given.split))
     has_lent_rows = (held.split[given.split == "train"] != "train").any()
     return given if has_lent_rows and not keeps_classes_out else None
@@ -154,15 +170,15 @@ def _holds_out_classes(dataset: Dataset) -> bool:
     return dataset.kind == "attributes" and not np.isin(held, trained).any()
 
 
-def _recipe(options: Train, kind: Kind, checkpoint: Path) -> Recipe:
-    recipe, changes = find_recipe(options.preset, kind), options.changes
+def _recipe(plan: Plan, kind: Kind, checkpoint: Path) -> Recipe:
+    recipe, changes = find_recipe(plan.recipe.preset, kind), plan.recipe.changes
     if checkpoint.exists():  # a run keeps its settings, even if the defaults or its preset's weights have changed
         saved = saved_settings(checkpoint)
-        if options.preset is not None:  # the rest must match, so that another preset is refused
+        if plan.recipe.preset is not None:  # the rest must match, so that another preset is refused
             saved = {name: value for name, value in saved.items() if name.endswith("_weight")}
         recipe = recipe.changed(saved | {"epochs": changes.get("epochs", recipe.epochs)})
     recipe = recipe.changed(changes)
-    return recipe if options.ablation is None else ablated(recipe, options.ablation, kind).changed(changes)
+    return recipe if plan.ablation is None else ablated(recipe, plan.ablation, kind).changed(changes)
 
 
 def _write_log(path: Path, history: History) -> None:

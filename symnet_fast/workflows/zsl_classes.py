@@ -13,6 +13,7 @@ from symnet_fast.file_kinds import PLOT_MARK, FileKind
 from symnet_fast.files import StrPath, replacing
 from symnet_fast.formats.tensor_files import kind_of
 from symnet_fast.formats.writers import write_labels
+from symnet_fast.options.configs import LabelledData
 from symnet_fast.outputs import require_output
 from symnet_fast.reporting import charts
 from symnet_fast.zsl.attributes import entropies, expand, filled
@@ -21,11 +22,11 @@ from symnet_fast.zsl.model import load_zero_shot
 PLOT_SUFFIXES = (".png", ".svg", ".pdf")
 
 
-def table_in(source: StrPath) -> ClassTable:
+def table_in(source: StrPath, encoding: str | None) -> ClassTable:
     """Of a data set's folder, a zero-shot model, or a class table."""
     if Path(source).is_dir():
-        return read_class_labels(source, None)
-    return load_zero_shot(source).description.table if kind_of(source) else read_class_table(source)
+        return read_class_labels(LabelledData(source))
+    return load_zero_shot(source).description.table if kind_of(source) else read_class_table(source, encoding)
 
 
 def write_classes(path: Path, table: ClassTable, source: StrPath) -> None:

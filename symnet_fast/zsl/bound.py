@@ -1,25 +1,23 @@
 """The paper's bound on samples and success. It is a calculator under strong assumptions, not a guarantee."""
 
 import math
-from dataclasses import astuple
 from typing import Any
 
 import numpy as np
+from scipy.stats import binom
 
 from symnet_fast.errors import SymNetError
-from symnet_fast.options.commands import ZslBound
-from symnet_fast.options.keywords import takes
 
 
-@takes(ZslBound)
-def sample_bound(options: ZslBound) -> dict[str, Any]:
-    """Calculates the paper's bound on the training samples and the success probability.
-
-    Two classes are taken to differ in each attribute independently, with probability `disagreement`.
-    """
-    from scipy.stats import binom
-
-    attributes, classes, feature_dim, gamma, delta, disagreement, complementary = astuple(options)
+def bound(
+    attributes: int,
+    classes: int,
+    feature_dim: int,
+    gamma: float,
+    delta: float,
+    disagreement: float,
+    complementary: bool,
+) -> dict[str, Any]:
     if min(attributes, classes, feature_dim) < 1 or attributes > 1_000_000:
         raise SymNetError("attributes, classes and feature_dim must be at least 1, and attributes at most a million")
     if not all(0 < share < 1 for share in (gamma, delta, disagreement)):

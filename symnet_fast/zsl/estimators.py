@@ -16,7 +16,6 @@ from torch import Tensor
 from symnet_fast.datasets.classes import MISSING, ClassTable, class_table
 from symnet_fast.errors import SymNetError
 from symnet_fast.ops.backends import find_device
-from symnet_fast.options.keywords import options_of, with_args
 from symnet_fast.zsl.methods import METHODS, candidates_for
 from symnet_fast.zsl.scorer import ClassScorer
 from symnet_fast.zsl.selection import Selection
@@ -30,7 +29,6 @@ Estimator = TypeVar("Estimator", bound=type)
 def _estimator(cls: Estimator) -> Estimator:
     """scikit-learn reads the parameters from each class's own constructor, so they are the fields of a dataclass."""
     dataclass(eq=False, repr=False)(cls)
-    cls.__doc__ = with_args(cls.__doc__, {option.name: option.help for option in options_of(cls)})
     return cls
 
 

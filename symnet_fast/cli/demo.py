@@ -11,6 +11,8 @@ import numpy as np
 import torch
 from PIL import Image
 
+from symnet_fast.api.measuring import evaluate
+from symnet_fast.api.training import train
 from symnet_fast.datasets import shapes
 from symnet_fast.errors import SymNetError
 from symnet_fast.model.symnet import SymNet
@@ -18,8 +20,7 @@ from symnet_fast.progress import Progress, silent
 from symnet_fast.reporting.sheets import draw_sheet, require_sheet
 from symnet_fast.runtime.scorer import Scorer
 from symnet_fast.tagging.tagger import Tag, Tagger
-from symnet_fast.workflows.evaluate import evaluate
-from symnet_fast.workflows.train import checkpoint_path, train
+from symnet_fast.workflows.train import checkpoint_path
 
 TIMED_PRESET = "mit-states"
 TARGET_PRECISION = 0.9

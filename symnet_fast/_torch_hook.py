@@ -1,28 +1,10 @@
-"""Keeps `import symnet_fast` quick: torch and the package's own modules load when they are first needed."""
+"""Defines the package's torch operators as soon as torch is imported, so that `import symnet_fast` need not do that."""
 
 import importlib
-import importlib.util
 import sys
-from collections.abc import Callable, Mapping
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
-
-
-def attributes_of(package: str, homes: Mapping[str, str]) -> tuple[Callable[[str], Any], Callable[[], list[str]]]:
-    """A package's `__getattr__` and `__dir__`. `homes` has the module under symnet_fast that defines each name."""
-
-    def get(name: str) -> Any:
-        if name in homes:
-            value = getattr(importlib.import_module(f"symnet_fast.{homes[name]}"), name)
-        elif name.isidentifier() and not name.startswith("__") and importlib.util.find_spec(f"{package}.{name}"):
-            value = importlib.import_module(f"{package}.{name}")
-        else:
-            raise AttributeError(f"module {package!r} has no attribute {name!r}")
-        setattr(sys.modules[package], name, value)
-        return value
-
-    return get, lambda: sorted({*vars(sys.modules[package]), *homes})
 
 
 def define_operators_with_torch() -> None:

@@ -1,0 +1,17 @@
+from .attributes import entropies as entropies
+from .attributes import expand as expand
+from .estimators import ALE as ALE
+from .estimators import DAP as DAP
+from .estimators import ESZSL as ESZSL
+from .estimators import IAP as IAP
+from .estimators import SJE as SJE
+from .estimators import ConSE as ConSE
+from .estimators import DeViSE as DeViSE
+from .estimators import LatEm as LatEm
+from .estimators import RankAggregation as RankAggregation
+from .functions import compare as compare
+from .functions import evaluate as evaluate
+from .functions import sample_bound as sample_bound
+from .functions import train as train
+from .model import ZeroShotModel as ZeroShotModel
+from .scorer import ClassScorer as ClassScorer

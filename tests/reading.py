@@ -1,0 +1,18 @@
+"""Reads labels and data sets as the workflows do, with the public functions' keywords."""
+
+from symnet_fast.datasets import labels, layouts
+from symnet_fast.options.configs import LabelColumns, LabelledData, Reading
+
+
+def labelled_data(source, classes=None, attribute_column=(), object_column=None, separator=None, **reading):
+    return LabelledData(
+        source, None, classes, Reading(**reading), LabelColumns(attribute_column, object_column, separator)
+    )
+
+
+def read_labels(source, with_keys=False, **options):
+    return layouts.read_labels(labelled_data(source, **options), with_keys)
+
+
+def read_dataset(source, features, default_split, **options):
+    return labels.read_dataset(labelled_data(source, **options), features, default_split)
