@@ -21,7 +21,7 @@ _MOST_FOR_A_PHOTO, _MOST_FOR_HELP = 1.1, 0.3
 def photo_against_its_parts(model_file: Path, photo: Path, rounds: int) -> tuple[Row, Row]:
     model, tagger = symnet_fast.load(model_file), symnet_fast.Tagger(model_file)
     record, content = model.backbone, photo.read_bytes()
-    engine, scorer = tagger.reader.extractor().engine, symnet_fast.Scorer(model)
+    engine, scorer = tagger.extractor.load(), symnet_fast.Scorer(model)
 
     def parts() -> None:
         pixels = images.decode(content, photo, record.image_size, record.resize, record.jpeg_margin)

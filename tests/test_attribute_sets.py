@@ -12,7 +12,7 @@ from support import write_table
 
 import symnet_fast
 from symnet_fast import SymNetError, SymNetWarning
-from symnet_fast.backbones.reader import FeatureReader
+from symnet_fast.backbones.spec import resolve_backbone
 from symnet_fast.datasets.classes import read_class_table
 from symnet_fast.datasets.labels import dataset_of, read_class_labels, read_splits
 from symnet_fast.options.configs import BackboneRequest, LabelledData
@@ -257,5 +257,5 @@ def test_cubs_class_matrix_and_awa2s_text_features(tmp_path):
     (awa := tmp_path / "awa").joinpath("Features/R").mkdir(parents=True)
     for name, text in files.items():
         (awa / f"{name}.txt").write_text(text)
-    data = labelled(LabelledData(awa), FeatureReader(BackboneRequest()))[0]
+    data = labelled(LabelledData(awa), resolve_backbone(BackboneRequest()))[0]
     assert (data.features.tolist(), data.split.tolist()) == ([[0.5, 1], [2, 3]], ["test", "train"])

@@ -14,6 +14,7 @@ from tiny_backbones import MEAN, VISION, save_backbone, transformers
 import symnet_fast
 from symnet_fast import Scorer, SymNetError
 from symnet_fast.backbones.backbone import Backbone, load_backbone
+from symnet_fast.backbones.spec import BackboneSpec
 from symnet_fast.exporting.torchscript import TracedBackbone
 from symnet_fast.model.config import BackboneRecord
 
@@ -81,16 +82,16 @@ def test_a_checkout_does_not_hide_another_package_named_kernels(tmp_path):
 def test_the_wrong_backbone_is_an_error(tmp_path):
     save_backbone("dinov2", tmp_path)
     with pytest.raises(SymNetError, match="gives 24 features an image, but the model takes 12"):
-        load_backbone(str(tmp_path), 12)
+        load_backbone(BackboneSpec(str(tmp_path), 12))
     transformers.Dinov2Config(**VISION | {"num_hidden_layers": 2}).save_pretrained(tmp_path)
     with pytest.raises(SymNetError, match="is incomplete: it has no weights for"):
-        load_backbone(str(tmp_path), 24)
+        load_backbone(BackboneSpec(str(tmp_path), 24))
     (tmp_path / "model.safetensors").write_bytes(b"cut short")
     with pytest.raises(SymNetError, match="cannot load the backbone"):
-        load_backbone(str(tmp_path), 24)
+        load_backbone(BackboneSpec(str(tmp_path), 24))
     (tmp_path / "config.json").unlink()
     with pytest.raises(SymNetError, match="cannot load the backbone"):
-        load_backbone(str(tmp_path), 24)
+        load_backbone(BackboneSpec(str(tmp_path), 24))
 
 
 def test_a_timm_folder_exports_with_its_pooled_features(tmp_path):
@@ -110,4 +111,4 @@ def test_a_torchvision_built_for_another_torch_is_named(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.delitem(sys.modules, "torchvision", raising=False)
     with pytest.raises(SymNetError, match=r"^torchvision is installed but fails to load \(operator torchvision::nms"):
-        load_backbone(str(tmp_path), 24)
+        load_backbone(BackboneSpec(str(tmp_path), 24))

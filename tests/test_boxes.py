@@ -11,6 +11,7 @@ from support import read_records, write_table
 import symnet_fast
 from symnet_fast import SymNetError, SymNetWarning
 from symnet_fast.backbones.backbone import load_backbone, pooled_in_boxes
+from symnet_fast.backbones.spec import BackboneSpec
 from symnet_fast.features import images
 from symnet_fast.features.listing import list_images
 
@@ -25,7 +26,7 @@ def extract(photos, folder, boxes, **options):
 
 def test_a_box_takes_the_mean_of_the_cells_under_it(photos, tmp_path):
     """The picture is 30 by 20, and the backbone's map is 2 by 2."""
-    path, backbone = photos.folder / "000.png", load_backbone(photos.backbone)
+    path, backbone = photos.folder / "000.png", load_backbone(BackboneSpec(photos.backbone))
     pixels = torch.tensor(images.decode(path.read_bytes(), path, 16, "stretch")).permute(2, 0, 1)[None] / 255
     cells = backbone.tower.network((pixels - backbone.mean) / backbone.std).last_hidden_state[0, 1:].numpy()
     shares = {
@@ -43,7 +44,7 @@ def test_a_box_takes_the_mean_of_the_cells_under_it(photos, tmp_path):
 def test_a_whole_image_box_gives_a_resnets_pooled_features(tmp_path):
     timm = pytest.importorskip("timm")
     timm.models._hub.save_for_hf(timm.create_model("test_resnet"), tmp_path, safe_serialization=True)
-    whole, boxed = (load_backbone(str(tmp_path), pooling=pooling) for pooling in ("image", "box"))
+    whole, boxed = (load_backbone(BackboneSpec(str(tmp_path), pooling=pooling)) for pooling in ("image", "box"))
     batch = torch.rand(2, 3, 160, 160)
     pooled = pooled_in_boxes(
         boxed.maps(boxed.normalised(batch)), torch.tensor([1, 0]), torch.tensor([[0.0, 0, 1, 1]] * 2), spreads=False

@@ -12,6 +12,7 @@ from symnet_fast import SymNetError
 from symnet_fast.backbones.backbone import load_backbone
 from symnet_fast.backbones.preprocessing import of_processor
 from symnet_fast.backbones.pretrained import choice_of
+from symnet_fast.backbones.spec import BackboneSpec
 
 SQUARE = {"height": 32, "width": 32}
 PICTURE = Image.fromarray(np.random.default_rng(0).integers(256, size=(32, 32, 3), dtype=np.uint8))
@@ -62,12 +63,12 @@ def test_timm_features_are_those_of_its_own_transform(tmp_path):
 def test_a_model_keeps_the_preprocessing_that_it_was_trained_with(tmp_path):
     """Release 0.1.0 ignored this switch, and its models have learnt from the features that it made."""
     save_backbone("dinov2", tmp_path)
-    record = load_backbone(str(tmp_path)).record
+    record = load_backbone(BackboneSpec(str(tmp_path))).record
     transformers.ViTImageProcessor(size={"height": 16, "width": 16}, do_normalize=False).save_pretrained(tmp_path)
-    assert load_backbone(str(tmp_path), like=record).record == record
-    assert not load_backbone(str(tmp_path)).record.matches(record)
+    assert load_backbone(BackboneSpec(str(tmp_path), record=record)).record == record
+    assert not load_backbone(BackboneSpec(str(tmp_path))).record.matches(record)
     transformers.ViTImageProcessor(size={"height": 16, "width": 8}).save_pretrained(tmp_path)  # which is now refused
-    assert load_backbone(str(tmp_path), like=record).record == record
+    assert load_backbone(BackboneSpec(str(tmp_path), record=record)).record == record
 
 
 def test_a_processor_that_pads_the_edges_is_still_measured():
@@ -88,7 +89,7 @@ def test_what_cannot_be_followed_is_refused_by_name(part, message, tmp_path):
     transformers.ViTImageProcessor(size=SQUARE).save_pretrained(tmp_path)
     part().save_pretrained(tmp_path)
     with pytest.raises(SymNetError, match=f"^the backbone '{tmp_path}' {message}"):
-        load_backbone(str(tmp_path))
+        load_backbone(BackboneSpec(str(tmp_path)))
 
 
 def test_names(tmp_path, monkeypatch):

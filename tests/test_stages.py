@@ -9,6 +9,7 @@ from tiny_backbones import save_backbone
 import symnet_fast
 from symnet_fast import Scorer, SymNetError, zsl
 from symnet_fast.backbones.backbone import load_backbone, pooled_in_boxes
+from symnet_fast.backbones.spec import BackboneSpec
 from symnet_fast.model.config import column_blocks
 from symnet_fast.model.layers import Standardize
 
@@ -27,7 +28,7 @@ def outputs_of(modules, run):
 @pytest.mark.parametrize("kind", ["dinov2", "siglip"])
 def test_a_transformer_adds_its_patches_means_at_four_depths(kind, tmp_path):
     features_of, images = save_backbone(kind, tmp_path, blocks=12), torch.rand(2, 3, 16, 16)
-    backbone = load_backbone(str(tmp_path), stages=True)
+    backbone = load_backbone(BackboneSpec(str(tmp_path), stages=True))
     got, network = backbone(images), backbone.tower.network
     blocks = network.encoder.layer if kind == "dinov2" else network.vision_model.encoder.layers
     tokens = outputs_of([blocks[number - 1] for number in (2, 4, 6, 9)], lambda: backbone(images))
@@ -39,7 +40,7 @@ def test_a_convolutional_network_adds_each_stages_means_and_spreads_and_drops_it
     timm = pytest.importorskip("timm")
     network = timm.create_model("mobilenetv3_small_050", pretrained_cfg_overlay={"input_size": (3, 64, 64)})
     timm.models._hub.save_for_hf(network, tmp_path, safe_serialization=True)
-    backbone, images = load_backbone(str(tmp_path), stages=True), torch.rand(2, 3, 64, 64)
+    backbone, images = load_backbone(BackboneSpec(str(tmp_path), stages=True)), torch.rand(2, 3, 64, 64)
     got, blocks = backbone(images), backbone.tower.network.blocks
     *maps, last = outputs_of([blocks[0], blocks[0], blocks[1], blocks[3], blocks[5]], lambda: backbone(images))
     maps = [backbone.tower.network.bn1(backbone.tower.network.conv_stem(backbone.normalised(images))), *maps[1:]]
@@ -49,7 +50,7 @@ def test_a_convolutional_network_adds_each_stages_means_and_spreads_and_drops_it
 
 def test_a_box_pools_every_stage(tmp_path):
     save_backbone("timm", tmp_path)
-    backbone, images = load_backbone(str(tmp_path), stages=True, pooling="box"), torch.rand(2, 3, 64, 64)
+    backbone, images = load_backbone(BackboneSpec(str(tmp_path), stages=True, pooling="box")), torch.rand(2, 3, 64, 64)
     maps = backbone.maps(backbone.normalised(images))
     got = pooled_in_boxes(maps, torch.tensor([1, 0]), torch.tensor([[0.5, 0, 1, 1], [0, 0, 1, 1]]), spreads=True)
     halves = [values[1, :, :, values.shape[3] // 2 :].flatten(1) for values in maps]
@@ -61,7 +62,7 @@ def test_a_box_pools_every_stage(tmp_path):
 
 def test_a_network_of_one_block_has_no_stages(photos):
     with pytest.raises(SymNetError, match="shows no earlier stages"):
-        load_backbone(photos.backbone, stages=True)
+        load_backbone(BackboneSpec(photos.backbone, stages=True))
 
 
 @pytest.mark.parametrize("widths", [[2, 4], [6, 12]], ids=["narrow", "wide"])

@@ -19,7 +19,7 @@ from support import random_model, read_records
 
 import symnet_fast
 from symnet_fast import SymNetError, Tagger
-from symnet_fast.backbones import reader
+from symnet_fast.backbones import engines
 
 DATA = Path(__file__).with_name("data")
 
@@ -71,8 +71,8 @@ def test_each_kind_of_model_gives_what_score_writes(kind, toy_model, animal_symn
 
 
 def test_every_form_of_an_image_gives_the_same_tag_from_one_loading(model, paths, photos, monkeypatch, feature_cache):
-    loads, load = [], reader.load_backbone
-    monkeypatch.setattr(reader, "load_backbone", lambda *a, **k: loads.append(a) or load(*a, **k))
+    loads, load = [], engines.load_backbone
+    monkeypatch.setattr(engines, "load_backbone", lambda *a, **k: loads.append(a) or load(*a, **k))
     tagger, pixels = Tagger(model), np.stack([Image.open(path) for path in paths])
     squares = np.stack([Image.open(path).resize((16, 16), Image.Resampling.BICUBIC) for path in paths])
     wanted = tagger(photos.features_of(torch.from_numpy(squares).permute(0, 3, 1, 2) / 255).float())
@@ -149,7 +149,7 @@ def scores(_):
     return [tag.score for inputs in (sys.argv[2:], features) for tag in tagger(inputs)]
 
 wanted = scores(0)  # which starts OpenMP's threads
-with tagger.reader.loading, multiprocessing.get_context("fork").Pool(2) as pool:
+with tagger.extractor.loading, multiprocessing.get_context("fork").Pool(2) as pool:
     numpy.testing.assert_allclose(pool.map_async(scores, range(2)).get(timeout=60), [wanted] * 2, atol=1e-5)
 assert torch.get_num_threads() == 2
 if not os.fork():  # as a web server's worker, which frees everything when it ends

@@ -10,7 +10,7 @@ from sklearn.linear_model import LogisticRegression
 
 import symnet_fast
 from bench.record import Row, Tables, percent_of
-from symnet_fast.backbones.reader import FeatureReader
+from symnet_fast.backbones.spec import resolve_backbone
 from symnet_fast.datasets.dataset import Dataset
 from symnet_fast.metrics.attributes import aucs_of, average_precisions_of, varies
 from symnet_fast.options.configs import BackboneRequest, LabelledData
@@ -57,7 +57,7 @@ def run(options: argparse.Namespace) -> Tables:
 def _regression(labels: Path, features: Path, refit: bool) -> tuple[float, ...]:
     """Test mAUC and mAP, with the penalty chosen on the val rows."""
     given = LabelledData(labels, features=features)
-    data = with_validation(labelled(given, FeatureReader(BackboneRequest()))[0], labels, 0)
+    data = with_validation(labelled(given, resolve_backbone(BackboneRequest()))[0], labels, 0)
     train, val, test = map(data.only, ("train", "val", "test"))
     best = max(INVERSE_PENALTIES, key=lambda c: float(np.nanmean(aucs_of(val.present, logits(train, val, c)))))
     scores = logits(data.rows(data.split != "test") if refit else train, test, best)

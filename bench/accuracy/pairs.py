@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from bench.accuracy.contenders import Aucs, default_recipe, papers_recipe, text_tower_alone, visual_product
 from bench.accuracy.visual_product import CHOICES, Settings
 from bench.record import Row, Tables, percent_of
-from symnet_fast.backbones.reader import FeatureReader
+from symnet_fast.backbones.spec import resolve_backbone
 from symnet_fast.cli.flags import settings_in
 from symnet_fast.datasets.dataset import Dataset
 from symnet_fast.datasets.splits import hold_out_validation
@@ -35,7 +35,7 @@ class Runs:
 
     def __init__(self, labels: Path, features: Path, log: Path) -> None:
         given = LabelledData(labels, features=features)
-        self._whole, self.backbone = labelled(given, FeatureReader(BackboneRequest()))
+        self._whole, self.backbone = labelled(given, resolve_backbone(BackboneRequest()))
         self._files, self._log = [labels.name, features.name], log
         own = self._whole.rows(self._whole.split != "test")
         pooled = replace(own, split=np.full(len(own), "train"))

@@ -25,6 +25,7 @@ from bench.photos.jobs import run_job
 from bench.record import TARGETS, Figure, Row, Tables, median_of, percent_of, verdict
 from symnet_fast.backbones.backbone import load_backbone
 from symnet_fast.backbones.conversion import import_openvino
+from symnet_fast.backbones.spec import BackboneSpec
 from symnet_fast.features import images
 from symnet_fast.features.listing import list_images
 from symnet_fast.formats.table import read_table
@@ -49,7 +50,7 @@ class Bench:
         record = symnet_fast.load(model).backbone
         decoded = (images.decode(p.read_bytes(), p, record.image_size, record.resize) for p in cycle(self._paths))
         count = 8 * torch.get_num_threads() * math.ceil(self._rate(model) * _BARE_SECONDS / 8 / torch.get_num_threads())
-        runs = contenders(load_backbone(record.name, like=record), np.stack([*islice(decoded, count)]))
+        runs = contenders(load_backbone(BackboneSpec(record.name, record=record)), np.stack([*islice(decoded, count)]))
         calls = {(engine, way): call for engine, ways in runs.items() for way, call in enumerate(ways)}
         exact = calls["torch fp32", 0]()
         for (engine, _), call in calls.items():

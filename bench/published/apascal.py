@@ -12,7 +12,7 @@ from bench.accuracy.attributes import INVERSE_PENALTIES, logits
 from bench.published.log import add_runs_argument, once
 from bench.record import Figure, Row, Tables, percent_of
 from symnet_fast import Scorer
-from symnet_fast.backbones.reader import FeatureReader
+from symnet_fast.backbones.spec import resolve_backbone
 from symnet_fast.datasets.dataset import Dataset
 from symnet_fast.datasets.splits import hold_out_validation
 from symnet_fast.datasets.word_vectors import read_word_vectors
@@ -72,7 +72,7 @@ def _contenders(data: Dataset, options: argparse.Namespace) -> dict[str, tuple[R
 def splits_of(folder: Path, features: Path) -> dict[str, Dataset]:
     """Every contender and seed has the same val rows, which come out of the training part."""
     given = LabelledData(folder, features, reading=Reading(on_error="skip"))
-    data = labelled(given, FeatureReader(BackboneRequest()))[0]
+    data = labelled(given, resolve_backbone(BackboneRequest()))[0]
     is_held_out = np.isin(data.object, [data.objects.index(name) for name in HELD_OUT])
     by_class = data.rows(is_held_out == (data.split == "test"))
     return {"own": hold_out_validation(data, seed=0), "new classes": hold_out_validation(by_class, seed=0)}

@@ -12,7 +12,7 @@ from bench.published.editing import edit_precisions
 from bench.published.log import add_runs_argument, once
 from bench.record import Row, Tables, percent_of
 from symnet_fast import Scorer, SymNet
-from symnet_fast.backbones.reader import FeatureReader
+from symnet_fast.backbones.spec import resolve_backbone
 from symnet_fast.options.configs import BackboneRequest, LabelledData
 from symnet_fast.tagging.figures import Counting, score_split
 from symnet_fast.training.validation import PairValidation
@@ -69,7 +69,7 @@ def _trained(given: LabelledData, settings: dict[str, float], seed: int, out: Pa
 def _figures(path: Path, given: LabelledData, split: str) -> dict[str, float]:
     model = symnet_fast.load(path)
     assert isinstance(model, SymNet)
-    data = labelled(given, FeatureReader(BackboneRequest()))[0].in_vocabulary(model.attributes, model.objects)
+    data = labelled(given, resolve_backbone(BackboneRequest()))[0].in_vocabulary(model.attributes, model.objects)
 
     def auc() -> float:
         return float(score_split(model, Scorer(model), data, split, given).pair_figures("closed", Counting())["auc"])

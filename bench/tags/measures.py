@@ -16,7 +16,7 @@ import symnet_fast
 from bench.accuracy.attributes import INVERSE_PENALTIES
 from bench.measure import race
 from symnet_fast import Scorer, SymNet
-from symnet_fast.backbones.reader import FeatureReader
+from symnet_fast.backbones.spec import resolve_backbone
 from symnet_fast.datasets.dataset import Dataset
 from symnet_fast.features.notes import Notes, NotesFile, write_extracted
 from symnet_fast.model.layers import Standardize
@@ -42,7 +42,7 @@ class Case:
     @cached_property
     def data(self) -> Dataset:
         given = LabelledData(self.labels, self.features, columns=LabelColumns(**self.columns))
-        return labelled(given, FeatureReader(BackboneRequest()))[0]
+        return labelled(given, resolve_backbone(BackboneRequest()))[0]
 
     @cached_property
     def regressions(self) -> Figures:

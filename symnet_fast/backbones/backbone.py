@@ -8,10 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from symnet_fast.backbones.pretrained import choice_of, loading
+from symnet_fast.backbones.spec import BackboneSpec
 from symnet_fast.backbones.towers import Tower, as_map, load_tower
-from symnet_fast.errors import SymNetError, require_choice
+from symnet_fast.errors import SymNetError
 from symnet_fast.model.config import BackboneRecord
-from symnet_fast.options.choices import RESIZES
 
 _PROBE_VALUES = 16
 _DEPTHS = (1 / 6, 1 / 3, 1 / 2, 3 / 4)  # of the stages in a network that keeps one resolution
@@ -84,48 +84,41 @@ def _coverage(ends: Tensor, cells: int) -> Tensor:
     return edges.diff(dim=1) / (edges[:, -1:] - edges[:, :1])
 
 
-def load_backbone(
-    name: str,
-    feature_dim: int | None = None,
-    *,
-    like: BackboneRecord | None = None,
-    resize: str = "stretch",
-    pooling: str = "image",
-    stages: bool = False,
-    jpeg_margin: int = 1,
-) -> Backbone:
-    """With `like`, it takes that record's preprocessing and stages, and must give its features."""
-    require_choice("resize", resize, RESIZES)
-    if (resize, pooling) == ("crop", "box"):
-        raise SymNetError("`resize='crop'` would cut boxes off; leave it out, or remove the table's box columns")
+def load_backbone(spec: BackboneSpec) -> Backbone:
+    """Returns a new copy, whose features are checked against the spec's width and record."""
+    name = spec.name
+    if name is None:
+        raise SymNetError("the model does not record its backbone; name the one that made its features with `backbone`")
     choice = choice_of(name)
     with loading("backbone", name, example="timm/resnet18.a1_in1k"), torch.autocast("cpu", enabled=False):
         tower, find_preprocessing = load_tower(choice.name)
-        if like is None:
+        if spec.record is None:
             record = BackboneRecord(
                 choice.name,
                 **find_preprocessing()._asdict(),
-                resize=resize,
-                pooling=pooling,
-                jpeg_margin=jpeg_margin,
-                has_text_tower=tower.has_text_tower and pooling == "image",
+                resize=spec.resize,
+                pooling=spec.pooling,
+                jpeg_margin=spec.jpeg_margin,
+                has_text_tower=tower.has_text_tower and spec.pooling == "image",
             )
         else:
-            record = replace(like, name=choice.name)
+            record = replace(spec.record, name=choice.name)
         backbone = Backbone(record, tower).float().eval().requires_grad_(False)
         picture = _probe_picture(record.image_size)
-        if like is None and (stages or choice.stages):
+        if spec.record is None and (spec.stages or choice.stages):
             backbone.record = _with_stages(backbone, picture)
         (features,) = backbone(picture)
-    backbone.feature_dim = width = len(features)
+    backbone.feature_dim = len(features)
     probe = [float(part.sum()) for part in features.tensor_split(_PROBE_VALUES)]
     backbone.record = replace(backbone.record, probe=probe)
-    if feature_dim not in (None, width):
-        raise SymNetError(f"the backbone {name!r} gives {width} features an image, but the model takes {feature_dim}")
-    if like is not None and like.probe and not like.matches(backbone.record):
+    if spec.feature_dim not in (None, len(features)):
+        raise SymNetError(
+            f"the backbone {name!r} gives {len(features)} features an image, but the model takes {spec.feature_dim}"
+        )
+    if spec.record and spec.record.probe and not spec.record.matches(backbone.record):
         raise SymNetError(
             f"the backbone {name!r} does not give the features that the model was trained on, which came from "
-            f"{like.name!r}; name a copy of those weights with `backbone`"
+            f"{spec.record.name!r}; name a copy of those weights with `backbone`"
         )
     return backbone
 

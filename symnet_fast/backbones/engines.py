@@ -2,33 +2,31 @@
 
 import functools
 import os
-from collections.abc import Callable
 
 import torch
 
 from symnet_fast.backbones import openvino_engine
-from symnet_fast.backbones.backbone import Backbone
+from symnet_fast.backbones.backbone import load_backbone
 from symnet_fast.backbones.conversion import Unconvertible, import_openvino
 from symnet_fast.backbones.engine import Engine, TorchEngine
+from symnet_fast.backbones.spec import BackboneSpec
 from symnet_fast.errors import SymNetError, require_choice, warn
-from symnet_fast.model.config import BackboneRecord
+from symnet_fast.ops.backends import find_device
 
 
-def choose_engine(
-    load: Callable[[], Backbone], known: BackboneRecord | None, device: torch.device, precision: str, alone: bool
-) -> Engine:
-    """`known` is the record that `load` would give. `alone` says that the first images will come one at a time.
-
-    Never substitutes for an engine that SYMNET_ENGINE names.
-    """
+def choose_engine(spec: BackboneSpec, alone: bool) -> Engine:
+    """Never substitutes for an engine that SYMNET_ENGINE names. `alone` says that the first images come singly."""
+    device = find_device(spec.request.device)
+    in_fp32 = spec.request.precision in ("fp32", "fp64")
+    load = functools.cache(lambda: load_backbone(spec))
     requested = os.environ.get("SYMNET_ENGINE") or "auto"
     require_choice("SYMNET_ENGINE", requested, ("auto", "openvino", "torch"))
-    load, in_fp32 = functools.cache(load), precision in ("fp32", "fp64")
     if requested == "torch" or (requested == "auto" and device.type != "cpu"):
         return TorchEngine(load(), device, in_fp32)
-    if not (obstacle := _why_unavailable(device)):
+    obstacle = _why_unavailable(device)
+    if obstacle is None:
         try:
-            return openvino_engine.open_engine(load, known, in_fp32, alone)
+            return openvino_engine.open_engine(load, spec.record if spec.is_pinned else None, in_fp32, alone)
         except Unconvertible as error:
             obstacle = str(error)
     name = load().record.name

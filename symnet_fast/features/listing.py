@@ -9,7 +9,7 @@ from pathlib import Path
 
 from symnet_fast.errors import SymNetError
 from symnet_fast.features import images
-from symnet_fast.features.boxes import BOX_COLUMNS, Box, boxes_in, ids_in
+from symnet_fast.features.boxes import BOX_COLUMNS, Box, boxes_in, ids_in, use_whole_images
 from symnet_fast.files import StrPath, is_path, require_file
 from symnet_fast.formats import suffixes
 from symnet_fast.formats.columns import Columns
@@ -63,6 +63,12 @@ class Listing:
         rows = slice(start, stop)
         table = self.table and self.table.only(range(len(self))[rows])
         return Listing(self.ids[rows], self.root, self.names[rows], table, self.boxes and self.boxes[rows], self.held)
+
+    def require_pooling(self, pooling: str) -> None:
+        """Warns if its boxes will be ignored, and refuses that if an image has several."""
+        if self.table and self.boxes and pooling != "box":
+            cause = "the model was not trained on boxes; cut them out as images, or train on a table with boxes"
+            use_whole_images(self.table, self.boxes, cause)
 
     def where(self, row: int) -> str:
         """The start of a message about this image."""

@@ -12,7 +12,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from symnet_fast.backbones.reader import FeatureReader
+from symnet_fast.backbones.extractor import Extractor
 from symnet_fast.features.listing import Listing
 from symnet_fast.features.matrices import why_unscored
 from symnet_fast.formats.layout import Layout
@@ -36,13 +36,13 @@ class _Ranked(NamedTuple):
 
 
 class Pipeline:
-    def __init__(self, maker: RecordMaker, device: torch.device, reader: FeatureReader, on_error: str) -> None:
+    def __init__(self, maker: RecordMaker, device: torch.device, extractor: Extractor, on_error: str) -> None:
         self._on_error = on_error
-        self._maker, self._device, self._reader, self._transfers = maker, device, reader, Transfers(device)
+        self._maker, self._device, self._extractor, self._transfers = maker, device, extractor, Transfers(device)
 
     @classmethod
     def of(cls, tagger: Tagger, options: Records, on_error: str) -> "Pipeline":
-        return cls(records_for(tagger.task, options), tagger.task.scorer.device, tagger.reader, on_error)
+        return cls(records_for(tagger.task, options), tagger.task.scorer.device, tagger.extractor, on_error)
 
     def rows_at_once(self, of_images: bool) -> int:
         """Enough to hide each piece's overhead, and few enough that little is lost to a kill."""
@@ -68,7 +68,8 @@ class Pipeline:
     def _rank(self, piece: Piece, on_device: Tensor | None) -> _Ranked:
         features, rows, faults, stamp = piece.content, np.arange(len(piece)), {}, stamp_of(piece)
         if isinstance(features, Listing):
-            blocks = list(self._reader.extractor(features).blocks(features, range(len(piece))))
+            features.require_pooling(self._extractor.load(features).record.pooling)
+            blocks = list(self._extractor.blocks(features, range(len(piece))))
             faults = {row: fault for block in blocks for row, fault in block.faults.items()}
             rows = np.array([row for block in blocks for row in block.rows], np.int64)
             features = np.concatenate([block.features for block in blocks])

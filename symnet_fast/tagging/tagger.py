@@ -14,7 +14,8 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from symnet_fast.backbones.reader import FeatureReader
+from symnet_fast.backbones.extractor import Extractor
+from symnet_fast.backbones.spec import resolve_backbone
 from symnet_fast.features.listing import as_given
 from symnet_fast.files import is_path
 from symnet_fast.formats.arrays import as_numpy
@@ -116,11 +117,11 @@ class Tagger:
 
     @property
     def engine(self) -> str | None:
-        return self.reader.engine_facts[0]
+        return self.extractor.engine.name if self.extractor.engine else None
 
     @property
     def engine_precision(self) -> str | None:
-        return self.reader.engine_facts[1]
+        return self.extractor.engine.precision if self.extractor.engine else None
 
     def __call__(self, inputs: Any, top_k: int | None = 1) -> list[Tag]:
         """One tag for each input. An input that cannot be tagged is an error that names it.
@@ -135,7 +136,7 @@ class Tagger:
 
     def load_backbone(self) -> None:
         """Loads the backbone now. Otherwise the first image does, so that a program with only features needs none."""
-        self.reader.extractor()
+        self.extractor.load()
 
     def _features_of(self, inputs: Any) -> Rows:
         if _is_floating(inputs):
@@ -144,15 +145,17 @@ class Tagger:
             return np.empty((0, self.task.model.feature_dim), np.float32)
         if all(_is_floating(item) and item.shape == (self.task.model.feature_dim,) for item in items):
             return np.stack([as_numpy(item) for item in items])
-        return self.reader.of_every_image(as_given(items))
+        return self.extractor.features(as_given(items))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        if "reader" in state:  # as released pickles name it
+            state["extractor"] = state.pop("reader")
         vars(self).update(state)
         _alive.add(self)
 
     def _assemble(self, task: Task[Any, Any], request: BackboneRequest) -> None:
         self.task = task
-        self.reader = FeatureReader(request, task.model)
+        self.extractor = Extractor(resolve_backbone(request, task.model))
         _alive.add(self)
 
 
@@ -189,7 +192,7 @@ def _after_fork() -> None:
     """No other thread comes along: not OpenMP's, for which torch would wait for ever, nor one that held a lock."""
     for tagger in _alive:
         torch.set_num_threads(1)
-        tagger.reader.loading = threading.Lock()
+        tagger.extractor.loading = threading.Lock()
 
 
 os.register_at_fork(after_in_child=_after_fork)

@@ -8,7 +8,7 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from symnet_fast.backbones.reader import FeatureReader
+from symnet_fast.backbones.spec import resolve_backbone
 from symnet_fast.errors import SymNetError, require_choice, warn
 from symnet_fast.files import replacing
 from symnet_fast.formats.writers import require_record_format, write_rows
@@ -43,7 +43,7 @@ def run(
         require_record_format(out)
         notes = out.with_name(f".{out.name}.runs")
     device = find_device(request.device)
-    dataset = with_validation(labelled(data, FeatureReader(request), progress)[0], data.name, seed=0)
+    dataset = with_validation(labelled(data, resolve_backbone(request), progress)[0], data.name, seed=0)
     if split not in dataset.split:
         raise SymNetError(f"{data.name} has no row whose split is {split}; use `split='val'`")
     base = find_recipe(choice.preset, dataset.kind).changed(choice.changes)

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from symnet_fast.backbones.reader import FeatureReader
+from symnet_fast.backbones.spec import resolve_backbone
 from symnet_fast.datasets.synonyms import read_synonyms
 from symnet_fast.datasets.vocabulary import known_labels
 from symnet_fast.errors import warn
@@ -31,7 +31,7 @@ def run(
     ran: dict[str, Any] = {"split": split, "backend": task.scorer.backend, "precision": task.scorer.precision}
     equals = None if synonyms is None else read_synonyms(synonyms, task.model.attributes, data.reading.encoding)
     task.mention_limits(wide=False)
-    dataset, _ = labelled(with_columns_of(task.model, data), FeatureReader(request, task.model), progress, split)
+    dataset, _ = labelled(with_columns_of(task.model, data), resolve_backbone(request, task.model), progress, split)
     scored = task.score_split(dataset, split, data, progress)
     if dataset.kind == "pairs":
         known = known_labels(dataset.only("train"), task.model.attributes, task.model.objects).data

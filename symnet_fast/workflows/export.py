@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from symnet_fast.backbones.reader import FeatureReader
+from symnet_fast.backbones.backbone import load_backbone
+from symnet_fast.backbones.spec import resolve_backbone
 from symnet_fast.errors import SymNetError, warn, without_library_noise
 from symnet_fast.exporting.contents import ExportChoices, contents_of
 from symnet_fast.exporting.formats import FORMATS, write_checked
@@ -51,8 +52,8 @@ def run(model: ModelOrPath, candidates: Candidates, options: Target) -> Exported
         warn(f"no fused kernel has {variant}, so the file is written as torchscript-portable")
         format = "torchscript-portable"
     with without_library_noise():
-        reader = FeatureReader(BackboneRequest(options.backbone), task.model)
-        backbone = reader.load_backbone() if taken != "features" else None
+        spec = resolve_backbone(BackboneRequest(options.backbone), task.model)
+        backbone = load_backbone(spec) if taken != "features" else None
         record = task.model.backbone if backbone is None else backbone.record
         request = Request(contents, format, taken, backbone, record, find_device(options.device or "cpu"))
         return Exported(format, write_checked(request, out))

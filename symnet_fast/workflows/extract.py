@@ -9,7 +9,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from symnet_fast.backbones.reader import FeatureReader
+from symnet_fast.backbones.extractor import Extractor
+from symnet_fast.backbones.spec import resolve_backbone
 from symnet_fast.datasets.attribute_sets import read_apy
 from symnet_fast.errors import SymNetError
 from symnet_fast.features.boxes import paths_in
@@ -19,6 +20,7 @@ from symnet_fast.files import StrPath
 from symnet_fast.options.configs import BackboneRequest, Reading
 from symnet_fast.progress import Progress
 from symnet_fast.tagging.models import ModelOrPath, open_model
+from symnet_fast.workflows.inputs import of_readable_images
 
 
 @dataclass(frozen=True)
@@ -45,11 +47,12 @@ def run(
         raise SymNetError(f"features are written as a .npy file, so {out} must end in .npy")
     boxed = read_apy(Path(source))
     listing = list_images(source, reading) if boxed is None else in_table(boxed.table)
-    reader = FeatureReader(request, None if like is None else open_model(like))
-    extractor, was_read = reader.extractor(listing), np.zeros(len(listing), bool)
+    extractor = Extractor(resolve_backbone(request, None if like is None else open_model(like)))
+    engine = extractor.load(listing)
+    was_read = np.zeros(len(listing), bool)
 
     def blocks() -> Iterator[NDArray[np.float32]]:
-        for rows, features in reader.of_readable_images(listing, reading.on_error, progress):
+        for rows, features in of_readable_images(extractor, listing, reading.on_error, progress):
             was_read[rows] = True
             yield features
 
@@ -57,7 +60,7 @@ def run(
         ids, skipped = (list(compress(listing.ids, mask)) for mask in (was_read, ~was_read))
         table, folder = listing.table, os.path.realpath(listing.root) if listing.is_of_files else None
         paths = paths_in(table, listing.boxes) if table and folder and "id" in table.columns else []
-        return Notes(ids, skipped, extractor.record.stored(), folder, list(compress(paths, was_read)))
+        return Notes(ids, skipped, engine.record.stored(), folder, list(compress(paths, was_read)))
 
-    write_extracted(out, extractor.feature_dim, blocks(), notes)
-    return Extracted(int(was_read.sum()), notes().skipped, *reader.engine_facts)
+    write_extracted(out, engine.feature_dim, blocks(), notes)
+    return Extracted(int(was_read.sum()), notes().skipped, engine.name, engine.precision)

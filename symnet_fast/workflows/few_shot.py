@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional as F
 
-from symnet_fast.backbones.reader import FeatureReader
+from symnet_fast.backbones.spec import resolve_backbone
 from symnet_fast.datasets.dataset import Dataset
 from symnet_fast.errors import SymNetError, quoted, warn
 from symnet_fast.metrics.classes import per_class_accuracy
@@ -59,7 +59,7 @@ def run(
         raise SymNetError("`epochs` and `settings` apply to training, so they do not go with `model`")
     symnet = None if model is None else open_symnet(model)
     target = find_device(request.device)
-    dataset, _ = labelled(data, FeatureReader(request, symnet), progress)
+    dataset, _ = labelled(data, resolve_backbone(request, symnet), progress)
     division = _divide(dataset, novel, max(shots), np.random.default_rng(seed))
     if symnet is None:
         base = with_validation(_base_only(dataset, division), data.name, seed)

@@ -13,5 +13,5 @@ def run(task: Task[Any, Any], request: BackboneRequest, images: object, top_k: i
     listing = as_given([require_file(image) if is_path(image) else image for image in as_list(images)])
     tagger = Tagger.for_job(task, request)
     tagger.task.mention_limits(wide=False)
-    lists = tagger.task.predictions(tagger.reader.of_every_image(listing), top_k) if listing else {}
+    lists = tagger.task.predictions(tagger.extractor.features(listing), top_k) if listing else {}
     return [{"image": id_} | {key: own[row] for key, own in lists.items()} for row, id_ in enumerate(listing.ids)]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from symnet_fast.backbones.reader import FeatureReader
+from symnet_fast.backbones.spec import resolve_backbone
 from symnet_fast.datasets.dataset import Dataset
 from symnet_fast.datasets.vocabulary import known_labels
 from symnet_fast.errors import import_extra, quoted, without_library_noise
@@ -45,7 +45,7 @@ def run(
     task = symnet_task_for(model_or_path, Compute(request.device), candidates)
     model, scorer, data = task.model, task.scorer, with_columns_of(task.model, data)
     task.mention_limits(wide=False)
-    dataset, _ = labelled(data, FeatureReader(request, model), progress, split)
+    dataset, _ = labelled(data, resolve_backbone(request, model), progress, split)
     scored = task.score_split(dataset, split, data, progress)
     figures, deployed, names = task.figures(scored), task.deployed(scored), row_names(data, scored.rows)
 

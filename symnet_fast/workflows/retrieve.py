@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from symnet_fast.backbones.reader import FeatureReader
+from symnet_fast.backbones.extractor import Extractor
+from symnet_fast.backbones.spec import checked_record, resolve_backbone
 from symnet_fast.errors import SymNetError, warn
 from symnet_fast.features.listing import Listing, as_given, list_images
 from symnet_fast.files import StrPath, is_path
@@ -84,7 +85,7 @@ def run(
         require_sheet(sheet, ())
 
     model = open_symnet(model_or_path)
-    reader = FeatureReader(request, model)
+    extractor = Extractor(resolve_backbone(request, model))
     query = Query(
         model,
         [*wanted, *removed, *added],
@@ -96,7 +97,7 @@ def run(
     )
     source = open_source(collection, InputNeeds(model.feature_dim, named=reading))
     if source.backbone is not None:
-        reader.checked_record(source.backbone, collection)
+        checked_record(extractor.spec, source.backbone, collection)
     if sheet is not None and images is None and not source.of_images:
         raise SymNetError(f"{collection} holds features, so `sheet` needs `images`: the folder or table they came from")
     pictures = None if sheet is None else list_images(images or collection, replace(reading, on_error="skip"))
@@ -105,9 +106,9 @@ def run(
         score, own_id = query.matching(object_), None
     else:
         found = as_given([example]) if example else _find(source, str(like))
-        features = reader.of_every_image(found) if isinstance(found, Listing) else found
+        features = extractor.features(found) if isinstance(found, Listing) else found
         score, own_id = query.like(features, len(removed), distance_only), None if example else str(like)
-    pipeline = Pipeline(MatchRecords(score), query.device, reader, reading.on_error)
+    pipeline = Pipeline(MatchRecords(score), query.device, extractor, reading.on_error)
     others = (
         match for match in _scored(pipeline, source, top_k + 1, reading.on_error, progress) if str(match[1]) != own_id
     )

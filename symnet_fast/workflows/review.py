@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from symnet_fast.backbones.reader import FeatureReader
+from symnet_fast.backbones.spec import resolve_backbone
 from symnet_fast.datasets.dataset import SEPARATOR, Dataset
 from symnet_fast.datasets.vocabulary import without_rare_labels
 from symnet_fast.errors import SymNetError, log, warn
@@ -53,7 +53,7 @@ def run(
         raise SymNetError(f"`top_k` must be from 1 to {MOST_TILES}, got {top_k}")
     model, device = open_symnet(model_or_path), find_device(request.device)
     given = with_columns_of(model, given)
-    data, _ = labelled(given, FeatureReader(request, model), progress, uses_splits=False)
+    data, _ = labelled(given, resolve_backbone(request, model), progress, uses_splits=False)
     data = without_rare_labels(data, model.training_record.get("min_count", 0))  # or they would fill the top
     names = row_names(given, data)
     if named_sheet is not None and names.pictures is None:

@@ -10,6 +10,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from symnet_fast.backbones.spec import checked_record
 from symnet_fast.errors import SymNetError, log
 from symnet_fast.features.listing import Listing, located
 from symnet_fast.files import folder_of, is_path, name_of, require_file
@@ -159,7 +160,7 @@ def _open(given: FeaturesOrPath, job: Job, tagger: Tagger) -> Source:
     own_column = column if job.objects.table is None else None
     source = open_source(given, InputNeeds(tagger.task.model.feature_dim, own_column, located(job.reading, given)))
     if source.backbone is not None:
-        tagger.reader.checked_record(source.backbone, name_of(given))
+        checked_record(tagger.extractor.spec, source.backbone, name_of(given))
     if job.objects.table is None:
         return source
     return WithObjects(

@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from symnet_fast.backbones.reader import FeatureReader
+from symnet_fast.backbones.spec import resolve_backbone
 from symnet_fast.backbones.text_encoder import encode_names
 from symnet_fast.backbones.text_tower import name_vectors
 from symnet_fast.datasets.dataset import Dataset
@@ -80,7 +80,7 @@ def run(
     is_former_run = began_under_former_rules(checkpoint)
     if is_former_run and _takes_the_default_backbone(data, request):
         request = replace(request, backbone=FORMER_DEFAULT_BACKBONE)
-    given, record = labelled(data, FeatureReader(request), progress)
+    given, record = labelled(data, resolve_backbone(request), progress)
     given = without_rare_labels(given, plan.min_count)
     dataset = with_calibration_rows(given, data.name, plan.seed, as_they_come=is_former_run)
     final = _final_rows(given, dataset, data.name, plan.refit)

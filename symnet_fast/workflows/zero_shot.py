@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from symnet_fast.backbones.reader import FeatureReader
+from symnet_fast.backbones.spec import resolve_backbone
 from symnet_fast.errors import SymNetError
 from symnet_fast.files import StrPath, folder_of
 from symnet_fast.ops.backends import find_device
@@ -37,7 +37,7 @@ def train(
 ) -> ZeroShotModel:
     candidates = candidates_for(method, settings, with_symnet=classifiers is not None)
     symnet = None if classifiers is None else open_symnet(classifiers)
-    images = class_images(data, FeatureReader(request, symnet), progress)
+    images = class_images(data, resolve_backbone(request, symnet), progress)
     model = images.selection(seed, find_device(request.device), symnet).fit(method, complementary, candidates)
     model.warn_about_table()
     model = replace(model, backbone=(symnet and symnet.backbone) or images.backbone)
@@ -50,7 +50,7 @@ def evaluate(
 ) -> dict[str, Any]:
     model = source if isinstance(source, ZeroShotModel) else load_zero_shot(source)
     own_classes = None if folder_of(data.source) else model.description.table
-    images = class_images(data, FeatureReader(request, model), progress, "test", own_classes)
+    images = class_images(data, resolve_backbone(request, model), progress, "test", own_classes)
     model = replace(model, description=model.description.with_table(images.table))
     scorer = ClassScorer(model, request.device)
     ran = {"method": model.method, "complementary": model.complementary, "backend": scorer.backend}
@@ -69,7 +69,7 @@ def compare(
     """Measures every method with and without complements, on the data's own class split and on random ones."""
     candidates = {method: candidates_for(method, {}) for method in methods}
     device = find_device(request.device)
-    images = class_images(data, FeatureReader(request), progress)
+    images = class_images(data, resolve_backbone(request), progress)
     if not (unseen := np.setdiff1d(images.rows, images.rows[~images.is_test])).size:
         raise SymNetError(f"every class of {data.name} has training images; give some classes only test rows")
     random = np.random.default_rng(seed)
