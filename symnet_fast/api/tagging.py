@@ -157,7 +157,8 @@ def export(
     encoding: shared.Encoding = None,
 ) -> "Exported":
     """Writes `out` only if the file, loaded back, agrees with the scorer."""
-    from symnet_fast.workflows.export import Target, run
+    from symnet_fast.exporting.request import Target
+    from symnet_fast.workflows.export import run
 
     candidates = Candidates(world, unseen_share, target_precision, classes=classes, encoding=encoding)
     return run(model, candidates, Target(Path(out), format, input, with_backbone, backbone, top_k, wide, device))

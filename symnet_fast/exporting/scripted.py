@@ -1,4 +1,4 @@
-"""What a program sees of a Network in a TorchScript file."""
+"""What a program sees of a model in a TorchScript file."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -8,11 +8,14 @@ from torch import Tensor, nn
 
 from symnet_fast.exporting.resizing import Resizer
 from symnet_fast.exporting.stored_rules import StoredWorld
-from symnet_fast.model.folding import Folded
+from symnet_fast.model.symnet import SymNet
 from symnet_fast.names import values_of
 from symnet_fast.runtime.members import store
 from symnet_fast.runtime.network import Network
-from symnet_fast.runtime.pairs import PairRule, PairTags, TopPairs
+from symnet_fast.runtime.pairs import PairRule, TopPairs
+from symnet_fast.runtime.tags import TagBatch
+from symnet_fast.zsl.network import ClassNetwork, TopClasses
+from symnet_fast.zsl.rules import best_classes
 
 _IMAGES_AT_ONCE = (8, 256)  # on the CPU and on a GPU
 
@@ -25,20 +28,14 @@ class Inputs(NamedTuple):
     resizer: Resizer | None  # turns pixels into such rows
 
 
-class Groups(NamedTuple):
-    """What a multi-attribute model's tags need."""
-
-    sizes: dict[str, int]
-    thresholds: Tensor
-
-
 class ChunkedExport(nn.Module):
     """Checks the input, and gives the network a chunk of features at a time."""
 
     def __init__(self, network: nn.Module, inputs: Inputs, chunk_rows: list[int]) -> None:
         super().__init__()
         self.network: Any = network.float()
-        self.backbone, self.input_shape = nn.Identity() if inputs.backbone is None else inputs.backbone, inputs.shape
+        self.backbone = nn.Identity() if inputs.backbone is None else inputs.backbone
+        self.input_shape = inputs.shape
         self.resizer = inputs.resizer
         self.chunk_rows = chunk_rows if inputs.backbone is None else list(map(min, chunk_rows, _IMAGES_AT_ONCE))
 
@@ -53,7 +50,8 @@ class ChunkedExport(nn.Module):
             images = [self.resizer.forward(own.to(self.network.device())) for own in pixels.split(1)]
             return torch.cat(images).contiguous(memory_format=torch.channels_last)
 
-    def _chunks(self, rows: Tensor, shape: list[int]) -> list[Tensor]:
+    def _chunks(self, rows: Tensor, row_shape: list[int] | None = None) -> list[Tensor]:
+        shape = self.input_shape if row_shape is None else row_shape
         is_pixels = rows.dtype == torch.uint8 and len(shape) > 1
         if not is_pixels and (list(rows.shape[1:]) != shape or not rows.is_floating_point()):
             raise ValueError(f"the input must be floating point rows of shape {shape}, got the shape {rows.shape}")
@@ -80,22 +78,22 @@ class Export(ChunkedExport):
         network: Network,
         inputs: Inputs,
         chunk_rows: list[int],
-        folded: Folded,
+        model: SymNet,
         worlds: Mapping[str, StoredWorld],
-        groups: Groups,
+        group_thresholds: Tensor,
     ) -> None:
         super().__init__(network, inputs, chunk_rows)
-        self.attributes, self.objects, self.multi_attribute = folded.attributes, folded.objects, folded.multi_attribute
-        self.groups = list(groups.sizes)
-        self.values = values_of(folded.attributes, groups.sizes) if groups.sizes else folded.attributes
-        self.most_attributes = max(groups.sizes.values(), default=len(folded.attributes))
-        store(self, group_thresholds=groups.thresholds.float())
-        self.embedding_shape = [folded.architecture.embedding_dim]
+        self.attributes, self.objects, self.multi_attribute = model.attributes, model.objects, model.multi_attribute
+        self.groups = list(model.groups)
+        self.values = values_of(model.attributes, model.groups) if model.groups else model.attributes
+        self.most_attributes = max(model.groups.values(), default=len(model.attributes))
+        store(self, group_thresholds=group_thresholds.float())
+        self.embedding_shape = [model.architecture.embedding_dim]
         self.candidates = {name: world.candidates for name, world in worlds.items()}
         self.closed_world, self.open_world = worlds["closed"], worlds["open"]
 
     def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
-        parts = [self.network.scores(self._features(chunk))[2:] for chunk in self._chunks(features, self.input_shape)]
+        parts = [self.network.log_probabilities(self._features(chunk)) for chunk in self._chunks(features)]
         return torch.cat([part[0] for part in parts]), torch.cat([part[1] for part in parts])
 
     @torch.jit.export
@@ -104,20 +102,20 @@ class Export(ChunkedExport):
         if self.multi_attribute:
             return self.forward(features)[0].exp()
         parts: list[Tensor] = []
-        for chunk in self._chunks(features, self.input_shape):
+        for chunk in self._chunks(features):
             _, _, attributes, objects = self.network.logits_with_text(self._features(chunk))
             parts.append(self.network.pair_sums(attributes, objects, rule)[0])
         return torch.cat(parts)
 
     @torch.jit.export
     def rmd(self, features: Tensor) -> Tensor:
-        return torch.cat([self.network.rmd(self._features(c)) for c in self._chunks(features, self.input_shape)])
+        return torch.cat([self.network.rmd(self._features(chunk)) for chunk in self._chunks(features)])
 
     @torch.jit.export
     def top_pairs(self, features: Tensor, k: int = 5, world: str = "open") -> TopPairs:
         rule = self._rule(world, k)
         parts: list[tuple[Tensor, Tensor, Tensor]] = []
-        for chunk in self._chunks(features, self.input_shape):
+        for chunk in self._chunks(features):
             _, _, attributes, objects = self.network.logits_with_text(self._features(chunk))
             parts.append(self.network.rank(attributes, objects, rule, k))
         return TopPairs(
@@ -132,7 +130,7 @@ class Export(ChunkedExport):
         world: str = "open",
         objects: Tensor | None = None,
         candidates: Tensor | None = None,
-    ) -> PairTags:
+    ) -> TagBatch:
         if self.multi_attribute:
             if candidates is not None:
                 raise ValueError("this model does not score pairs, so candidate pairs do not apply")
@@ -140,11 +138,12 @@ class Export(ChunkedExport):
                 raise ValueError(f"k must be from 1 to {self.most_attributes}, the number of attributes, got {k}")
         rule = self._rule(world, 1 if self.multi_attribute else k, candidates)
         every_pair = self.open_world.rule() if world == "closed" or candidates is not None else None
-        chunks = self._chunks(features, self.input_shape)
+        chunks = self._chunks(features)
         known = self._split(self._checked_objects(objects, features.size(0)))
         parts: list[list[Tensor]] = []
         for index, chunk in enumerate(chunks):
-            rows, own = self._features(chunk), None if objects is None else known[index]
+            rows = self._features(chunk)
+            own = None if objects is None else known[index]
             _, _, of_attributes, of_objects = self.network.logits_with_text(rows)
             novelty = self.network.novelty_of(rows, of_objects)
             if self.multi_attribute:
@@ -153,12 +152,12 @@ class Export(ChunkedExport):
                 tags = self.network.tags(of_attributes, of_objects, novelty, rule, k, own, every_pair)
             parts.append([field for field in tags])  # noqa: C416  (TorchScript has no list of a tuple)
         got = [torch.cat([part[field] for part in parts]) for field in range(len(parts[0]))]
-        return PairTags(got[0], got[1], got[2], got[3], got[4], got[5], got[6], got[7], got[8], got[9])
+        return TagBatch(got[0], got[1], got[2], got[3], got[4], got[5], got[6], got[7], got[8], got[9])
 
     @torch.jit.export
     def novelty(self, features: Tensor) -> Tensor:
         parts: list[Tensor] = []
-        for chunk in self._chunks(features, self.input_shape):
+        for chunk in self._chunks(features):
             rows = self._features(chunk)
             novelty = self.network.novelty_of(rows, self.network.object_log_probabilities(rows))
             if novelty is None:
@@ -168,7 +167,7 @@ class Export(ChunkedExport):
 
     @torch.jit.export
     def embed(self, features: Tensor) -> Tensor:
-        return torch.cat([self.network.embed(self._features(c)) for c in self._chunks(features, self.input_shape)])
+        return torch.cat([self.network.embed(self._features(chunk)) for chunk in self._chunks(features)])
 
     @torch.jit.export
     def couple(self, f: Tensor, attribute: Tensor) -> Tensor:
@@ -217,3 +216,29 @@ class FusedExport(Export):
     @torch.jit.export
     def set_cpu_precision(self, precision: str) -> None:
         self.network.set_cpu_precision(precision)
+
+
+class ClassExport(ChunkedExport):
+    """A zero-shot model's. Its methods and `classes` are public too."""
+
+    def __init__(self, network: ClassNetwork, inputs: Inputs, chunk_rows: list[int], classes: list[str]) -> None:
+        super().__init__(network, inputs, chunk_rows)
+        self.classes = classes
+
+    def forward(self, features: Tensor) -> Tensor:
+        return torch.cat(
+            [self.network.logits(self._features(chunk)).softmax(dim=1) for chunk in self._chunks(features)]
+        )
+
+    @torch.jit.export
+    def top_classes(self, features: Tensor, k: int = 5) -> TopClasses:
+        if k < 1 or k > len(self.classes):
+            raise ValueError(f"k must be from 1 to {len(self.classes)}, the number of classes, got {k}")
+        parts = [best_classes(self.network.logits(self._features(chunk)), k) for chunk in self._chunks(features)]
+        return TopClasses(torch.cat([part[0] for part in parts]), torch.cat([part[1] for part in parts]))
+
+
+class FusedClassExport(ClassExport):
+    @torch.jit.export
+    def set_cpu_precision(self, precision: str) -> None:
+        self.network.evidence.network.set_cpu_precision(precision)

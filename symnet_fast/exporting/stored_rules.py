@@ -15,7 +15,7 @@ class StoredRule(nn.Module):
 
     def __init__(self, rule: PairRule) -> None:
         super().__init__()
-        store(self, bias=rule.bias, listed=rule.listed, seen=rule.seen, thresholds=rule.thresholds)
+        store(self, bias=rule.bias.float(), listed=rule.listed, seen=rule.seen, thresholds=rule.thresholds.float())
         self.sharpness, self.candidates = rule.sharpness, rule.candidates
 
     def rule(self) -> PairRule:

@@ -17,14 +17,14 @@ class NameSet:
     separator: str
 
 
-Column = Sequence[str] | NameSet | type[int] | type[float] | type[bool]
+Cells = list[str] | NameSet | type[int] | type[float] | type[bool]
 
 _TYPES = {int: pa.int32(), float: pa.float32(), bool: pa.bool_()}
 
 
 @dataclass(frozen=True)
 class Layout:
-    columns: Mapping[str, Column]  # those after the id
+    columns: Mapping[str, Cells]  # those after the id
     has_ids: bool  # or else a row's id is its number
     id_column: str | None = None  # the input's, if the user named it
 
@@ -65,7 +65,7 @@ def joined(records: pa.Table, others: pa.Table, id_column: str | None = None) ->
     return pa.table(columns)
 
 
-def _indexed_type(column: Column) -> pa.DataType:
+def _indexed_type(column: Cells) -> pa.DataType:
     if isinstance(column, type):
         return _TYPES[column]
     return pa.list_(pa.int32()) if isinstance(column, NameSet) else pa.int32()

@@ -29,7 +29,9 @@ class ChunkedScorer:
         facts = f"backend={self.backend!r}, device={str(self.device)!r}, precision={self.precision!r}"
         return f"{type(self).__name__}({facts})"
 
-    def _score(self, features: Rows, compute: Callable[..., Sequence[Tensor]], *beside: Tensor) -> Sequence[Tensor]:
+    def _score(
+        self, features: Rows, compute: Callable[..., Sequence[Tensor]], *beside: Tensor | None
+    ) -> Sequence[Tensor]:
         self._check(features, self.feature_dim, "features")
         return self._by_chunk(features, compute, *beside)
 
@@ -41,8 +43,10 @@ class ChunkedScorer:
             raise SymNetError(f"{name} must be a tensor or a NumPy array, got {type(rows).__name__}")
         require_features(rows, width, name)
 
-    def _by_chunk(self, rows: Rows, compute: Callable[..., Sequence[Tensor]], *beside: Tensor) -> Sequence[Tensor]:
-        """Converts a chunk at a time, so that a mapped file is never loaded whole."""
+    def _by_chunk(
+        self, rows: Rows, compute: Callable[..., Sequence[Tensor]], *beside: Tensor | None
+    ) -> Sequence[Tensor]:
+        """Converts a chunk at a time, so that a mapped file is never loaded whole. `beside` is cut likewise."""
         count = rows.shape[0]
         with self._without_autocast():
             if count <= self._chunk_rows:
@@ -50,7 +54,9 @@ class ChunkedScorer:
             results: tuple[Tensor, ...] = ()
             for start in range(0, count, self._chunk_rows):
                 chunk = slice(start, start + self._chunk_rows)
-                parts = compute(self._place(rows[chunk]), *(other[chunk] for other in beside))
+                parts = compute(
+                    self._place(rows[chunk]), *(None if other is None else other[chunk] for other in beside)
+                )
                 results = results or tuple(part.new_empty(count, part.shape[1]) for part in parts)
                 for result, part in zip(results, parts, strict=True):
                     result[chunk] = part

@@ -8,11 +8,11 @@ from torch import Tensor, nn
 from symnet_fast.model.folding import Affine, Folded, Head
 from symnet_fast.model.scores import attribute_log_probabilities, certain_of, scaled_rmd, text_logits
 from symnet_fast.ops.torch_operators import CPU_BLOCK_ELEMENTS, GPU_BLOCK_ELEMENTS
-from symnet_fast.runtime.attribute_tags import attribute_tags
 from symnet_fast.runtime.dense import PackedDense
 from symnet_fast.runtime.kernels import BackendKernels, Kernels
 from symnet_fast.runtime.members import store
-from symnet_fast.runtime.pairs import PairRule, PairTags, TopPairs, marginals, marginals_in_blocks, tags_of, vetted
+from symnet_fast.runtime.pairs import PairRule, TopPairs, accepted_among_all, marginals, marginals_in_blocks, pair_tags
+from symnet_fast.runtime.tags import TagBatch, attribute_tags
 
 _CPU_CHUNK_ROWS = 1024
 _GPU_WORKING_BYTES = 56 << 20
@@ -87,10 +87,9 @@ class Network(nn.Module):
     def normalised(self, attribute_logits: Tensor) -> Tensor:
         return attribute_log_probabilities(attribute_logits, self.scoring, self.group_sizes)
 
-    def scores(self, features: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """d+ and d-, and the log-probabilities of the attributes and of the objects."""
-        plus, minus, attributes, objects = self.logits_with_text(features)
-        return plus, minus, self.normalised(attributes), objects.log_softmax(dim=1)
+    def log_probabilities(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        _, _, attributes, objects = self.logits_with_text(features)
+        return self.normalised(attributes), objects.log_softmax(dim=1)
 
     def novelty_of(self, features: Tensor, object_logits: Tensor) -> Tensor | None:
         if self.novelty is not None:
@@ -114,19 +113,19 @@ class Network(nn.Module):
         known_objects: Tensor | None = None,
         every_pair: PairRule | None = None,
         in_blocks: bool = True,
-    ) -> PairTags:
+    ) -> TagBatch:
         """From logits. If the `rule` narrows the candidates, `every_pair` is the open world's, which vets acceptances.
 
         A trace cannot follow the loop over blocks.
         """
         terms = self.pair_terms(attributes, objects, rule, known_objects)
         top, sums = self._top_and_sums(terms, rule, k, in_blocks)
-        tags = tags_of(top, sums, novelty, rule)
-        if every_pair is None or rule.thresholds.numel() == 0:
-            return tags
-        terms = self.pair_terms(attributes, objects, every_pair, known_objects)
-        best, sums = self._top_and_sums(terms, every_pair, 1, in_blocks)
-        return vetted(tags, rule, every_pair, terms, best, sums)
+        upheld: list[Tensor] | None = None
+        if every_pair is not None and rule.thresholds.numel() > 0:
+            terms = self.pair_terms(attributes, objects, every_pair, known_objects)
+            best, sums_of_all = self._top_and_sums(terms, every_pair, 1, in_blocks)
+            upheld = accepted_among_all(top, rule, every_pair, terms, best, sums_of_all)
+        return pair_tags(top, sums, novelty, rule, upheld)
 
     def _top_and_sums(
         self, terms: tuple[Tensor, Tensor], rule: PairRule, k: int, in_blocks: bool
@@ -144,7 +143,7 @@ class Network(nn.Module):
         thresholds: Tensor,
         k: int,
         known_objects: Tensor | None = None,
-    ) -> PairTags:
+    ) -> TagBatch:
         """A multi-attribute model's, from logits."""
         by_attribute, by_object = self.normalised(attributes), objects.log_softmax(dim=1)
         return attribute_tags(by_attribute, by_object, novelty, self.group_sizes, thresholds, k, known_objects)

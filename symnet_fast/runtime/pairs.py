@@ -10,6 +10,7 @@ from torch import Tensor
 
 from symnet_fast.model.acceptance import thresholds_at
 from symnet_fast.model.pairs import OperatingPoint
+from symnet_fast.runtime.tags import TagBatch, is_accepted
 
 
 class PairRule(NamedTuple):
@@ -35,25 +36,11 @@ class TopPairs(NamedTuple):
     objects: Tensor
 
 
-class PairTags(NamedTuple):
-    """TopPairs, and what `symnet score --wide` says of each. What a model cannot tell has the shape [B, 0]."""
-
-    scores: Tensor
-    attributes: Tensor
-    objects: Tensor
-    attribute_scores: Tensor
-    object_scores: Tensor
-    unseen: Tensor
-    unknown: Tensor
-    accepted: Tensor
-    attribute_accepted: Tensor
-    object_accepted: Tensor
-
-
-def rule_for(point: OperatingPoint, seen: Tensor, target_precision: float | None, like: Tensor) -> PairRule:
+def rule_for(
+    point: OperatingPoint, seen: Tensor, target_precision: float | list[float] | None, like: Tensor
+) -> PairRule:
     """On the device of `like`, and in its type."""
-    thresholds = None if target_precision is None else thresholds_at(point.thresholds, target_precision)
-    return rule_of(point._replace(thresholds=thresholds), seen, like)
+    return rule_of(point._replace(thresholds=thresholds_at(point.thresholds, target_precision)), seen, like)
 
 
 def rule_of(point: OperatingPoint, seen: Tensor, like: Tensor) -> PairRule:
@@ -104,8 +91,10 @@ def _marginals_by_products(attributes: Tensor, objects: Tensor, bias: Tensor) ->
     return (by_attribute / total).to(attributes.dtype), (by_object / total).to(objects.dtype)
 
 
-def tags_of(top: TopPairs, sums: tuple[Tensor, Tensor], novelty: Tensor | None, rule: PairRule) -> PairTags:
-    """`sums` are the marginals."""
+def pair_tags(
+    top: TopPairs, sums: tuple[Tensor, Tensor], novelty: Tensor | None, rule: PairRule, upheld: list[Tensor] | None
+) -> TagBatch:
+    """`sums` are the marginals. `upheld` is from `accepted_among_all`, if the candidates are narrowed."""
     scores, attribute, object_ = top[0], top[1].clamp(min=0), top[2].clamp(min=0)
     # Rounding must not put a sum below one of its terms, or above 1.
     of_attribute = sums[0].gather(1, attribute).clamp(max=1.0).maximum(scores)
@@ -114,53 +103,40 @@ def tags_of(top: TopPairs, sums: tuple[Tensor, Tensor], novelty: Tensor | None, 
     unknown = unseen[:, :0] if novelty is None else (novelty > 0).unsqueeze(1).expand_as(scores)
     accepted = [unseen[:, :0], unseen[:, :0], unseen[:, :0]]
     if rule.thresholds.numel() > 0:
-        accepted = [
-            is_accepted(own, rule.thresholds[part], novelty)
-            for part, own in enumerate([scores, of_attribute, of_object])
-        ]
-    return PairTags(
+        accepted = _accepted_parts([scores, of_attribute, of_object], rule, novelty)
+    if upheld is not None:
+        accepted = [accepted[part] & upheld[part] for part in range(3)]
+    return TagBatch(
         scores, top[1], top[2], of_attribute, of_object, unseen, unknown, accepted[0], accepted[1], accepted[2]
     )
 
 
-def vetted(
-    tags: PairTags,
+def accepted_among_all(
+    top: TopPairs,
     rule: PairRule,
     every_pair: PairRule,
     terms: tuple[Tensor, Tensor],
     best: TopPairs,
     sums: tuple[Tensor, Tensor],
-) -> PairTags:
-    """Keeps only the acceptances that would also hold if the user had not narrowed the candidates to the `rule`'s.
+) -> list[Tensor]:
+    """Says which parts of `top` would be accepted if the user had not narrowed the candidates to the `rule`'s.
 
     A photo of a pair that is no candidate gives its probability to the nearest one that is, so a narrowed score
     vouches for nothing. `terms`, `best` and `sums` are those under `every_pair`.
     """
-    attribute, object_ = tags.attributes.clamp(min=0), tags.objects.clamp(min=0)
+    attribute, object_ = top.attributes.clamp(min=0), top.objects.clamp(min=0)
     best_attribute, best_object = best.attributes.clamp(min=0), best.objects.clamp(min=0)
-    behind_best = _logits_of(attribute, object_, terms, every_pair) - _logits_of(
-        best_attribute, best_object, terms, every_pair
-    )
-    is_candidate, least = rule.bias[best_attribute, best_object] > -torch.inf, every_pair.thresholds
-    return PairTags(
-        tags.scores,
-        tags.attributes,
-        tags.objects,
-        tags.attribute_scores,
-        tags.object_scores,
-        tags.unseen,
-        tags.unknown,
-        tags.accepted & is_candidate & (best.scores * behind_best.exp() >= least[0]),
-        tags.attribute_accepted & is_candidate & (sums[0].gather(1, attribute) >= least[1]),
-        tags.object_accepted & is_candidate & (sums[1].gather(1, object_) >= least[2]),
-    )
+    best_logits = _logits_of(best_attribute, best_object, terms, every_pair)
+    scores = best.scores * (_logits_of(attribute, object_, terms, every_pair) - best_logits).exp()
+    accepted = _accepted_parts([scores, sums[0].gather(1, attribute), sums[1].gather(1, object_)], every_pair, None)
+    is_candidate = rule.bias[best_attribute, best_object] > -torch.inf
+    return [part & is_candidate for part in accepted]
 
 
 def _logits_of(attribute: Tensor, object_: Tensor, terms: tuple[Tensor, Tensor], rule: PairRule) -> Tensor:
     return terms[0].gather(1, attribute) + terms[1].gather(1, object_) + rule.bias[attribute, object_]
 
 
-def is_accepted(scores: Tensor, thresholds: Tensor, novelty: Tensor | None) -> Tensor:
-    """The held-out rows vouch for nothing that is unknown, however high its `scores [B, k]`."""
-    reached = scores >= thresholds
-    return reached if novelty is None else reached & (novelty <= 0).unsqueeze(1)
+def _accepted_parts(scores: list[Tensor], rule: PairRule, novelty: Tensor | None) -> list[Tensor]:
+    """`scores` are those of the pairs, their attributes and their objects."""
+    return [is_accepted(scores[part], rule.thresholds.narrow(-1, part, 1), novelty) for part in range(3)]

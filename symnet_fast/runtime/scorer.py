@@ -20,8 +20,9 @@ from symnet_fast.runtime.chunked import ChunkedScorer
 from symnet_fast.runtime.kernels import Kernels, kernels_on
 from symnet_fast.runtime.movers import parts_of_pickled_scorer
 from symnet_fast.runtime.network import Network, chunk_rows, eager_network
-from symnet_fast.runtime.pairs import PairRule, PairTags, TopPairs, rule_for
+from symnet_fast.runtime.pairs import PairRule, TopPairs, rule_for
 from symnet_fast.runtime.shortlist import logits_by_shortlist, require_attribute_head, require_room
+from symnet_fast.runtime.tags import TagBatch
 
 Indices = Tensor | NDArray[np.integer]
 
@@ -66,7 +67,7 @@ class Scorer(ChunkedScorer):
 
         Each stands on its own, before the pairs' prior, bias and temperature.
         """
-        attributes, objects = self._score(features, lambda chunk: self._network.scores(chunk)[2:])
+        attributes, objects = self._score(features, self._network.log_probabilities)
         return attributes, objects
 
     def attribute_probabilities(self, features: Rows, world: str = "closed") -> Tensor:
@@ -138,7 +139,7 @@ class Scorer(ChunkedScorer):
         world: str,
         candidates: Tensor | None = None,
         unseen_share: float | None = None,
-        target_precision: float | None = None,
+        target_precision: float | list[float] | None = None,
     ) -> PairRule:
         require_choice("world", world, WORLDS)
         if candidates is None and unseen_share is None and target_precision is None:
@@ -153,11 +154,11 @@ class Scorer(ChunkedScorer):
         return rule_for(self._pairs.point(world, candidates, unseen_share), seen, target_precision, self._network.mean)
 
     def ranked(self, features: Rows, rule: PairRule, k: int, known: Tensor | None, shortlist: int | None) -> TopPairs:
-        def compute(chunk: Tensor, own: Tensor | None = None) -> Sequence[Tensor]:
-            return self._network.rank(*self._logits(chunk, [rule], own, shortlist), rule, k, own)
+        def compute(chunk: Tensor, known: Tensor | None) -> Sequence[Tensor]:
+            return self._network.rank(*self._logits(chunk, [rule], known, shortlist), rule, k, known)
 
         self._require_ranking(rule, k, shortlist)
-        return TopPairs(*self._score(features, compute, *() if known is None else (known,)))
+        return TopPairs(*self._score(features, compute, known))
 
     def tagged(
         self,
@@ -167,28 +168,29 @@ class Scorer(ChunkedScorer):
         known: Tensor | None,
         shortlist: int | None,
         every_pair: PairRule | None = None,
-    ) -> PairTags:
+    ) -> TagBatch:
         rules = [rule] if every_pair is None else [rule, every_pair]
 
-        def compute(chunk: Tensor, own: Tensor | None = None) -> Sequence[Tensor]:
-            attributes, objects = self._logits(chunk, rules, own, shortlist)
+        def compute(chunk: Tensor, known: Tensor | None) -> Sequence[Tensor]:
+            attributes, objects = self._logits(chunk, rules, known, shortlist)
             novelty = self._network.novelty_of(chunk, objects)
-            return self._network.tags(attributes, objects, novelty, rule, k, own, every_pair)
+            return self._network.tags(attributes, objects, novelty, rule, k, known, every_pair)
 
         self._require_ranking(rule, k, shortlist)
-        return PairTags(*self._score(features, compute, *() if known is None else (known,)))
+        return TagBatch(*self._score(features, compute, known))
 
     def pair_sums(self, features: Rows, rule: PairRule, shortlist: int | None = None) -> Sequence[Tensor]:
         return self._score(features, lambda x: self._network.pair_sums(*self._logits(x, [rule], None, shortlist), rule))
 
-    def log_probabilities_and_novelty(self, features: Rows) -> tuple[Tensor, Tensor, Tensor | None]:
-        def compute(chunk: Tensor) -> Sequence[Tensor]:
-            attributes, objects = self._network.scores(chunk)[2:]
-            novelty = self._network.novelty_of(chunk, objects)
-            return attributes, objects, *(() if novelty is None else (novelty[:, None],))
+    def attribute_tags(
+        self, features: Rows, thresholds: Tensor, k: int, known: Tensor | None, with_novelty: bool
+    ) -> TagBatch:
+        def compute(chunk: Tensor, known: Tensor | None) -> Sequence[Tensor]:
+            attributes, objects = self._network.logits_with_text(chunk)[2:]
+            novelty = self._network.novelty_of(chunk, objects) if with_novelty else None
+            return self._network.attribute_tags(attributes, objects, novelty, thresholds.to(chunk), k, known)
 
-        attributes, objects, *novelty = self._score(features, compute)
-        return attributes, objects, novelty[0][:, 0] if novelty else None
+        return TagBatch(*self._score(features, compute, known))
 
     def require_shortlist(self) -> None:
         require_attribute_head(self._architecture)

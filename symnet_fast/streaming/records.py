@@ -10,15 +10,16 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from symnet_fast.errors import SymNetError
-from symnet_fast.formats.layout import Column, NameSet
+from symnet_fast.formats.layout import Cells, NameSet
 from symnet_fast.options.configs import Records
+from symnet_fast.tagging.columns import filled
 from symnet_fast.tagging.task import Task
 
 Results = Mapping[str, NDArray[Any]]
 
 
 class RecordMaker(ABC):
-    columns: Mapping[str, Column]
+    columns: Mapping[str, Cells]
     possible_objects: Mapping[str, int] = {}
 
     @abstractmethod
@@ -35,13 +36,15 @@ class RankedRecords(RecordMaker):
 
     def __init__(self, task: Task[Any, Any], top_k: int, min_score: float) -> None:
         self._task, self._top_k, self._min_score = task, top_k, min_score
-        self.columns, self.possible_objects = {"rank": int, **task.names, "score": float}, task.possible_objects
+        self.columns = {"rank": int, **{name: column.cells for name, column in task.ranked_columns().items()}}
+        self.possible_objects = task.possible_objects
 
     def compute(self, features: Tensor, objects: Tensor | None) -> dict[str, Tensor]:
-        return dict(zip(("score", *self._task.names), self._task.rank(features, self._top_k, objects), strict=True))
+        tags = self._task.rank(features, self._top_k, objects)
+        return {name: column.of_tags(tags) for name, column in self._task.ranked_columns().items()}
 
     def records(self, results: Results, places: NDArray[np.int64]) -> tuple[NDArray[np.int64], list[Any]]:
-        scores, indices = results["score"], [results[name] for name in self._task.names]
+        *indices, scores = results.values()
         row_of = np.full(len(scores), -1)
         row_of[places[places >= 0]] = np.flatnonzero(places >= 0)
         kept = (indices[0] >= 0) & (scores >= self._min_score) & (row_of >= 0)[:, None]
@@ -54,11 +57,15 @@ class WideRecords(RecordMaker):
     """One for each input. That of a skipped one is empty."""
 
     def __init__(self, task: Task[Any, Any]) -> None:
-        self._task, self.columns, self.possible_objects = task, task.wide_columns(), task.possible_objects
+        self._task = task
+        self.columns = {name: column.cells for name, column in task.wide_columns().items()}
+        self.possible_objects = task.possible_objects
 
     def compute(self, features: Tensor, objects: Tensor | None) -> dict[str, Tensor]:
-        results = self._task.wide(features, objects)
-        return {name: values for name, values in results.items() if name in self.columns or name == "score"}
+        task = self._task
+        tags = task.tag(features, task.count if task.wide_needs_every_tag else 1, objects)
+        results = {name: column.of_rows(tags) for name, column in filled(task.wide_columns(), tags).items()}
+        return {"score": tags.scores.sum(dim=1)} | results  # where it is no column, it only tells a failure
 
     def records(self, results: Results, places: NDArray[np.int64]) -> tuple[NDArray[np.int64], list[Any]]:
         taken, columns = pa.array(places, mask=places < 0), []

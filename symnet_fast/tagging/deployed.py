@@ -1,13 +1,14 @@
 """The tags that `score` would write for labelled rows, and how often they are right."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from symnet_fast.metrics.confidence import Floats, PrecisionCurve, Reliability, precision_curve, reliability
+from symnet_fast.runtime.tags import TagBatch
 
 COVERAGES = (1.0, 0.75, 0.5, 0.25, 0.1)
 _USUAL_TARGETS = (0.8, 0.9, 0.95)
@@ -49,12 +50,33 @@ class Choice(Part):
     truth: NDArray[np.int64]
 
 
+class BestTags:
+    """Each labelled row's best tag, or its best in each group, with the acceptances at all the `targets`."""
+
+    def __init__(self, tags: TagBatch, targets: list[float] | None) -> None:
+        self.fields = {name: values.cpu().numpy() for name, values in tags._asdict().items()}
+        self.unknown = self.fields["unknown"][:, 0] if tags.unknown.shape[1] else None
+        self._targets = targets or []
+
+    def accepted(self, field: str = "accepted", place: int = 0) -> dict[float, NDArray[np.bool_]]:
+        return {target: self.fields[field][index, :, place] for index, target in enumerate(self._targets)}
+
+    def choice(
+        self, part: str, names: Sequence[str], truth: NDArray[np.int64], place: int = 0, first: int = 0
+    ) -> Choice:
+        """Judges the attribute or the object. A group's `names` start at the model's attribute `first`."""
+        scores = self.fields[f"{part}_scores"][:, place].astype(float)
+        given = self.fields[f"{part}s"][:, place] - first
+        truth = truth - first
+        return Choice(scores, given == truth, truth >= 0, self.accepted(f"{part}_accepted", place), names, given, truth)
+
+
 @dataclass(frozen=True)
 class Deployed:
     whole: Part
     choices: dict[str, Choice]  # the attribute or each group, and the object if the model has any
     unknown: NDArray[np.bool_] | None
-    of_kind: dict[str, Any] = field(default_factory=dict)  # the figures that only this kind of model has
+    of_kind: dict[str, Any]  # the figures that only this kind of model has
 
     @property
     def parts(self) -> dict[str, Part]:

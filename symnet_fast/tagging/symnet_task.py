@@ -2,34 +2,51 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any, ClassVar
 
+import torch
 from torch import Tensor
 
 from symnet_fast.datasets.dataset import Dataset
 from symnet_fast.errors import SymNetError, warn
 from symnet_fast.model.acceptance import RETRAIN
-from symnet_fast.model.symnet import SymNet
+from symnet_fast.model.symnet import Rows, SymNet
 from symnet_fast.options.configs import Candidates, LabelledData
 from symnet_fast.progress import Progress, silent
-from symnet_fast.runtime.pairs import PairTags
 from symnet_fast.runtime.scorer import Scorer
+from symnet_fast.runtime.tags import ranking_only
+from symnet_fast.tagging.columns import ACCEPTANCES, DETAILS, SCORE, Column, Columns, Ranked, spelled_out
 from symnet_fast.tagging.deployed import Deployed
 from symnet_fast.tagging.figures import Counting, ScoredSplit, score_split
-from symnet_fast.tagging.task import Ranked, Task
-
-SCORES = ("score", "attribute_score", "object_score")
-ACCEPTED = ("accepted", "attribute_accepted", "object_accepted")
-_TAG_FIELDS = ("score", "attribute", "object", *SCORES[1:], "unseen", "unknown", *ACCEPTED)  # as in PairTags
-
-
-def details_of(tags: PairTags) -> dict[str, Tensor]:
-    """What the model can tell, under the names of a Tag's fields."""
-    return {name: values for name, values in zip(_TAG_FIELDS, tags, strict=True) if values.shape[1]}
+from symnet_fast.tagging.task import Task
 
 
 class SymNetTask(Task[SymNet, Scorer]):
+    listed_as = "pairs"
     labels_needed: ClassVar[str]
+
+    @cached_property
+    def scorer(self) -> Scorer:
+        scorer = Scorer(self.model, self.compute.device, self.compute.precision, self.compute.backend)
+        if self.shortlist is not None:
+            scorer.require_shortlist()
+        return scorer
+
+    def ranked_columns(self) -> Columns:
+        attribute = Column("attributes", self.model.attributes)
+        return {"attribute": attribute, "object": Column("objects", self.model.objects), **SCORE}
+
+    def tag_columns(self) -> Columns:
+        return self.ranked_columns() | DETAILS | ({} if self.target_precision is None else ACCEPTANCES)
+
+    def predictions(self, features: Rows, top_k: int) -> dict[str, Ranked]:
+        lists = super().predictions(features, top_k)
+        for name, probabilities in self._marginals(features).items():
+            scores, indices = probabilities.topk(min(top_k, probabilities.shape[1]))
+            columns = {name: self.ranked_columns()[name], **SCORE}
+            lists[f"{name}s"] = spelled_out(columns, ranking_only(scores, indices, indices))
+        return lists
 
     def score_split(
         self, dataset: Dataset, split: str, origin: LabelledData, progress: Progress = silent
@@ -55,14 +72,14 @@ class SymNetTask(Task[SymNet, Scorer]):
     def _choose(self, candidates: Candidates) -> None:
         if candidates.classes is not None:
             raise SymNetError("`classes` needs a zero-shot model; make one from a SymNet with `symnet zsl train`")
-        self.names = {"attribute": self.model.attributes, "object": self.model.objects}
         self.possible_objects = {name.casefold(): index for index, name in enumerate(self.model.objects)}
 
-    def _new_scorer(self) -> Scorer:
-        return Scorer(self.model, self.compute.device, self.compute.precision, self.compute.backend)
+    @abstractmethod
+    def _marginals(self, features: Rows) -> dict[str, Tensor]:
+        """Returns the probabilities of all the names in each column that `predict` also ranks alone."""
 
-    def _novelty_in(self, scored: ScoredSplit) -> Tensor | None:
-        return None if self.model.novelty is None else self.scorer.novelty(scored.rows.features)
+    def _novelty_in(self, scored: ScoredSplit, device: torch.device) -> Tensor | None:
+        return None if self.model.novelty is None else self.scorer.novelty(scored.rows.features).to(device)
 
     def _mention_unreached(self, thresholds: Tensor, parts: Sequence[str]) -> None:
         if unreached := [part for part, threshold in zip(parts, thresholds, strict=True) if threshold > 1]:
@@ -70,11 +87,3 @@ class SymNetTask(Task[SymNet, Scorer]):
                 f"no {' and no '.join(unreached)} is accepted, because the held-out rows do not show a precision of "
                 f"{self.target_precision} at any score; lower `target_precision`, or train with more rows"
             )
-
-    def _likeliest(self, column: str, probabilities: Tensor, top_k: int) -> Ranked:
-        """For `predictions`."""
-        names, (scores, indices) = self.names[column], probabilities.topk(min(max(top_k, 1), probabilities.shape[1]))
-        return [
-            [{column: names[index], "score": score} for score, index in zip(*row, strict=True)]
-            for row in zip(scores.tolist(), indices.tolist(), strict=True)
-        ]

@@ -131,7 +131,7 @@ class Tagger:
                 them alone; or floating point features [B, F].
             top_k: The length of each tag's `ranked`. None gives five, or all of a multi-attribute model's attributes.
         """
-        top_k = self.task.checked_top_k(top_k)
+        top_k = self.task.checked_top_k(top_k)  # before any image is read
         return [_tag_of(entries) for entries in self.task.by_name(self._features_of(inputs), top_k)]
 
     def load_backbone(self) -> None:

@@ -1,20 +1,45 @@
-"""The tags of a model whose attributes have probabilities of their own, or compete only within their groups.
+"""The one result of tagging, and the rule that accepts a tag. TorchScript compiles this, and torch.export traces it."""
 
-TorchScript compiles `attribute_tags`, and torch.export traces it.
-"""
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from symnet_fast.model.acceptance import thresholds_at
 from symnet_fast.model.scores import certain_of
-from symnet_fast.model.symnet import SymNet
-from symnet_fast.runtime.pairs import PairTags, is_accepted
 
 
-def group_thresholds(model: SymNet, target_precision: float | None) -> Tensor:
-    return torch.empty(0) if target_precision is None else thresholds_at(model.group_thresholds, target_precision)
+class TagBatch(NamedTuple):
+    """Each input's best tags, from any kind of model. A field is [B, k], or [B, 0] if the model cannot tell it.
+
+    An empty place has the index -1, and a row that fails has NaN scores. Exports name their outputs by these fields,
+    and the C++ `Tagger` reads them in this order.
+    """
+
+    scores: Tensor
+    attributes: Tensor
+    objects: Tensor  # or a zero-shot model's classes
+    attribute_scores: Tensor
+    object_scores: Tensor
+    unseen: Tensor
+    unknown: Tensor
+    accepted: Tensor
+    attribute_accepted: Tensor
+    object_accepted: Tensor
+
+
+def ranking_only(scores: Tensor, attributes: Tensor, objects: Tensor) -> TagBatch:
+    """Returns a batch that has no details."""
+    return TagBatch(scores, attributes, objects, *[scores[:, :0]] * 7)
+
+
+def is_accepted(scores: Tensor, thresholds: Tensor, novelty: Tensor | None) -> Tensor:
+    """The held-out rows vouch for nothing that is unknown, however high its `scores [B, k]`.
+
+    The thresholds of T target precisions, [T, 1, 1] or [T, 1, k], give an answer for each: [T, B, k].
+    """
+    reached = scores >= thresholds
+    return reached if novelty is None else reached & (novelty <= 0).unsqueeze(1)
 
 
 def attribute_tags(
@@ -25,7 +50,7 @@ def attribute_tags(
     thresholds: Tensor,
     k: int,
     known_objects: Tensor | None = None,
-) -> PairTags:
+) -> TagBatch:
     """From log-probabilities: the k likeliest attributes, or each group's in turn, all with the likeliest object.
 
     `thresholds` are for the whole tag, each group and the object, or are empty. A small group's spare places have -1.
@@ -51,10 +76,10 @@ def attribute_tags(
         places = torch.arange(scores.size(1), device=scores.device)
         whole = scores[:, ::k].prod(dim=1, keepdim=True) * of_object
         accepted = [
-            is_accepted(whole, thresholds[0], novelty) & (places % k == 0),
-            is_accepted(scores, thresholds[1 + places // k], novelty),
-            is_accepted(of_object, thresholds[-1], novelty),
+            is_accepted(whole, thresholds[..., :1], novelty) & (places % k == 0),
+            is_accepted(scores, thresholds.index_select(-1, 1 + places // k), novelty),
+            is_accepted(of_object, thresholds[..., -1:], novelty),
         ]
-    return PairTags(
+    return TagBatch(
         scores, attributes, objects, scores, of_object, nothing, unknown, accepted[0], accepted[1], accepted[2]
     )
