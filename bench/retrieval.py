@@ -11,11 +11,11 @@ from torch.nn import functional as F
 
 from bench.record import Figure, Row, Tables
 from symnet_fast import SymNet, load
+from symnet_fast.backbones.spec import resolve_backbone
 from symnet_fast.datasets.dataset import Dataset
-from symnet_fast.datasets.labels import read_dataset
-from symnet_fast.features.matrices import open_features
-from symnet_fast.options.configs import LabelledData
+from symnet_fast.options.configs import BackboneRequest, LabelledData
 from symnet_fast.runtime.queries import Query
+from symnet_fast.workflows.inputs import labelled
 
 _DEPTH, _EDITS = 5, 500
 
@@ -84,5 +84,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> Tables:
     model = load(options.model)
-    data = read_dataset(LabelledData(options.labels), open_features(options.features), default_split="test")
+    data = labelled(
+        LabelledData(options.labels, options.features), resolve_backbone(BackboneRequest()), only_split="test"
+    )[0]
     return {"precision": measure(model, data.in_vocabulary(model.attributes, model.objects), options.split)}

@@ -43,6 +43,8 @@ def require_file(path: object) -> Path:
         raise SymNetError(f"{path} is a folder; give the path of a file")
     if not path.exists():
         raise SymNetError(f"{path} does not exist; check the path")
+    if not path.is_file():
+        raise SymNetError(f"{path} is a pipe or a device, but an input is read more than once; save it as a file")
     return path
 
 

@@ -2,6 +2,8 @@
 
 from symnet_fast.datasets import labels, layouts
 from symnet_fast.options.configs import LabelColumns, LabelledData, Reading
+from symnet_fast.sources.opening import open_source
+from symnet_fast.sources.source import Needs
 
 
 def labelled_data(source, classes=None, attribute_column=(), object_column=None, separator=None, **reading):
@@ -14,5 +16,13 @@ def read_labels(source, with_keys=False, **options):
     return layouts.read_labels(labelled_data(source, **options), with_keys)
 
 
-def read_dataset(source, features, default_split, **options):
-    return labels.read_dataset(labelled_data(source, **options), features, default_split)
+def read_dataset(source, features, default_split, on_error="stop", **options):
+    read = layouts.read_labels(
+        labelled_data(source, **options), features.provenance is not None, None, default_split is not None
+    )
+    return labels.with_features(read, features, default_split, on_error)
+
+
+def list_images(source):
+    ((_, listing),) = open_source(source, Needs(only="photos")).listings()
+    return listing

@@ -16,7 +16,7 @@ from bench import measure as timing
 from bench import pages
 from bench.__main__ import COMMANDS, main, without_folder
 from bench.record import RESULTS, TARGETS, Figure, Result, mean_of, median_of
-from symnet_fast.features.matrices import open_features
+from symnet_fast.sources.opening import open_features
 
 sys.path.pop(0)  # it would hide an installed package from the other tests
 

@@ -10,8 +10,8 @@ import torch
 from reading import read_dataset, read_labels
 
 import symnet_fast
-from symnet_fast.features.matrices import open_features
 from symnet_fast.runtime.queries import Query
+from symnet_fast.sources.opening import open_features
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from bench.published import apascal, cub, editing

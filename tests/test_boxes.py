@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import ExifTags, Image
+from reading import list_images
 from support import read_records, write_table
 
 import symnet_fast
@@ -13,7 +14,6 @@ from symnet_fast import SymNetError, SymNetWarning
 from symnet_fast.backbones.backbone import load_backbone, pooled_in_boxes
 from symnet_fast.backbones.spec import BackboneSpec
 from symnet_fast.features import images
-from symnet_fast.features.listing import list_images
 
 HEADER = ("image", "xmin", "ymin", "xmax", "ymax")
 

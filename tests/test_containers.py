@@ -16,8 +16,7 @@ from support import calibrated, random_model, read_records
 
 import symnet_fast
 from symnet_fast import SymNetError, SymNetWarning
-from symnet_fast.features.matrices import open_features
-from symnet_fast.formats import records
+from symnet_fast.sources.opening import open_features
 from symnet_fast.streaming.pipeline import Pipeline
 
 FEATURES = np.random.default_rng(0).normal(size=(33, 12)).astype(np.float32)
@@ -86,12 +85,6 @@ def test_photos_inside_shards(kind, photos, model):
     assert symnet_fast.evaluate(model, photos.labels, features="f.npy")["auc"] == labelled["auc"]
 
 
-def test_stored_images_may_be_asked_for_in_any_order(monkeypatch):
-    monkeypatch.setattr(records, "_IMAGES_KEPT", 3)
-    stored, rows = records.StoredImages(lambda: (bytes([n]) for n in range(1, 10))), [2, 1, 9, 8, 8, 3]
-    assert [stored(row)[0] for row in rows] == rows
-
-
 def test_images_beside_a_samples_own_and_beside_shards_are_counted(photos, model):
     Path("in").mkdir()
     file = (photos.folder / "000.png").read_bytes()
@@ -153,7 +146,7 @@ def write_features(kind):
 def test_features_in_shards_and_torch_files(kind):
     model, source = calibrated(random_model()), write_features(kind)
     assert [(IDS[row], score.expected) for row, score in scores(model, FEATURES)] == scores(model, source)
-    assert np.array_equal((opened := open_features(source)).matrix, FEATURES) and opened.notes.ids == IDS
+    assert np.array_equal((opened := open_features(source)).matrix, FEATURES) and opened.provenance.ids == IDS
 
 
 def test_what_lies_beside_shards_is_not_scored(photos, model):

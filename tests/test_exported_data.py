@@ -13,16 +13,15 @@ import pyarrow as pa
 import pyarrow.parquet
 import pytest
 from PIL import Image
-from reading import read_labels
+from reading import list_images, read_labels
 from support import calibrated, random_model, read_records, write_table
 from test_containers import write_tar
 
 import symnet_fast
 from symnet_fast import SymNetError, SymNetWarning
-from symnet_fast.datasets.labels import dataset_of, read_splits, sound_rows
+from symnet_fast.datasets.labels import dataset_of, read_splits
 from symnet_fast.features import images
-from symnet_fast.features.listing import list_images
-from symnet_fast.formats.table import read_table
+from symnet_fast.tables.opening import read_table
 
 
 @pytest.fixture(autouse=True)
@@ -48,7 +47,7 @@ def score(photos):
 def labels_of(source, on_error="stop", **named):
     """Each usable row's attributes, object and split."""
     labels = read_labels(source, True, **named)
-    table = labels.table.only(sound_rows(labels.table, on_error))
+    table = labels.table.only(labels.table.sound_rows(on_error))
     splits = read_splits(table, "train" if "split" in table.columns else None)
     data = dataset_of(labels, table, np.empty((len(table), 0)), splits)
     rows = zip(data.present, data.object, splits, strict=True)
@@ -220,7 +219,7 @@ def test_large_inputs_are_read_and_endless_ones_are_refused(monkeypatch):
     monkeypatch.setattr("symnet_fast.formats.text.MOST_LINE_CHARACTERS", 1000)
     with pytest.raises(SymNetError, match="line 2 is over the limit of 1,000 characters"):
         read_table("t.csv", ["attribute"])
-    monkeypatch.setattr("symnet_fast.formats.tars.MOST_IMAGE_BYTES", 1000)
+    monkeypatch.setattr("symnet_fast.tables.tars.MOST_IMAGE_BYTES", 1000)
     write_tar("t.tar", [("a.png", bytes(1001))])
     with pytest.raises(SymNetError, match=r"a\.png has 0 MiB, and the limit is"):
         list_images("t.tar")

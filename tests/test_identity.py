@@ -16,7 +16,7 @@ from support import random_model, read_records, seeds, write_table
 
 import symnet_fast
 from symnet_fast import SymNetError, SymNetWarning
-from symnet_fast.features.matrices import open_features
+from symnet_fast.sources.opening import open_features
 
 NFD = unicodedata.normalize("NFD", "é.png")
 AWKWARD = ["a b.png", "a  b.png", "a\u202fb.png", "é.png", NFD, "007.png", "7.png", "x/7.png", "y/7.png", "A B.png"]

@@ -7,14 +7,13 @@ from pathlib import Path
 import numpy as np
 import openpyxl
 import pytest
-from reading import read_dataset
+from reading import list_images, read_dataset
 from support import read_records, write_table
 
 import symnet_fast
 from symnet_fast import SymNetError, SymNetWarning
 from symnet_fast.datasets.classes import read_class_table
-from symnet_fast.features.listing import list_images
-from symnet_fast.features.matrices import open_features
+from symnet_fast.sources.opening import open_features
 
 WANTED = [{"hat"}, {"hat", "red"}, {"red"}, set()]
 

@@ -15,8 +15,7 @@ from support import write_table
 import symnet_fast
 from symnet_fast import SymNetError, SymNetWarning
 from symnet_fast.backbones.text_encoder import encode_names
-from symnet_fast.datasets.labels import sound_rows
-from symnet_fast.features.matrices import open_features
+from symnet_fast.sources.opening import open_features
 
 RECORDS = [
     {"ID": 7, " Attribute": "NA", "object": "None", "x": [1]},
@@ -35,7 +34,7 @@ def test_tables_of_records(tmp_path, suffix):
             pyarrow.parquet.write_table(pa.Table.from_pylist(records), path)
         else:
             path.write_text("\ufeff" + "\r\n".join(map(json.dumps, records)) + "\r\n\r\n", encoding="utf-8")
-        sound_rows(table := read_labels(path, with_keys=True).table, "stop")
+        (table := read_labels(path, with_keys=True).table).sound_rows("stop")
         return table
 
     path = tmp_path / f"t{suffix}"

@@ -11,8 +11,8 @@ from support import random_model, read_records, write_table
 import symnet_fast
 from symnet_fast import SymNetError, SymNetWarning
 from symnet_fast.datasets.splits import hold_out_validation
-from symnet_fast.features.matrices import open_features
 from symnet_fast.metrics.attributes import correlation_of
+from symnet_fast.sources.opening import open_features
 from symnet_fast.training.batches import Batch
 from symnet_fast.training.grid import REFERENCE
 from symnet_fast.training.multi_attribute import (

@@ -15,7 +15,7 @@ from PIL import Image
 from support import calibrated, random_model, read_records, run, write_table
 
 import symnet_fast
-from symnet_fast.formats.table import read_table
+from symnet_fast.tables.opening import read_table
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit")
 DATA = Path(__file__).with_name("data")

@@ -4,7 +4,7 @@ from reading import read_dataset
 
 from symnet_fast import SymNetError, SymNetWarning
 from symnet_fast.datasets.word_vectors import read_word_vectors
-from symnet_fast.features.matrices import open_features
+from symnet_fast.sources.opening import open_features
 
 CLEAN = "id,attribute,object,split\n1,Navy Blue,007,train\n2,NA,café,val\n3,None,007,test\n"
 

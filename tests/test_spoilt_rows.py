@@ -14,7 +14,7 @@ from test_confidence import KIND, PAIRS, SETTINGS, draw, joined
 import symnet_fast
 from symnet_fast import SymNetError, SymNetWarning
 from symnet_fast.datasets.likeness import first_copies
-from symnet_fast.features.notes import Notes, write_extracted
+from symnet_fast.features.sidecar import Provenance, write_extracted
 
 
 @pytest.fixture(autouse=True)
@@ -150,7 +150,7 @@ def test_nor_are_those_of_groups_of_several_attributes_or_of_ranks(toy, toy_mode
 def test_extracted_features_that_changed_in_the_middle_are_refused(step, toy_model, monkeypatch):
     monkeypatch.setattr("symnet_fast.streaming.pipeline.Pipeline.rows_at_once", lambda *_: step)
     features, ids = np.random.default_rng(0).normal(size=(30_000, 24)).astype(np.float32), list(map(str, range(30_000)))
-    write_extracted(Path("f.npy"), 24, np.array_split(features, 77), lambda: Notes(ids, [], None))
+    write_extracted(Path("f.npy"), 24, np.array_split(features, 77), Provenance(ids, [], None))
     symnet_fast.score(toy_model, "f.npy", out="whole.parquet", top_k=1)
     symnet_fast.score(toy_model, features, out="held.parquet", top_k=1)
     assert [r["object"] for r in read_records("whole.parquet")] == [r["object"] for r in read_records("held.parquet")]

@@ -14,7 +14,7 @@ from support import read_records
 
 import symnet_fast
 from symnet_fast import zsl
-from symnet_fast.features.matrices import open_features
+from symnet_fast.sources.opening import open_features
 
 DATA = Path(__file__).parent / "data"
 FEATURES = torch.from_numpy(np.load(DATA / "features.npy")[:3])
@@ -77,7 +77,7 @@ def test_a_journal_of_format_1_still_resumes(tmp_path):
 
 def test_extracted_features_of_format_1_still_open():
     opened = open_features(DATA / "extracted_v1.npy")
-    assert (opened.notes.ids, opened.notes.skipped, opened.notes.backbone["image_size"]) == (
+    assert (opened.provenance.ids, opened.provenance.skipped, opened.provenance.backbone["image_size"]) == (
         ["007", "b.jpg"],
         ["bad.jpg"],
         224,

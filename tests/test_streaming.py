@@ -19,7 +19,7 @@ from support import EARLIER_TAGS, random_model, read_records, write_table
 
 import symnet_fast
 from symnet_fast import SymNetError, SymNetWarning
-from symnet_fast.features.notes import Notes, write_extracted
+from symnet_fast.features.sidecar import Provenance, write_extracted
 from symnet_fast.limits import MOST_TABLE_BYTES
 from symnet_fast.streaming.overlap import ahead
 from symnet_fast.streaming.pipeline import Pipeline
@@ -67,7 +67,7 @@ def write_input(kind):
     if kind == "shards":
         return write_shards(id=IDS)
     if kind == "extracted":
-        write_extracted(Path("e.npy"), 12, [FEATURES], lambda: Notes(IDS, [], None))
+        write_extracted(Path("e.npy"), 12, [FEATURES], Provenance(IDS, [], None))
         return "e.npy"
     if kind == "safetensors":
         safetensors.numpy.save_file({"features": FEATURES, "ids": np.arange(ROWS)}, "f.safetensors")

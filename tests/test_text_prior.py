@@ -13,8 +13,8 @@ from tiny_backbones import save_backbone, transformers
 import symnet_fast
 from symnet_fast import Scorer, SymNetWarning
 from symnet_fast.backbones import text_tower
-from symnet_fast.features.matrices import open_features
 from symnet_fast.runtime.queries import Query
+from symnet_fast.sources.opening import open_features
 from symnet_fast.training.validation import PairValidation
 
 CPU, SIGLIP = torch.device("cpu"), "google/siglip-base-patch16-224"

@@ -10,9 +10,9 @@ from support import write_dataset, write_table
 import symnet_fast
 from symnet_fast import SymNetError, SymNetWarning
 from symnet_fast.datasets.splits import hold_out_validation
-from symnet_fast.features.matrices import open_features
 from symnet_fast.metrics import generalized
 from symnet_fast.model.presets import PRESETS
+from symnet_fast.sources.opening import open_features
 from symnet_fast.training.cooccurrence import PRIOR_WEIGHTS, pair_prior
 from symnet_fast.training.recipes import find_recipe
 from symnet_fast.training.single_attribute import SingleAttribute

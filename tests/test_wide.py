@@ -14,8 +14,8 @@ from support import calibrated, random_model, read_records, write_table
 
 import symnet_fast
 from symnet_fast import SymNetError, SymNetWarning
-from symnet_fast.formats import other_columns, writers
 from symnet_fast.streaming.pipeline import Pipeline
+from symnet_fast.tables import passed, writers
 
 FEATURES = np.random.default_rng(0).normal(size=(50, 12)).astype(np.float32)
 COLUMNS = ["id", "attribute", "object", "score", "attribute_score", "object_score", "unseen", "unknown"]
@@ -28,7 +28,7 @@ def model(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(Pipeline, "rows_at_once", lambda *_: 7)
     monkeypatch.setattr(writers, "_RECORDS_AT_ONCE", 10)
-    monkeypatch.setattr(other_columns, "_ROWS_AT_ONCE", 11)
+    monkeypatch.setattr(passed, "ROWS_AT_ONCE", 11)
     (model := calibrated(random_model())).save("m")
     return model
 

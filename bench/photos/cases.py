@@ -27,8 +27,9 @@ from symnet_fast.backbones.backbone import load_backbone
 from symnet_fast.backbones.conversion import import_openvino
 from symnet_fast.backbones.spec import BackboneSpec
 from symnet_fast.features import images
-from symnet_fast.features.listing import list_images
-from symnet_fast.formats.table import read_table
+from symnet_fast.sources.opening import open_source
+from symnet_fast.sources.source import Needs
+from symnet_fast.tables.opening import read_table
 
 _LEAST_SHARE_OF_BARE, _MOST_MEMORY_GROWTH = 0.85, 1.1
 _LEAST_AGREEMENT, _MOST_AUC_CHANGE = 0.98, 0.3
@@ -41,8 +42,8 @@ class Bench:
     def __init__(self, options: argparse.Namespace, work: Path) -> None:
         self._options, self._work = options, work
         self.verdicts: list[Row] = []
-        listing = list_images(options.labels)
-        self._paths = [listing.path(row).resolve() for row in range(len(listing))]
+        listings = open_source(options.labels, Needs(only="photos")).listings()
+        self._paths = [listing.path(row).resolve() for _, listing in listings for row in range(len(listing))]
         self._least_photos = 192 * torch.get_num_threads()  # a job's first results count as its start-up
 
     def engines(self, model: Path) -> Iterator[Row]:

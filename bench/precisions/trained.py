@@ -11,11 +11,11 @@ import torch
 import symnet_fast
 from bench.measure import Call, race, rate, ratio
 from bench.record import Row, Tables, mean_of, percent_of
-from symnet_fast.datasets.labels import read_dataset
-from symnet_fast.features.matrices import open_features
+from symnet_fast.backbones.spec import resolve_backbone
 from symnet_fast.options.choices import WORLDS
-from symnet_fast.options.configs import LabelledData
+from symnet_fast.options.configs import BackboneRequest, LabelledData
 from symnet_fast.tagging.models import open_symnet
+from symnet_fast.workflows.inputs import labelled
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,9 +33,9 @@ def run(options: argparse.Namespace) -> Tables:
 @torch.no_grad()
 def _measure(options: argparse.Namespace, world: Any) -> Iterator[Row]:
     model = open_symnet(options.model)
-    test = read_dataset(LabelledData(options.labels), open_features(options.features), default_split="test").only(
-        "test"
-    )
+    test = labelled(
+        LabelledData(options.labels, options.features), resolve_backbone(BackboneRequest()), only_split="test"
+    )[0].only("test")
     features = torch.from_numpy(np.asarray(test.features[:], np.float32))
     scorers = {name: symnet_fast.Scorer(model, precision=name) for name in ("fp32", "bf16", "int8")}
     exact_rmd = symnet_fast.Scorer(model, precision="fp64").rmd(features)

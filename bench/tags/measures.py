@@ -18,7 +18,7 @@ from bench.measure import race
 from symnet_fast import Scorer, SymNet
 from symnet_fast.backbones.spec import resolve_backbone
 from symnet_fast.datasets.dataset import Dataset
-from symnet_fast.features.notes import Notes, NotesFile, write_extracted
+from symnet_fast.features.sidecar import Provenance, Sidecar, write_extracted
 from symnet_fast.model.layers import Standardize
 from symnet_fast.options.configs import BackboneRequest, LabelColumns, LabelledData
 from symnet_fast.workflows.inputs import labelled
@@ -69,9 +69,9 @@ class Case:
 
     def written(self, data: Dataset, folder: str) -> dict[str, Any]:
         """Changed rows as a command's options. The features keep their backbone's record."""
-        ids, notes, path = list(map(str, range(len(data)))), NotesFile.beside(self.features), Path(folder, "f.npy")
+        ids, notes, path = list(map(str, range(len(data)))), Sidecar.beside(self.features), Path(folder, "f.npy")
         blocks = [np.asarray(data.features, np.float32)]
-        write_extracted(path, data.features.shape[1], blocks, lambda: Notes(ids, [], notes.backbone if notes else None))
+        write_extracted(path, data.features.shape[1], blocks, Provenance(ids, [], notes.backbone if notes else None))
         names = {"attribute": np.take(data.attributes, data.attribute), "object": np.take(data.objects, data.object)}
         return {"data": {"id": ids, **names, "split": data.split}, "features": path}
 

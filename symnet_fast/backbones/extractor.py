@@ -8,7 +8,7 @@ from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain, groupby, islice
+from itertools import chain, groupby
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -18,13 +18,15 @@ from numpy.typing import NDArray
 from symnet_fast.backbones.engine import Engine, Regions
 from symnet_fast.backbones.engines import choose_engine
 from symnet_fast.backbones.spec import BackboneSpec
-from symnet_fast.errors import SymNetError, log
+from symnet_fast.errors import log
+from symnet_fast.faults import Fault, FaultError
 from symnet_fast.features import images
 from symnet_fast.features.boxes import WHOLE_IMAGE, Box
 from symnet_fast.features.cache import Connection, FeatureCache
 from symnet_fast.features.colour import needs_converting
 from symnet_fast.features.listing import Listing
 from symnet_fast.model.config import BackboneRecord
+from symnet_fast.tables.container import batched
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -37,7 +39,7 @@ _PRECISION_FACTS = {"fp32": {"half": False}, "fp16": {"half": True}, "bf16": {"h
 class Block(NamedTuple):
     rows: list[int]  # those that could be read
     features: NDArray[np.float32]
-    faults: dict[int, str]  # why each of the others could not
+    faults: dict[int, Fault]  # why each of the others could not
 
 
 @dataclass
@@ -50,7 +52,7 @@ class _Image:
     box: Box = WHOLE_IMAGE
     pixels: NDArray[np.uint8] | None = None
     features: NDArray[np.float32] | None = None
-    fault: str | None = None
+    fault: Fault | None = None
 
 
 class Extractor:
@@ -85,7 +87,7 @@ class Extractor:
         matrices = []
         for block in self.blocks(listing, range(len(listing))):
             for fault in block.faults.values():
-                raise SymNetError(fault)
+                raise FaultError(fault)
             matrices.append(block.features)
         return np.concatenate(matrices)
 
@@ -97,7 +99,7 @@ class Extractor:
             cache = None if self._cache is None else stack.enter_context(closing(self._cache.connect()))
             read = partial(_read, engine.record, listing, cache)
             if len(rows) == 1:  # a thread would only delay it
-                yield _block(engine, listing, _computed(engine, [read(rows[0])], alone=True), cache)
+                yield _block(engine, _computed(engine, [read(rows[0])], alone=True), cache)
                 return
             # With twice as many threads as streams, one decodes while another waits for its results.
             pool = ThreadPoolExecutor(threads * (2 if engine.has_streams else 1))
@@ -107,14 +109,14 @@ class Extractor:
                 # A job that began with many images runs its last few the same way, to spare a second compilation.
                 alone = self._began_with_few and _are_few(len(rows))
                 files = (list(boxes) for _, boxes in groupby(rows, listing.identity))
-                runs = (chain.from_iterable(run) for run in _batched(files, size))
+                runs = (chain.from_iterable(run) for run in batched(files, size))
                 done = _in_order(pool, lambda run: _computed(engine, [*map(read, run)], alone), runs, 8 * threads)
-                batches = _batched(chain.from_iterable(done), _BLOCK_ROWS_A_THREAD * threads)
+                batches = batched(chain.from_iterable(done), _BLOCK_ROWS_A_THREAD * threads)
             else:
-                decoded = _batched(_in_order(pool, read, rows, 2 * size), size)
+                decoded = batched(_in_order(pool, read, rows, 2 * size), size)
                 batches = (_computed(engine, batch, alone=True) for batch in decoded)
             for batch in batches:
-                yield _block(engine, listing, batch, cache)
+                yield _block(engine, batch, cache)
 
 
 def _read(record: BackboneRecord, listing: Listing, cache: Connection | None, row: int) -> _Image:
@@ -133,8 +135,8 @@ def _read(record: BackboneRecord, listing: Listing, cache: Connection | None, ro
             if box is not None and isinstance(content, bytes):
                 image.box = images.relative_box(content, path, box)
             image.pixels = images.squared(photo, path, record.image_size, record.resize, record.jpeg_margin)
-    except SymNetError as error:
-        image.fault = str(error)
+    except FaultError as error:
+        image.fault = error.fault.at(listing.where(row))
     return image
 
 
@@ -152,12 +154,12 @@ def _computed(engine: Engine, batch: list[_Image], alone: bool) -> list[_Image]:
     return batch
 
 
-def _block(engine: Engine, listing: Listing, batch: list[_Image], cache: Connection | None) -> Block:
+def _block(engine: Engine, batch: list[_Image], cache: Connection | None) -> Block:
     found = [(image, image.features) for image in batch if image.features is not None]
     if cache is not None:
         cache.put([(image.cache_key, features) for image, features in found if image.cache_key])
     matrix = np.array([features for _, features in found], np.float32).reshape(-1, engine.feature_dim)
-    faults = {image.row: listing.where(image.row) + image.fault for image in batch if image.fault}
+    faults = {image.row: image.fault for image in batch if image.fault}
     return Block([image.row for image, _ in found], matrix, faults)
 
 
@@ -188,7 +190,3 @@ def _in_order(pool: Executor, work: Callable[[Item], Result], items: Iterable[It
             yield waiting.popleft().result()
     while waiting:
         yield waiting.popleft().result()
-
-
-def _batched(items: Iterator[Item], size: int) -> Iterator[list[Item]]:
-    return iter(lambda: list(islice(items, size)), [])

@@ -6,7 +6,7 @@ from typing import Any, Protocol, Self
 
 from symnet_fast.backbones.pretrained import NAMED_CHOICES, choice_of
 from symnet_fast.errors import SymNetError
-from symnet_fast.features.notes import notes_path
+from symnet_fast.features.sidecar import sidecar_path
 from symnet_fast.files import StrPath
 from symnet_fast.model.config import BackboneRecord
 from symnet_fast.options.configs import BackboneRequest
@@ -71,7 +71,7 @@ def checked_record(spec: BackboneSpec, stored: dict[str, Any], path: StrPath) ->
     try:
         record = BackboneRecord(**stored)
     except TypeError as error:
-        raise SymNetError(f"{notes_path(path)} is damaged; extract the features again, or delete it") from error
+        raise SymNetError(f"{sidecar_path(path)} is damaged; extract the features again, or delete it") from error
     if spec.feature_dim is None:
         choice = choice_of(spec.request.backbone) if spec.request.backbone else None
         if choice and (choice.name != record.name or (choice.stages and not record.stages)):

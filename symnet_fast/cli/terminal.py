@@ -1,4 +1,4 @@
-"""Notes and progress bars. They go to standard error, which leaves standard output for results."""
+"""Provenance and progress bars. They go to standard error, which leaves standard output for results."""
 
 import functools
 import time

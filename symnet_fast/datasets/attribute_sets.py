@@ -15,8 +15,8 @@ from symnet_fast.features.listing import in_folder
 from symnet_fast.files import require_file
 from symnet_fast.formats.folders import file_names, image_names
 from symnet_fast.formats.matlab import read_variables, shape_of, texts_in
-from symnet_fast.formats.table import Table
 from symnet_fast.formats.text import number_in, text_lines, with_slashes
+from symnet_fast.tables.table import Table
 
 _SUN_TEST_SHARE = 4020 / 14340  # the paper's
 

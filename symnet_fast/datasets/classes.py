@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from symnet_fast.errors import SymNetError, log, quoted, warn
 from symnet_fast.files import StrPath
-from symnet_fast.formats.table import read_table
 from symnet_fast.formats.text import counts_rows, decimal_mark_of, number_in
+from symnet_fast.tables.opening import read_table
 
 MISSING = -1
 

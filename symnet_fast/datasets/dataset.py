@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from symnet_fast.datasets.classes import ClassTable
-from symnet_fast.formats.table import Table
 from symnet_fast.names import group_slices, indices_of
 from symnet_fast.options.choices import SPLITS, Kind
+from symnet_fast.tables.table import Table
 
 SEPARATOR = "|"  # between the names in a cell of the `attributes` column
 

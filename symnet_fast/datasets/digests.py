@@ -1,14 +1,23 @@
-"""Eight-byte digests of rows, by which a model knows the ones that it was trained on."""
+"""Digests of rows, by which copies are found, and a model knows the rows that it was trained on."""
 
 import hashlib
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from symnet_fast.datasets.dataset import Dataset
+from symnet_fast.faults import Fault, FaultError
+from symnet_fast.features.images import Content
 from symnet_fast.features.listing import Listing
+from symnet_fast.progress import Progress
 
 _SAMPLED_BYTES = 1 << 16
+_PHOTOS_AT_ONCE = 64
 
 
 def image_digest(listing: Listing, row: int) -> int:
@@ -26,3 +35,22 @@ def digests_of(data: Dataset) -> NDArray[np.int64]:
 
 def _digest(content: bytes) -> int:
     return int.from_bytes(hashlib.sha256(content).digest()[:8], signed=True)
+
+
+def photo_digests(
+    listing: Listing, digest: Callable[[Content, Path], bytes], progress: Progress
+) -> list[bytes | Fault]:
+    """Returns each photo's digest, or why it cannot be read."""
+
+    def of_row(part: Listing, row: int) -> bytes | Fault:
+        try:
+            return digest(part.content(row), part.path(row))
+        except FaultError as error:
+            return error.fault.at(part.where(row))
+
+    found: list[bytes | Fault] = []
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        for part in listing.in_parts(_PHOTOS_AT_ONCE):
+            progress(len(found), len(listing))
+            found += pool.map(partial(of_row, part), range(len(part)))
+    return found

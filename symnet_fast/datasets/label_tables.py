@@ -11,13 +11,15 @@ from numpy.typing import NDArray
 from symnet_fast.datasets import tags
 from symnet_fast.datasets.dataset import SEPARATOR, Labels
 from symnet_fast.errors import SymNetError, log, quoted, warn
+from symnet_fast.faults import empty_cell
 from symnet_fast.features.boxes import BOX_COLUMNS
 from symnet_fast.features.listing import KEY_COLUMNS, located, with_image_options
 from symnet_fast.file_kinds import tag_columns
-from symnet_fast.formats.columns import Columns, MissingColumns
-from symnet_fast.formats.table import Table, headings_of, whole_table
 from symnet_fast.formats.text import folded
 from symnet_fast.options.configs import LabelledData
+from symnet_fast.tables.columns import Columns, MissingColumns
+from symnet_fast.tables.opening import open_table
+from symnet_fast.tables.table import Table
 
 # A column that says whether its row's tag applies, as in Open Images and CUB.
 _PRESENCE = re.compile(r"confidence|(is[ _]?)?present|value", re.IGNORECASE)
@@ -38,7 +40,7 @@ def read_label_table(data: LabelledData, with_keys: bool, by_class: bool) -> Lab
         return reader.one_column("attribute")
     except MissingColumns as error:
         with suppress(MissingColumns):
-            table = reader.with_keys().read(["attributes"])
+            table = reader.read(["attributes"], needs_keys=True)
             return reader.tagged(table, table.columns["attributes"])
         if labels := reader.flags():
             return labels
@@ -49,7 +51,7 @@ def read_label_table(data: LabelledData, with_keys: bool, by_class: bool) -> Lab
 
 def images_of(table: Table) -> list[tuple[str, ...]] | None:
     """What tells each row's image from the others', if anything does."""
-    if table.stored is not None or not (
+    if table.photos is not None or not (
         names := [name for name in ("image", "id") if any(table.columns.get(name, ()))]
     ):
         return None
@@ -82,26 +84,21 @@ def one_row_an_image(
 
 class _Reader:
     def __init__(self, data: LabelledData, with_keys: bool) -> None:
-        self._data, self._source, self._named, self._with_keys = data, data.source, data.columns, with_keys
+        self._data, self._with_keys = data, with_keys
+        self._table = open_table(data.source, data.reading.encoding)
 
-    def with_keys(self) -> "_Reader":
-        """Tags need them, to find the rows that share an image."""
-        return _Reader(self._data, with_keys=True)
-
-    def columns(self, required: Sequence[str], renamed: dict[str, str] | None = None) -> Columns:
-        named = self._named
+    def read(self, required: Sequence[str], renamed: dict[str, str] | None = None, needs_keys: bool = False) -> Table:
+        """Tags need the keys, to find the rows that share an image."""
+        with_keys, object_column = self._with_keys or needs_keys, self._data.columns.object_column
         columns = Columns(
             required,
-            ("object", "split", *KEY_COLUMNS * self._with_keys),
+            ("object", "split", *(KEY_COLUMNS if with_keys else ())),
             may_be_empty={*KEY_COLUMNS, "split", *required} - {"object"},
-            with_others=self._with_keys,
-            renamed=({"object": named.object_column} if named.object_column else {}) | (renamed or {}),
+            with_others=with_keys,
+            renamed=({"object": object_column} if object_column else {}) | (renamed or {}),
             keeps_faults=True,
         )
-        return with_image_options(columns, located(self._data.reading, self._source))
-
-    def read(self, required: Sequence[str], renamed: dict[str, str] | None = None) -> Table:
-        table = whole_table(self._source, self.columns(required, renamed))
+        table = self._table.read(with_image_options(columns, located(self._data.reading, self._data.source)))
         self._refuse_tags_as_labels(table)
         for name in {"attribute", "attributes"} & table.columns.keys():
             table.columns[name] = tags.with_choices_as_lists(table.columns[name])
@@ -110,9 +107,8 @@ class _Reader:
 
     def _refuse_tags_as_labels(self, table: Table) -> None:
         """A model agrees with its own tags, so it would seem always right, and would learn its own mistakes."""
-        assert table.found_with is not None
-        headings = list(map(folded, headings_of(self._source, table)))
-        read = [folded(table.found_with.renamed.get(name, name)) for name in table.columns]
+        headings = list(map(folded, table.header))
+        read = list(map(folded, table.headings.values()))
         if not (tags := [name for name in tag_columns(headings) if name in read]):
             return
         labels = [f"input_{name}" for name in tags if f"input_{name}" in headings]
@@ -129,13 +125,13 @@ class _Reader:
 
     def one_column(self, heading: str) -> Labels:
         """It holds pairs' attributes, unless it has lists, or the table has a row for each tag and no objects."""
-        renamed, separator = {"attribute": heading}, self._named.separator
+        renamed, separator = {"attribute": heading}, self._data.columns.separator
         is_plural = separator is not None or folded(heading) in ("attributes", "tags")
         try:
             table = self.read(["attribute", "object"], renamed)
         except MissingColumns as error:
             with suppress(MissingColumns):
-                table = self.with_keys().read(["attribute"], renamed)
+                table = self.read(["attribute"], renamed, needs_keys=True)
                 images, cells = images_of(table) or [], table.columns["attribute"]
                 if is_plural or tags.are_lists(cells) or len(set(images)) < len(images):
                     return self.tagged(
@@ -143,11 +139,11 @@ class _Reader:
                     )
             raise error from None
         if is_plural or tags.are_lists(table.columns["attribute"]):
-            table = table if self._with_keys else self.with_keys().read(["attribute"], renamed)
+            table = table if self._with_keys else self.read(["attribute"], renamed, needs_keys=True)
             return self.tagged(table, table.columns["attribute"])
-        for line, cell in zip(table.lines, table.columns["attribute"], strict=True):
+        for row, cell in enumerate(table.columns["attribute"]):
             if not cell:
-                table.faults.setdefault(line, f"the {heading} is empty; fill it in or remove the row")
+                table.blame(row, empty_cell(heading))
         if (images := images_of(table) or []) and "image" in table.columns and len(set(images)) < 0.8 * len(images):
             log.info(
                 f"note: many images of {table.path} have several rows; `separator='|'` joins those into lists of tags"
@@ -167,7 +163,7 @@ class _Reader:
 
     def flags(self) -> Labels | None:
         """None unless the table has two or more columns of flags, and fewer of anything else."""
-        table = self.with_keys().read([])
+        table = self.read([], needs_keys=True)
         columns = {heading.rstrip(): cells for heading, cells in table.others.items() if tags.are_flags(cells)}
         others = [heading for heading in table.others if heading.rstrip() not in columns]
         if len(columns) < max(2, len(others) + 1):
@@ -183,7 +179,7 @@ class _Reader:
         return self._flagged(table, columns)
 
     def tagged(self, table: Table, cells: list[str], separator: str | None = None) -> Labels:
-        lists, names = tags.tags_in(table, cells, separator or self._named.separator)
+        lists, names = tags.tags_in(table, cells, separator or self._data.columns.separator)
         for heading, flags in table.others.items():
             if _PRESENCE.fullmatch(heading) and tags.are_flags(flags):
                 log.info(f"note: a row's tags count only where its {heading} says so")

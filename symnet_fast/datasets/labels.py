@@ -1,7 +1,7 @@
 """Reads labels and their features into a Dataset, and a table of candidate pairs into names."""
 
 from collections import Counter
-from collections.abc import Mapping, Sized
+from collections.abc import Sized
 from pathlib import Path
 
 import numpy as np
@@ -14,24 +14,17 @@ from symnet_fast.datasets.layouts import read_labels
 from symnet_fast.datasets.likeness import stray_rows
 from symnet_fast.datasets.pair_lists import read_lists, split_folder
 from symnet_fast.errors import SymNetError, quoted, warn
+from symnet_fast.faults import Fault
 from symnet_fast.features.identity import SKIPPED, rows_for
 from symnet_fast.features.matrices import Features, feature_row, finite_rows, why_unscored
 from symnet_fast.files import StrPath, folder_of, is_path, require_file
-from symnet_fast.formats.table import Table, read_table
 from symnet_fast.formats.text import clean, folded
 from symnet_fast.limits import MOST_ATTRIBUTES, MOST_PAIRS
 from symnet_fast.names import in_group
 from symnet_fast.options.choices import SPLITS
 from symnet_fast.options.configs import LabelledData
-from symnet_fast.skips import Skips
-
-
-def read_dataset(
-    data: LabelledData, features: Features, default_split: str | None, classes: ClassTable | None = None
-) -> Dataset:
-    """Data with no splits has every row in `default_split`."""
-    labels = read_labels(data, features.notes is not None, classes, uses_splits=default_split is not None)
-    return with_features(labels, features, default_split, data.reading.on_error)
+from symnet_fast.tables.opening import read_table
+from symnet_fast.tables.table import Table
 
 
 def with_features(labels: Labels, features: Features, default_split: str | None, on_error: str) -> Dataset:
@@ -44,40 +37,25 @@ def matched(
 ) -> tuple[Table, NDArray[np.floating]]:
     """The sound rows that have features, and those features."""
     table, path, matrix = labels.table, features.path, features.matrix
-    rows = None if features.notes is None else rows_for(table, features.notes, path, features.are_equal)
+    rows = None if features.provenance is None else rows_for(table, features.provenance, path, features.are_equal)
     rows = _positions(labels, features) if rows is None else rows
     if skipped := np.count_nonzero(rows == SKIPPED):
         warn(f"{skipped} rows of {table.path} are left out, because their images were skipped when {path} was made")
     used, finite = np.unique(rows[rows >= 0]), finite_rows(matrix)
-    reasons = {row: why_unscored(matrix[row]) for row in used[~finite[used]].tolist()}
+    faults = {row: why_unscored(matrix[row], "") for row in used[~finite[used]].tolist()}
     splits = table.columns.get("split") or [default_split or "train"] * len(table)
     learnt = np.unique(rows[(rows >= 0) & [SPLIT_NAMES.get(split.casefold()) != "test" for split in splits]])
-    reasons |= stray_rows(matrix, learnt[finite[learnt]])  # a test row can spoil only its own tag
-    unscored = {
-        row: f"{feature_row(path, rows[row])}: {reasons[rows[row]]}"
-        for row in np.flatnonzero(np.isin(rows, list(reasons))).tolist()
-    }
-    kept = [row for row in sound_rows(table, on_error, unscored) if rows[row] >= 0]
+    for row, message in stray_rows(matrix, learnt[finite[learnt]]).items():  # a test row can spoil only its own tag
+        faults[row] = Fault("features unlike the others", message)
+    unscored = np.flatnonzero(np.isin(rows, list(faults))).tolist()
+    placed = {row: faults[rows[row]].at(feature_row(path, rows[row])) for row in unscored}
+    kept = [row for row in table.sound_rows(on_error, placed) if rows[row] >= 0]
     if not kept:
         raise SymNetError(f"no row of {table.path} has features in {path}")
     if not np.array_equal(rows[kept], np.arange(len(matrix))):
         matrix = matrix[rows[kept]]
     table, firsts = one_row_an_image(labels, table.only(kept), matrix)
     return table, matrix if len(firsts) == len(matrix) else matrix[firsts]
-
-
-def sound_rows(table: Table, on_error: str, other_faults: Mapping[int, str] | None = None) -> list[int]:
-    """`other_faults` are by row, and name their own places."""
-    faults = {
-        row: f"{table.where(row)}: {table.faults[line]}" for row, line in enumerate(table.lines) if line in table.faults
-    }
-    faults = {**(other_faults or {}), **faults}
-    with Skips(on_error) as skips:
-        for row in sorted(faults):
-            skips.add(faults[row])
-    if len(faults) == len(table):
-        raise SymNetError(f"none of the {len(table):,} rows of {table.path} can be used")
-    return [row for row in range(len(table)) if row not in faults]
 
 
 def _positions(labels: Labels, features: Features) -> NDArray[np.int64]:
@@ -93,19 +71,6 @@ def _positions(labels: Labels, features: Features) -> NDArray[np.int64]:
             "the features must follow the table, row for row"
         )
     return np.array(rows)
-
-
-def require_size(labels: Labels) -> None:
-    """What `dataset_of` would refuse, before any image is read."""
-    columns = labels.table.columns
-    if "attributes" in columns and not labels.groups:
-        names = {folded(name) for cell in set(columns["attributes"]) for name in cell.split(SEPARATOR)} - {""}
-    else:
-        own = [*map(folded, labels.groups)] or ["attribute"]
-        names = {f"{column}: {folded(cell)}" for column in own for cell in set(columns.get(column, ())) if cell}
-    _require_size(
-        labels.table, labels.classes.attributes if labels.classes else names, set(map(folded, set(columns["object"])))
-    )
 
 
 def dataset_of(labels: Labels, table: Table, matrix: NDArray[np.floating], splits: NDArray[np.str_]) -> Dataset:

@@ -9,13 +9,15 @@ from symnet_fast.datasets.dataset import SKIPPED, SPLIT_NAMES, Labels
 from symnet_fast.datasets.label_tables import read_label_table
 from symnet_fast.datasets.pair_lists import read_lists, split_folder
 from symnet_fast.errors import SymNetError, quoted, without_library_noise
+from symnet_fast.faults import Fault
 from symnet_fast.features.listing import in_folder
 from symnet_fast.files import folder_of
-from symnet_fast.formats.folders import file_names, image_names
+from symnet_fast.formats.folders import file_names, image_names, split_of_folder
 from symnet_fast.formats.pickles import read_torch_file
-from symnet_fast.formats.table import Table, shards_of
 from symnet_fast.formats.text import clean
 from symnet_fast.options.configs import LabelledData
+from symnet_fast.tables.opening import table_names
+from symnet_fast.tables.table import Table
 
 _METADATA_KEYS = {"image": "image", "attribute": "attr", "object": "obj", "split": "set"}
 
@@ -39,14 +41,15 @@ def read_labels(
 
 
 def _in_folder(folder: Path, data: LabelledData) -> Labels | None:
-    """None if it holds shards, which are one table."""
+    """Returns None if it holds shards, or a table for each split, which are one table."""
     labels: Labels | None
     if (folder / "train_pairs.txt").exists() or any(folder.glob("*/train_pairs.txt")):
         labels = _benchmark(split_folder(folder).resolve())
     elif (labels := read_attribute_set(folder)) is None:
         with without_library_noise():  # the folder is walked again
             names = file_names(folder)
-        if not any("/" in name for name in image_names(names)) and shards_of(folder, names):
+        tables, has_photos_in_folders = table_names(names), any("/" in name for name in image_names(names))
+        if tables and (split_of_folder(tables[0]) or not has_photos_in_folders):
             return None
         labels = Labels(_pair_folders(folder))
     if data.columns.are_named or data.reading.id_column or data.reading.images:
@@ -58,15 +61,12 @@ def _check_splits(table: Table, are_used: bool) -> None:
     if not are_used:
         table.columns.pop("split", None)
         return
-    for line, cell in zip(table.lines, table.columns.get("split", ()), strict=False):
-        if cell.casefold() not in SPLIT_NAMES:
-            table.faults.setdefault(line, _split_fault(cell))
-
-
-def _split_fault(cell: str) -> str:
-    if cell == SKIPPED:
-        return "it had a fault when the table was split, and so has no split"
-    return f"the split is {repr(cell) if cell else 'empty'}; use train, val or test"
+    for row, cell in enumerate(table.columns.get("split", ())):
+        if cell == SKIPPED:
+            table.blame(row, Fault("no split", "it had a fault when the table was split, and so has no split"))
+        elif cell.casefold() not in SPLIT_NAMES:
+            message = f"the split is {repr(cell) if cell else 'empty'}; use train, val or test"
+            table.blame(row, Fault("a bad split", message))
 
 
 def _benchmark(splits: Path) -> Labels:
@@ -98,20 +98,29 @@ def _benchmark(splits: Path) -> Labels:
 
 
 def _pair_folders(folder: Path) -> Table:
+    """They may lie in a folder for each split."""
     inner = "images/" if (folder / "images").is_dir() else ""
     images = in_folder(folder / inner).names
-    folders = [clean(name.partition("/")[0]) if "/" in name else "" for name in images]
+    splits = list(map(split_of_folder, images))
+    below = [name.partition("/")[2] for name in images] if all(splits) else images
+    if all(splits) and not any("/" in name for name in below):
+        raise SymNetError(
+            f"{folder / inner} has a folder of photos for each split, but no labels; "
+            "put one label table in each, or folders named <attribute>_<object>"
+        )
+    folders = [clean(name.partition("/")[0]) if "/" in name else "" for name in below]
     pairs = [name.split("_" if "_" in name else " ") for name in folders]
-    if odd := {
-        name.partition("/")[0] for name, pair in zip(images, pairs, strict=True) if len(pair) != 2 or not all(pair)
-    }:
+    odd = {name.partition("/")[0] for name, pair in zip(below, pairs, strict=True) if len(pair) != 2 or not all(pair)}
+    if odd:
         raise SymNetError(
             f"{folder / inner} must hold only folders named <attribute>_<object>, with one underscore, "
             f"but it has {quoted(sorted(odd))}; rename them, or give a label table"
         )
     columns = {
-        "attribute": [a for a, _ in pairs],
-        "object": [o for _, o in pairs],
+        "attribute": [attribute for attribute, _ in pairs],
+        "object": [object_ for _, object_ in pairs],
         "image": [inner + name for name in images],
     }
+    if all(splits):
+        columns["split"] = splits
     return Table(folder, list(range(1, len(images) + 1)), columns, unit="image")

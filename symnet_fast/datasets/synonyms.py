@@ -5,8 +5,8 @@ from numpy.typing import NDArray
 
 from symnet_fast.errors import SymNetError, quoted
 from symnet_fast.files import StrPath
-from symnet_fast.formats.table import read_table
 from symnet_fast.names import indices_of
+from symnet_fast.tables.opening import read_table
 
 
 def read_synonyms(path: StrPath, attributes: list[str], encoding: str | None = None) -> NDArray[np.bool_]:

@@ -10,8 +10,9 @@ from itertools import chain
 
 from symnet_fast.datasets.dataset import SEPARATOR
 from symnet_fast.errors import SymNetError, log, quoted, warn
-from symnet_fast.formats.table import Table
+from symnet_fast.faults import Fault
 from symnet_fast.formats.text import clean, folded
+from symnet_fast.tables.table import Table
 
 _MARKS = (
     "\n",
@@ -81,8 +82,8 @@ def flagged(table: Table, columns: Mapping[str, Sequence[str]]) -> Tags:
             if spelt[cell] in _YES:
                 tags[row].append(name)
             elif spelt[cell] not in _FLAGS and (cell or values & (_NO | _MINUS)):
-                fault = f"the flag {name!r} is {repr(cell) if cell else 'empty'}; write 1 or 0, or remove the row"
-                table.faults.setdefault(table.lines[row], fault)
+                message = f"the flag {name!r} is {repr(cell) if cell else 'empty'}; write 1 or 0, or remove the row"
+                table.blame(row, Fault("a bad flag", message))
     return tags
 
 

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 from symnet_fast.errors import SymNetError, quoted, warn
-from symnet_fast.formats.table import Table
+from symnet_fast.faults import Fault
 from symnet_fast.formats.text import number_in, with_slashes
+from symnet_fast.tables.table import Table
 
 BOX_COLUMNS = ("xmin", "ymin", "xmax", "ymax")
 
@@ -25,11 +26,11 @@ def boxes_in(table: Table) -> list[Box | None] | None:
             use_whole_images(table, list(zip(*present, strict=True)), f"a box also needs the columns {quoted(lacking)}")
         return None
     boxes: list[Box | None] = []
-    for line, *cells in zip(table.lines, *(table.columns[name] for name in names), strict=True):
+    for row, cells in enumerate(zip(*(table.columns[name] for name in names), strict=True)):
         try:
             boxes.append(_box(cells, has_sizes) if any(cells) else None)
         except SymNetError as error:
-            table.faults.setdefault(line, str(error))
+            table.blame(row, Fault("a bad box", str(error)))
             boxes.append(None)
     return boxes
 
@@ -45,20 +46,13 @@ def use_whole_images(table: Table, regions: Sequence[object], cause: str) -> Non
     warn(f"{table.path}: whole images are used, because {cause}")
 
 
-def ids_in(table: Table, boxes: list[Box | None] | None) -> list[str]:
-    """The table's own ids, or else its paths."""
-    return table.columns.get("id") or paths_in(table, boxes)
-
-
-def paths_in(table: Table, boxes: list[Box | None] | None) -> list[str]:
+def paths_in(paths: Sequence[str], boxes: Sequence[Box | None] | None) -> list[str]:
     """One image may have several boxes, so each path has its box after it."""
-    suffixes = (
-        "" if box is None else "#" + ",".join(f"{side:g}" for side in box) for box in boxes or [None] * len(table)
-    )
-    return [with_slashes(image) + suffix for image, suffix in zip(table.columns["image"], suffixes, strict=True)]
+    suffixes = ("#" + ",".join(f"{side:g}" for side in box) if box else "" for box in boxes or [None] * len(paths))
+    return [with_slashes(path) + suffix for path, suffix in zip(paths, suffixes, strict=True)]
 
 
-def _box(cells: list[str], has_sizes: bool) -> Box:
+def _box(cells: Sequence[str], has_sizes: bool) -> Box:
     left, top, right, bottom = numbers = [number_in(cell, "in the box") for cell in cells]
     if max(numbers) <= 1 and any(number % 1 for number in numbers):
         raise SymNetError("the box is smaller than a pixel; give it in pixels, not in shares of the image")

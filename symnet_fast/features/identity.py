@@ -17,11 +17,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from symnet_fast.errors import SymNetError, log, warn
+from symnet_fast.faults import Fault
 from symnet_fast.features.boxes import boxes_in, paths_in
 from symnet_fast.features.listing import root_of
-from symnet_fast.features.notes import Notes
-from symnet_fast.formats.table import Table
+from symnet_fast.features.sidecar import Provenance
 from symnet_fast.formats.text import clean, counts_rows, folded, with_slashes
+from symnet_fast.tables.table import Table
 
 SKIPPED, MISSING = -1, -2  # in place of a row of features: its image could not be read, or it is not there at all
 
@@ -42,11 +43,11 @@ class _Attempt(NamedTuple):
         return int(np.count_nonzero(self.rows == MISSING))
 
 
-def rows_for(table: Table, notes: Notes, features: Path, are_equal: _AreEqual) -> NDArray[np.int64] | None:
+def rows_for(table: Table, provenance: Provenance, features: Path, are_equal: _AreEqual) -> NDArray[np.int64] | None:
     """The row of features for each row of the table, or None for their positions. A row that has none gets a fault."""
-    attempts = list(_attempts(table, notes, features, are_equal))
+    attempts = list(_attempts(table, provenance, features, are_equal))
     if not attempts:
-        _mention_position(table, notes, features)
+        _mention_position(table, provenance, features)
         return None
     best = min(attempts, key=lambda attempt: (attempt.missing, attempt.ambiguity is not None))
     if best.ambiguity:
@@ -59,20 +60,22 @@ def rows_for(table: Table, notes: Notes, features: Path, are_equal: _AreEqual) -
                 f"{table.where(rows[0])}: its {best.column} and its {other.column} name different rows of {features}; "
                 "remove the column that is no key, or extract them again from this table"
             )
-    _require_same_photos(table, notes, features, best.rows)
+    _require_same_photos(table, provenance, features, best.rows)
     missing = best.missing
     for row in np.flatnonzero(best.rows == MISSING).tolist():
         fault = f"{features} has no features for the {best.column} {best.cells[row]!r}"
         fault += f" ({missing:,} rows are like this); extract them from this table"
         if missing == len(table):
             raise SymNetError(f"{table.where(row)}: {fault}")
-        table.faults.setdefault(table.lines[row], fault)
-    if unused := max(map(len, [notes.ids, *notes.others.values()])) - len(np.unique(best.rows[best.rows >= 0])):
+        table.blame(row, Fault("no features", fault))
+    if unused := max(map(len, [provenance.ids, *provenance.others.values()])) - len(
+        np.unique(best.rows[best.rows >= 0])
+    ):
         log.info(f"note: {unused:,} rows of {features} are not used, because {table.path} does not name them")
     return best.rows
 
 
-def _attempts(table: Table, notes: Notes, features: Path, are_equal: _AreEqual) -> Iterator[_Attempt]:
+def _attempts(table: Table, provenance: Provenance, features: Path, are_equal: _AreEqual) -> Iterator[_Attempt]:
     def attempt(column: str, cells: list[str], index: _Index, found: Sequence[str | None]) -> _Attempt:
         rows, ambiguity = np.full(len(cells), MISSING), None
         for row, key in enumerate(found):
@@ -88,28 +91,30 @@ def _attempts(table: Table, notes: Notes, features: Path, are_equal: _AreEqual) 
         simplified = _composed if column == "image" else clean  # release 0.1.0 stored cleaned ids
         return attempt(column, cells, index, list(map(_finder(index, cells, simplified), cells)))
 
-    of_ids, has_usual_key = _index(notes.ids, notes.skipped), False
-    if any(ids := table.columns.get("id", [])) and notes.ids:
+    of_ids, has_usual_key = _index(provenance.ids, provenance.skipped), False
+    if any(ids := table.columns.get("id", [])) and provenance.ids:
         has_usual_key = True
         yield by_name("id", ids, of_ids)
-        if set(map(_file_name, table.columns.get("image", ()))).isdisjoint(map(_file_name, notes.ids)):
+        if set(map(_file_name, table.columns.get("image", ()))).isdisjoint(map(_file_name, provenance.ids)):
             yield by_name("id", ids, _renamed(of_ids, _stem))  # for photos that are named after their ids
-    if any(table.columns.get("image", ())) and notes.ids:
-        has_usual_key, paths = True, paths_in(table, boxes_in(table))
-        index = _renamed(_index(notes.images, []) if notes.images else of_ids, with_slashes)
-        by_path = attempt("image", paths, index, _ends_of(paths, index, table, notes))
-        by_path.rows[np.isin(ids or paths, notes.skipped) & (by_path.rows == MISSING)] = SKIPPED
+    if any(table.columns.get("image", ())) and provenance.ids:
+        has_usual_key, paths = True, paths_in(table.columns["image"], boxes_in(table))
+        index = _renamed(_index(provenance.images, []) if provenance.images else of_ids, with_slashes)
+        by_path = attempt("image", paths, index, _ends_of(paths, index, table, provenance))
+        by_path.rows[np.isin(ids or paths, provenance.skipped) & (by_path.rows == MISSING)] = SKIPPED
         yield by_path
         if by_path.missing == len(table) and not any("/" in path for path in paths):
             yield by_name("image", paths, _renamed({k: own for k, own in index.items() if "/" in k}, _file_name))
 
     # Another column is a key if the features have one of that name. With no other key, it may hold the values of any.
-    id_heading = folded(table.found_with.renamed.get("id", "id") if table.found_with else "id")
+    id_heading = folded(table.headings.get("id", "id"))
     own = table.others | {
         name: table.columns[role] for role, name in (("id", id_heading), ("image", "image")) if role in table.columns
     }
     theirs = {
-        folded(name): keys for name, keys in notes.others.items() if _tells_rows_apart(keys) and keys != notes.ids
+        folded(name): keys
+        for name, keys in provenance.others.items()
+        if _tells_rows_apart(keys) and keys != provenance.ids
     }
     shared = [heading for heading in own if folded(heading) in theirs and not (has_usual_key and heading == "image")]
     counting = [heading for heading in shared if counts_rows(theirs[folded(heading)])]
@@ -130,17 +135,17 @@ def _tells_rows_apart(keys: list[str]) -> bool:
     return len(set(keys)) >= 0.8 * len(keys)
 
 
-def _mention_position(table: Table, notes: Notes, features: Path) -> None:
+def _mention_position(table: Table, provenance: Provenance, features: Path) -> None:
     unused = [
         keys
-        for keys in (notes.ids, *notes.others.values())
+        for keys in (provenance.ids, *provenance.others.values())
         if keys and _tells_rows_apart(keys) and not counts_rows(keys)
     ]
     cause = f"no column of {table.path} has the ids of {features}" + (f", such as {unused[0][0]!r}" if unused else "")
     if unused and table.found_with and "id" in table.found_with.renamed:
         raise SymNetError(f"`id_column` cannot serve, because {cause}")
     # Captions and the like are no ids. Where there are ids, nothing says that the two sides are in one order.
-    if any(keys is notes.ids or not any(" " in key for key in keys) for keys in unused):
+    if any(keys is provenance.ids or not any(" " in key for key in keys) for keys in unused):
         raise SymNetError(f"the rows cannot be matched, because {cause}; add one, or name it with `id_column`")
     if unused:
         warn(f"rows are matched by position, because {cause}; add one, or name it with `id_column`")
@@ -192,11 +197,11 @@ def _repeat_in(table: Table, column: str, cells: list[str]) -> str | None:
     telling = table.columns.get("image") or table.columns.get("split")
     for row, cell in enumerate(cells if telling else ()):
         if telling and cell and folded(telling[earlier := first.setdefault(cell, row)]) != folded(telling[row]):
-            return f"{table.where(row)}: the {column} {cell!r} is also on {table.unit} {table.lines[earlier]}"
+            return f"{table.where(row)}: the {column} {cell!r} is also on {table.name_of(earlier)}"
     return None
 
 
-def _ends_of(paths: list[str], index: _Index, table: Table, notes: Notes) -> list[str | None]:
+def _ends_of(paths: list[str], index: _Index, table: Table, provenance: Provenance) -> list[str | None]:
     """Ids from a folder are relative to it, so they may be only the ends of a table's paths, after one common start."""
     found: list[str | None] = []
     find, starts = _finder(index, paths, _composed), defaultdict(list)
@@ -206,19 +211,19 @@ def _ends_of(paths: list[str], index: _Index, table: Table, notes: Notes) -> lis
         found.append(key)
         if key is not None:
             starts["/".join([*parts[:place], ""])].append(row)
-    fitting = {start: rows for start, rows in starts.items() if _is_their_folder(start, rows, table, notes, found)}
+    fitting = {start: rows for start, rows in starts.items() if _is_their_folder(start, rows, table, provenance, found)}
     start = max(fitting, key=lambda start: len(fitting[start]), default=None)
     kept = set(fitting[start] if start is not None else ())
-    if start and notes.folder is None and not any("/" in (found[row] or "") for row in kept):
+    if start and provenance.folder is None and not any("/" in (found[row] or "") for row in kept):
         warn(f"the features' ids name no folder, so they are taken for the images in {start!r}")
     return [key if row in kept else None for row, key in enumerate(found)]
 
 
-def _is_their_folder(start: str, rows: list[int], table: Table, notes: Notes, keys: list[str | None]) -> bool:
+def _is_their_folder(start: str, rows: list[int], table: Table, provenance: Provenance, keys: list[str | None]) -> bool:
     """Whether the features were extracted from the folder that these rows' paths start with, or from a copy of it."""
-    if notes.folder is None:
+    if provenance.folder is None:
         return True
-    own, theirs = Path(os.path.realpath(root_of(table.path) / start)), Path(notes.folder)
+    own, theirs = Path(os.path.realpath(root_of(table.path) / start)), Path(provenance.folder)
     names = (keys[row] or "" for row in _some_of(rows))
     if verdicts := [same for name in names if (same := _are_copies(own / name, theirs / name)) is not None]:
         return all(verdicts)
@@ -226,19 +231,19 @@ def _is_their_folder(start: str, rows: list[int], table: Table, notes: Notes, ke
     return own == theirs or not last or list(theirs.parts[-len(last) :]) == last
 
 
-def _require_same_photos(table: Table, notes: Notes, features: Path, rows: NDArray[np.int64]) -> None:
+def _require_same_photos(table: Table, provenance: Provenance, features: Path, rows: NDArray[np.int64]) -> None:
     """Two tables may both count their ids from 0. A few of the photos that they name tell, or else their names do."""
-    if notes.folder is None or "image" not in table.columns:
+    if provenance.folder is None or "image" not in table.columns:
         return
     for row in _some_of(np.flatnonzero(rows >= 0).tolist()):
-        own, theirs = with_slashes(table.columns["image"][row]), (notes.images or notes.ids)[rows[row]]
-        same = _are_copies(root_of(table.path) / own, Path(notes.folder, theirs))
+        own, theirs = with_slashes(table.columns["image"][row]), (provenance.images or provenance.ids)[rows[row]]
+        same = _are_copies(root_of(table.path) / own, Path(provenance.folder, theirs))
         if same is None:
-            same = not (own and notes.images) or _stem(_composed(own)) in _composed(theirs)
+            same = not (own and provenance.images) or _stem(_composed(own)) in _composed(theirs)
         if not same:
             raise SymNetError(
                 f"{table.where(row)}: its image is {own!r}, but its row of {features} was made from "
-                f"{Path(notes.folder, theirs)}; extract them from this table"
+                f"{Path(provenance.folder, theirs)}; extract them from this table"
             )
 
 

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image, PngImagePlugin, UnidentifiedImageError
 
 from symnet_fast.errors import SymNetError, import_extra
+from symnet_fast.faults import Fault, FaultError
 from symnet_fast.features.boxes import Box
 from symnet_fast.features.colour import in_srgb
 from symnet_fast.formats.arrays import as_numpy
@@ -39,17 +40,23 @@ _TALLEST_RATIO = 100  # widening a taller strip first could take gigabytes
 Content = bytes | Image.Image  # a file's bytes, or pixels that are loaded already
 
 
+def _fault(path: Path | str, reason: str, particulars: str = "") -> FaultError:
+    return FaultError(Fault(reason, f"{path} {reason}{particulars}"))
+
+
 def read_bytes(path: Path) -> bytes:
     try:
         if not path.is_file():
-            raise SymNetError(f"{path} is not a file" if path.exists() else f"{path} does not exist")
+            raise _fault(path, "is not a file" if path.exists() else "does not exist")
         if (size := path.stat().st_size) > MOST_IMAGE_BYTES:
-            raise SymNetError(
-                f"{path} has {size >> 20:,} MiB, and the limit for an image is {MOST_IMAGE_BYTES >> 20} MiB"
+            raise _fault(
+                path,
+                "is too large",
+                f": it has {size >> 20:,} MiB, and the limit for an image is {MOST_IMAGE_BYTES >> 20} MiB",
             )
         return path.read_bytes()
     except OSError as error:
-        raise SymNetError(f"{path} cannot be read ({error.strerror})") from error
+        raise _fault(path, "cannot be read", f" ({error.strerror})") from error
 
 
 def held_content(image: object, label: str) -> Content:
@@ -100,7 +107,12 @@ def relative_box(content: bytes, path: Path, box: Box) -> Box:
         sides = np.array(image.size[::-1] if on_its_side else image.size)
     start, end = np.array(box[:2]), np.array(box[2:])
     if (start > sides).any() or (end < 0).any():
-        raise SymNetError(f"the box lies outside {path}, which is {sides[0]} by {sides[1]} pixels")
+        raise FaultError(
+            Fault(
+                "the box lies outside the image",
+                f"the box lies outside {path}, which is {sides[0]} by {sides[1]} pixels",
+            )
+        )
     start = start.clip(0, sides - 1)
     (left, top), (right, bottom) = start / sides, end.clip(start + 1, sides) / sides
     return left, top, right, bottom
@@ -118,7 +130,7 @@ def opened(content: Content, path: Path) -> Iterator[Image.Image]:
         try:
             import_extra("pillow_heif", "heic").register_heif_opener()
         except SymNetError as error:
-            raise SymNetError(f"{path} is a HEIC photo; {error}") from error
+            raise _fault(path, "is a HEIC photo", f"; {error}") from error
         formats = ("HEIF",)
     with _naming_faults(path), Image.open(io.BytesIO(content), formats=formats) as image:
         yield image
@@ -134,13 +146,13 @@ def _naming_faults(path: Path | str) -> Iterator[None]:
     try:
         yield
     except Image.DecompressionBombError:
-        raise SymNetError(f"{path} is over the limit of {MOST_IMAGE_PIXELS // 10**6} megapixels; shrink it") from None
+        raise _fault(path, f"is over the limit of {MOST_IMAGE_PIXELS // 10**6} megapixels", "; shrink it") from None
     except UnidentifiedImageError:
-        raise SymNetError(f"{path} is not an image in any of the formats {', '.join(_FORMATS)}, HEIC") from None
+        raise _fault(path, "is not an image", f" in any of the formats {', '.join(_FORMATS)}, HEIC") from None
     except (MemoryError, SymNetError, Warning):  # a program may have made warnings errors
         raise
     except Exception as error:  # each decoder fails in its own way
-        raise SymNetError(f"{path} is a damaged image ({error})") from error
+        raise _fault(path, "is a damaged image", f" ({error})") from error
 
 
 def _orientation_of(image: Image.Image) -> object:
@@ -155,7 +167,7 @@ def _upright_rgb(image: Image.Image, path: Path) -> Image.Image:
     image.load()
     turn, upright = _TURNS.get(_orientation_of(image)), _in_rgb(image, path)  # type: ignore[call-overload]
     if is_deep and np.asarray(upright).max() < 64 and np.asarray(image).any():
-        raise SymNetError(f"{path} uses little of the range of 16 bits, so its white is not known; scale it to 8 bits")
+        raise _fault(path, "uses little of the range of 16 bits", ", so its white is not known; scale it to 8 bits")
     return upright if turn is None else upright.transpose(turn)
 
 

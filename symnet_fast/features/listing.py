@@ -1,25 +1,43 @@
-"""Finds the images in a folder or a table, and gives each an id."""
+"""Photos with their ids: those in a folder, those that a table names or holds, and those in memory."""
 
 import os
 import unicodedata
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from pathlib import Path
 
-from symnet_fast.errors import SymNetError
+from symnet_fast.errors import SymNetError, log, warn
+from symnet_fast.faults import Fault, FaultError, empty_cell, require_skipping
 from symnet_fast.features import images
-from symnet_fast.features.boxes import BOX_COLUMNS, Box, boxes_in, ids_in, use_whole_images
-from symnet_fast.files import StrPath, is_path, require_file
-from symnet_fast.formats import suffixes
-from symnet_fast.formats.columns import Columns
-from symnet_fast.formats.folders import file_names, image_names, mention_unused, shard_names
-from symnet_fast.formats.table import Table, shards_of, whole_table
+from symnet_fast.features.boxes import BOX_COLUMNS, Box, boxes_in, paths_in, use_whole_images
+from symnet_fast.files import is_path
+from symnet_fast.formats.folders import OF_THE_SYSTEM, file_names, image_names
+from symnet_fast.formats.suffixes import IMAGES, has_suffix
 from symnet_fast.formats.text import with_slashes
 from symnet_fast.options.configs import Reading
-from symnet_fast.skips import require_skipping
+from symnet_fast.tables.columns import Columns
+from symnet_fast.tables.container import batched
+from symnet_fast.tables.opening import is_table
+from symnet_fast.tables.table import Table
 
 KEY_COLUMNS = ("id", "image", *BOX_COLUMNS)
+MOST_HELD_PHOTOS = 1024  # of those inside a table, in memory at once
+
+# What usually lies beside the inputs, as tables do too.
+_COMPANIONS = (
+    ".json",
+    ".xml",
+    ".md",
+    ".html",
+    ".yaml",
+    ".npy",
+    ".safetensors",
+    ".db",
+    ".ini",
+    "_success",
+)
 
 
 @dataclass(frozen=True)
@@ -29,40 +47,64 @@ class Listing:
     names: list[str]  # paths as written, relative to the root or absolute
     table: Table | None = None  # whose rows these are
     boxes: list[Box | None] | None = None
-    held: Mapping[str, images.Content] = field(default_factory=dict)  # by name, those that are in memory
+    held: Mapping[int, images.Content | None] = field(default_factory=dict)  # by row: in memory, or null in the table
 
     def __len__(self) -> int:
         return len(self.ids)
 
     @property
     def is_of_files(self) -> bool:
-        return not self.held and (self.table is None or self.table.stored is None)
+        return not self.held and (self.table is None or self.table.photos is None)
 
     def path(self, row: int) -> Path:
-        """As written. Failing that, systems differ in their slashes, and in how they spell an accent."""
+        """It is as written. Failing that, systems differ in their slashes, and in how they spell an accent."""
         name = self.names[row]
         if name.isascii() and "\\" not in name:
             return self.root / name
         others = (unicodedata.normalize(form, with_slashes(name)) for form in ("NFC", "NFD"))
-        paths = [self.root / own for own in (name, with_slashes(name), *others)]
+        paths = [self.root / spelling for spelling in (name, with_slashes(name), *others)]
         return next(filter(os.path.exists, paths), paths[1])
 
     def identity(self, row: int) -> object:
-        """The same for rows that show one file."""
-        return self.names[row] if self.table is None or self.table.stored is None else row
+        """It is the same for rows that show one file."""
+        return row if row in self.held else self.names[row]
 
     def content(self, row: int) -> images.Content:
-        if (table := self.table) is not None:
-            if fault := table.faults.get(table.lines[row]):
-                raise SymNetError(fault)
-            if table.stored is not None and (stored := table.stored(table.lines[row])) is not None:
-                return stored
-        return self.held[name] if (name := self.names[row]) in self.held else images.read_bytes(self.path(row))
+        if self.table is not None and (fault := self.table.faults.get(self.table.lines[row])):
+            raise FaultError(fault)
+        if (held := self.held.get(row)) is not None:
+            return held
+        if row in self.held and not os.path.isfile(self.path(row)):  # noqa: PTH113  (a name may be too long)
+            raise FaultError(Fault("no photo", "the row holds no photo, as after a failed download, and names no file"))
+        return images.read_bytes(self.path(row))
 
-    def part(self, start: int, stop: int) -> "Listing":
-        rows = slice(start, stop)
-        table = self.table and self.table.only(range(len(self))[rows])
-        return Listing(self.ids[rows], self.root, self.names[rows], table, self.boxes and self.boxes[rows], self.held)
+    def where(self, row: int) -> str:
+        """Returns its place in the table, if there is one."""
+        return "" if self.table is None else self.table.where(row)
+
+    def only(self, rows: Sequence[int]) -> "Listing":
+        return Listing(
+            [self.ids[row] for row in rows],
+            self.root,
+            [self.names[row] for row in rows],
+            None if self.table is None else self.table.only(rows),
+            None if self.boxes is None else [self.boxes[row] for row in rows],
+            {place: self.held[row] for place, row in enumerate(rows) if row in self.held},
+        )
+
+    def in_parts(self, size: int) -> Iterator["Listing"]:
+        """Yields at most `size` rows at a time, in order. The photos inside a table can be read only from these."""
+        if self.table is None or self.table.photos is None:
+            yield from map(self.only, batched(range(len(self)), size))
+            return
+        lines = set(self.table.lines)
+        photos = (photo for line, photo in enumerate(self.table.photos(), start=1) if line in lines)
+        for rows in batched(range(len(self)), min(size, MOST_HELD_PHOTOS)):
+            yield self.only(rows).holding(photos)
+
+    def holding(self, photos: Iterator[bytes | None]) -> "Listing":
+        """Returns a copy that has the next of the `photos` for each row."""
+        return replace(self, held=dict(enumerate(islice(photos, len(self)))))
 
     def require_pooling(self, pooling: str) -> None:
         """Warns if its boxes will be ignored, and refuses that if an image has several."""
@@ -70,89 +112,68 @@ class Listing:
             cause = "the model was not trained on boxes; cut them out as images, or train on a table with boxes"
             use_whole_images(self.table, self.boxes, cause)
 
-    def where(self, row: int) -> str:
-        """The start of a message about this image."""
-        return "" if self.table is None else f"{self.table.where(row)}: "
 
-
-def image_columns(named: Reading, *also: str) -> Columns:
-    """Of a table that lists images. The columns that are `also` required may be empty."""
+def image_columns(reading: Reading, *also: str) -> Columns:
+    """Returns those of a table that lists images. The columns that are `also` required may be empty."""
     columns = Columns(("image", *also), ("id", *BOX_COLUMNS), may_be_empty=(*also, *BOX_COLUMNS), keeps_faults=True)
-    return with_image_options(columns, named)
+    return with_image_options(columns, reading)
 
 
-def with_image_options(columns: Columns, named: Reading) -> Columns:
-    renamed = {**columns.renamed, **({"id": named.id_column} if named.id_column else {})}
-    return replace(columns, renamed=renamed, image_pattern=named.images, has_options=True, encoding=named.encoding)
+def with_image_options(columns: Columns, reading: Reading) -> Columns:
+    renamed = {**columns.renamed, **({"id": reading.id_column} if reading.id_column else {})}
+    return replace(columns, renamed=renamed, image_pattern=reading.images, has_options=True)
 
 
-def list_images(source: StrPath, named: Reading = Reading()) -> Listing:
-    """`source` is a folder, one image, or a table or shards with the column `image` and perhaps `id`."""
-    source, on_error = Path(source), named.on_error
-    if source.is_dir():
-        names = file_names(source)
-        photos, shards, table = image_names(names), shards_of(source, names), None
-        with suppress(*[SymNetError] * bool(photos)):  # those beside photos need not be a table of images
-            table = whole_table(source, image_columns(located(named, source))) if shards else None
-        if table is None or (photos and (table.stored is None or len(table) <= len(photos))):
-            named.refuse_columns_for(source)
-            return in_folder(source, names)
-        mention_unused(source, shard_names(names, ""), [own.relative_to(source).as_posix() for own in shards], "shards")
-        return in_table(table, on_error)
-    if suffixes.has_suffix(source, suffixes.IMAGES):
-        named.refuse_columns_for(source)
-        return as_given([require_file(source)])
-    return in_table(whole_table(source, image_columns(located(named, source))), on_error)
-
-
-def located(named: Reading, table: object) -> Reading:
+def located(reading: Reading, table: object) -> Reading:
     """A pattern starts from the table's folder, or from the working folder if only that has its first folder."""
-    if named.images and is_path(table):
-        start = Path(named.images.partition("{")[0] + "_").parent
+    if reading.images and is_path(table):
+        start = Path(reading.images.partition("{")[0] + "_").parent
         if not (root_of(Path(table)) / start).is_dir() and start.is_dir():
-            return replace(named, images=f"{Path.cwd()}/{named.images}")
-    return named
-
-
-def as_given(given: Sequence[object]) -> Listing:
-    """Paths, or images in memory, which are named after their places."""
-    names = [os.fspath(image) if is_path(image) else f"<input {place}>" for place, image in enumerate(given)]
-    held = {
-        name: images.held_content(image, name) for name, image in zip(names, given, strict=True) if not is_path(image)
-    }
-    return Listing(list(map(_as_text, names)), Path(), names, held=held)
-
-
-def in_table(table: Table, on_error: str = "stop") -> Listing:
-    """A row with a fault stays, and fails as an unreadable image does. Unless those are skipped, it fails here."""
-    names = table.columns["image"]
-    for line in (line for line, name in zip(table.lines, names, strict=True) if not name):
-        table.faults.setdefault(line, "the image is empty; fill it in or remove the row")
-    boxes = boxes_in(table)
-    listing = Listing(ids_in(table, boxes), root_of(table.path), names, table, boxes)
-    if table.faults:
-        line = min(table.faults)
-        require_skipping(on_error, f"{table.path}, {table.unit} {line}: {table.faults[line]}", "rows")
-    first: dict[str, int] = {}
-    for row, id_ in enumerate(listing.ids if "id" in table.columns else ()):
-        if table.lines[row] not in table.faults and names[earlier := first.setdefault(id_, row)] != names[row]:
-            raise SymNetError(
-                f"{listing.where(row)}the id {id_!r} is that of another image, on {table.unit} {table.lines[earlier]}; "
-                "name a unique column with `id_column`"
-            )
-    return listing
+            return replace(reading, images=f"{Path.cwd()}/{reading.images}")
+    return reading
 
 
 def root_of(table: Path) -> Path:
     return table if table.is_dir() else table.parent
 
 
+def as_given(given: Sequence[object]) -> Listing:
+    """Takes paths, or images in memory, which are named after their places."""
+    names = [os.fspath(image) if is_path(image) else f"<input {row}>" for row, image in enumerate(given)]
+    held = {row: images.held_content(image, names[row]) for row, image in enumerate(given) if not is_path(image)}
+    return Listing(list(map(_as_text, names)), Path(), names, held=held)
+
+
+def in_table(table: Table, on_error: str = "stop") -> Listing:
+    """A row with a fault stays, and fails as an unreadable image does. Unless those are skipped, it fails here."""
+    names = table.columns["image"]
+    for row in (row for row, name in enumerate(names) if not name):
+        table.blame(row, empty_cell("image"))
+    boxes = boxes_in(table)
+    for fault in table.placed_faults().values():
+        require_skipping(on_error, fault, "rows")
+    return Listing(
+        table.columns.get("id") or paths_in(names, boxes), table.folder or root_of(table.path), names, table, boxes
+    )
+
+
 def in_folder(folder: Path, names: Sequence[str] | None = None) -> Listing:
     names = file_names(folder) if names is None else names
     if not (found := image_names(names)):
-        raise SymNetError(f"{folder} holds no images; their names must end in one of {', '.join(suffixes.IMAGES)}")
+        raise SymNetError(f"{folder} holds no images; their names must end in one of {', '.join(IMAGES)}")
     mention_unused(folder, names, found, "images")
     return Listing(list(map(_as_text, found)), folder, found)
+
+
+def mention_unused(folder: Path, names: Sequence[str], used: Sequence[str], kind: str) -> None:
+    if unused := sorted(set(names) - set(used)):
+        counts = Counter(Path(name).suffix.lower() or "with no suffix" for name in unused)
+        listed = ", ".join(f"{count:,} {suffix}" for suffix, count in counts.most_common(6))
+        message = f"{len(unused):,} files in {folder} are passed over, because they are not read as {kind}: {listed}"
+        if all(is_table(name) or has_suffix(name, _COMPANIONS) or OF_THE_SYSTEM.search(name) for name in unused):
+            log.info(f"note: {message}")
+        else:
+            warn(message)
 
 
 def _as_text(name: str) -> str:

@@ -1,4 +1,4 @@
-"""Opens a matrix of backbone features, with whatever the file or its notes say about the rows."""
+"""Finds the matrix of features and its rows' keys among a file's arrays or a table's columns, and checks it."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -9,21 +9,15 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute
-import pyarrow.parquet
-import torch
 from numpy.typing import NDArray
 
 from symnet_fast.errors import SymNetError, quoted
-from symnet_fast.features.notes import Notes, NotesFile
-from symnet_fast.features.shards import numbered_shards
-from symnet_fast.files import StrPath, folder_of, is_path, name_of, require_file
-from symnet_fast.formats.arrays import ARRAY_SUFFIXES, Array, as_numpy, naming_damage, open_arrays
-from symnet_fast.formats.columns import VAGUE_HEADINGS, Columns
-from symnet_fast.formats.folders import file_names, shard_names
-from symnet_fast.formats.frames import as_arrow
-from symnet_fast.formats.table import shards_of
+from symnet_fast.faults import Fault
+from symnet_fast.features.sidecar import Provenance
+from symnet_fast.files import StrPath
+from symnet_fast.formats.arrays import ARRAY_SUFFIXES, Array, open_arrays
 from symnet_fast.formats.text import folded
-from symnet_fast.options.shared import FeaturesOrPath
+from symnet_fast.tables.columns import VAGUE_HEADINGS, Columns
 
 _CHECKED_AT_ONCE = 4096  # rows
 _ID_NAMES = ("id", "ids", "files")
@@ -34,7 +28,7 @@ _OTHER_ID_NAMES = ("image_ids", "filenames", "file_names", "paths", "images", "k
 class Features:
     path: Path
     matrix: NDArray[np.floating]
-    notes: Notes | None
+    provenance: Provenance | None
 
     def are_equal(self, rows: list[int]) -> bool:
         """But for rounding, which differs between batches."""
@@ -42,91 +36,20 @@ class Features:
         return bool(np.linalg.norm(own - own[0], axis=1).max() <= 1e-3 * np.linalg.norm(own[0]))
 
 
-def open_features(source: FeaturesOrPath, width: int | None = None) -> Features:
-    """A .npy file is mapped. The other formats are read whole."""
-    if isinstance(source, np.ndarray | torch.Tensor):
-        matrix = as_numpy(source)
-        _require_matrix(name_of(source), matrix.shape, matrix.dtype, width)
-        return Features(name_of(source), matrix, None)
-    if not is_path(source):
-        return _in_table(as_arrow(source), name_of(source), width)
-    if folder := folder_of(source):
-        return _in_folder(folder, width)
-    if (path := require_file(source)).suffix.lower() == ".parquet":
-        return _in_table(_read_parquet(path, with_features=True), path, width)
-    with matrix_and_ids(path, width) as (rows, ids):
-        if not is_npy(path):
-            own, others = [] if ids is None else as_ids(ids[:]).to_pylist(), _other_arrays(path, rows.shape[0])
-            return Features(path, rows[:], Notes(own, [], None, others=others) if own or others else None)
-    matrix, beside = np.lib.format.open_memmap(path, mode="r"), NotesFile.beside(path)
-    if beside is None:
-        return Features(path, matrix, None)
-    notes = beside.whole()
-    require_an_id_each(path, len(matrix), len(notes.ids))
-    return Features(path, beside.checked(matrix)[:], notes)
-
-
-def _other_arrays(path: Path, rows: int) -> dict[str, list[str]]:
-    """Those that could be keys."""
-    found = {}
+def keys_in_arrays(path: Path) -> Provenance | None:
+    """Returns a file's ids, and its other arrays that could be keys."""
+    with matrix_and_ids(path, None) as (matrix, ids):
+        own_ids = [] if ids is None else as_ids(ids[:]).to_pylist()
+    others = {}
     with open_arrays(path) as arrays:
         for name in arrays if len(arrays) > 1 else ():
             with suppress(ValueError, TypeError):  # of an array that is never used
-                if (array := arrays[name]()).shape == (rows,) and (values := array[:]).dtype.kind in "iuUS":
-                    found[name] = as_ids(values).to_pylist()
-    return found
+                if (array := arrays[name]()).shape == matrix.shape[:1] and (values := array[:]).dtype.kind in "iuUS":
+                    others[name] = as_ids(values).to_pylist()
+    return Provenance(own_ids, [], None, others=others) if own_ids or others else None
 
 
-def _in_folder(folder: Path, width: int | None) -> Features:
-    names, parts = file_names(folder), list[Features]()
-    shards = numbered_shards(folder, names) if shard_names(names, ".npy") else dict.fromkeys(shards_of(folder, names))
-    for path, described in shards.items():
-        parts.append(part := open_features(path, parts[0].matrix.shape[1] if parts else width))
-        if described is not None:
-            require_an_id_each(path, len(part.matrix), len(table := _read_parquet(described, with_features=False)))
-            parts[-1] = Features(path, part.matrix, _notes_in(table))
-    if not parts:
-        raise SymNetError(f"{folder} holds no .npy or Parquet files of features")
-    matrix, noted = np.concatenate([part.matrix for part in parts]), [part.notes for part in parts if part.notes]
-    kinds = {(bool(own.ids), tuple(own.others), repr(own.backbone)) for own in noted}
-    if noted and (len(noted) < len(parts) or len(kinds) > 1):
-        raise SymNetError(f"the files in {folder} differ in their ids, columns or backbone")
-    if not noted:
-        return Features(folder, matrix, None)
-    ids, skipped = ([id_ for own in noted for id_ in getattr(own, name)] for name in ("ids", "skipped"))
-    others = {name: [cell for own in noted for cell in own.others[name]] for name in noted[0].others}
-    return Features(folder, matrix, Notes(ids, skipped, noted[0].backbone, others=others))
-
-
-def _read_parquet(path: Path, with_features: bool) -> pa.Table:
-    with naming_damage(path):
-        schema = pyarrow.parquet.read_schema(path)
-        return pyarrow.parquet.read_table(
-            path, columns=_key_columns_in(schema) + ([feature_column(schema, path)] if with_features else [])
-        )
-
-
-def _in_table(table: pa.Table, path: Path, width: int | None) -> Features:
-    """They are a column of lists, or else every column but the ids."""
-    of_ids = id_column_in(table.schema)
-    others = [table[name] for name in table.column_names if name != of_ids]
-    if others and all(pa.types.is_floating(column.type) for column in others):
-        matrix = np.column_stack([column.to_numpy() for column in others])
-        _require_matrix(path, matrix.shape, matrix.dtype, width)
-    else:
-        matrix = matrix_of(table[feature_column(table.schema, path)], path, width)
-    return Features(path, matrix, _notes_in(table))
-
-
-def _notes_in(table: pa.Table) -> Notes | None:
-    of_ids = id_column_in(table.schema)
-    keys = {name: as_ids(table[name]).to_pylist() for name in _key_columns_in(table.schema)}
-    of_images = _image_column_in(table.schema)
-    images = keys.get(of_images or "", []) if of_images != of_ids else []
-    return Notes(keys[of_ids] if of_ids else [], [], None, None, images, keys) if keys else None
-
-
-def _key_columns_in(schema: pa.Schema) -> list[str]:
+def key_columns_in(schema: pa.Schema) -> list[str]:
     of_ids = id_column_in(schema)
     return [own.name for own in schema if _could_be_key(own.type) or own.name == of_ids]
 
@@ -151,20 +74,29 @@ def matrix_and_ids(path: Path, width: int | None) -> Iterator[tuple[Array, Array
         if "features" not in others and len(others) != 1:
             raise SymNetError(f"{path} must hold one array, or one named 'features'; it has {quoted(others) or 'none'}")
         matrix = arrays["features" if "features" in others else others[0]]()
-        _require_matrix(path, matrix.shape, matrix[:0].dtype if matrix.shape else "a single value", width)
+        require_matrix(path, matrix.shape, matrix[:0].dtype if matrix.shape else "a single value", width)
         ids = next((arrays[name]() for name in named_like_ids), None)
         if ids is not None:
             require_an_id_each(path, matrix.shape[0], int(np.prod(ids.shape)))
         yield matrix, ids[:].ravel() if ids is not None and ids.shape[0] != matrix.shape[0] else ids
 
 
-def feature_column(schema: pa.Schema, path: StrPath) -> str:
+def feature_columns(schema: pa.Schema, path: StrPath, id_column: str | None) -> list[str]:
+    """They are a column of lists, or else every column but the ids."""
+    if are_all_features(schema, id_column):
+        return [name for name in schema.names if name != id_column]
     lists = [field.name for field in schema if is_list(field.type)]
     if "features" not in lists and len(lists) != 1:
         raise SymNetError(
             f"{path} must have one column of lists, or one named 'features'; it has {quoted(lists) or 'none'}"
         )
-    return "features" if "features" in lists else lists[0]
+    return ["features"] if "features" in lists else lists
+
+
+def are_all_features(schema: pa.Schema, id_column: str | None) -> bool:
+    id_column = id_column_in(schema, id_column)
+    kinds = [column.type for column in schema if column.name != id_column]
+    return bool(kinds) and all(map(pa.types.is_floating, kinds))
 
 
 def id_column_in(schema: pa.Schema, named: str | None = None) -> str | None:
@@ -173,12 +105,10 @@ def id_column_in(schema: pa.Schema, named: str | None = None) -> str | None:
     if named is not None:
         return by_name.get(folded(named))
     others = (own.name for own in schema if folded(own.name) in _OTHER_ID_NAMES and _could_be_key(own.type))
-    return next(
-        (by_name[name] for name in _ID_NAMES if name in by_name), _image_column_in(schema) or next(others, None)
-    )
+    return next((by_name[name] for name in _ID_NAMES if name in by_name), image_column_in(schema) or next(others, None))
 
 
-def _image_column_in(schema: pa.Schema) -> str | None:
+def image_column_in(schema: pa.Schema) -> str | None:
     """Not one named just `path` or the like, which may be anything."""
     names = [own.name for own in schema if _could_be_key(own.type) and folded(own.name) not in VAGUE_HEADINGS]
     return next((names[place] for place in Columns(["image"]).places_in(names).get("image", [])), None)
@@ -189,8 +119,18 @@ def is_list(kind: pa.DataType) -> bool:
     return pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
 
 
-def matrix_of(column: pa.ChunkedArray, path: StrPath, width: int | None, first_row: int = 0) -> NDArray[np.floating]:
-    lists = getattr(whole := column.combine_chunks(), "storage", whole)
+def is_vector(kind: pa.DataType) -> bool:
+    return is_list(kind) and pa.types.is_floating(getattr(kind, "storage_type", kind).value_type)
+
+
+def matrix_of(columns: pa.Table, path: StrPath, width: int | None, first_row: int) -> NDArray[np.floating]:
+    """Takes the `feature_columns` of some rows."""
+    if not is_list(columns[0].type):
+        matrix = np.column_stack([column.to_numpy() for column in columns.columns])
+        require_matrix(path, matrix.shape, matrix.dtype, width)
+        return matrix
+    lists = columns[0].combine_chunks()
+    lists = getattr(lists, "storage", lists)
     lengths = pyarrow.compute.list_value_length(lists).fill_null(0).to_numpy()
     usual = width if width in lengths or not len(lengths) else lengths[0]
     if len(uneven := np.flatnonzero(lengths != usual)):
@@ -199,7 +139,7 @@ def matrix_of(column: pa.ChunkedArray, path: StrPath, width: int | None, first_r
             f"but other rows have {usual}"
         )
     matrix = lists.flatten().to_numpy(zero_copy_only=False).reshape(len(lengths), usual or 0)
-    _require_matrix(path, matrix.shape, matrix.dtype, width)
+    require_matrix(path, matrix.shape, matrix.dtype, width)
     return matrix
 
 
@@ -221,7 +161,7 @@ def require_an_id_each(path: Path, rows: int, ids: int) -> None:
         raise SymNetError(f"{path} has {rows} rows of features but {ids} ids")
 
 
-def _require_matrix(path: StrPath, shape: tuple[int, ...], dtype: Any, width: int | None) -> None:
+def require_matrix(path: StrPath, shape: tuple[int, ...], dtype: Any, width: int | None) -> None:
     if len(shape) != 2 or shape[1] == 0 or dtype.kind != "f":
         raise SymNetError(
             f"{path} must hold floating point features of shape [images, width], "
@@ -248,8 +188,10 @@ def feature_row(path: StrPath, row: int) -> str:
     return f"{path}, row {row} (counting from 0)"
 
 
-def why_unscored(features: NDArray[np.floating]) -> str:
-    """For one row whose scores are not finite."""
+def why_unscored(features: NDArray[np.floating], place: str) -> Fault:
+    """Returns the fault of one row whose scores are not finite."""
     if finite_rows(features[None])[0]:
-        return "the scores overflow; check that these features are on the scale of the training features"
-    return "a feature is NaN or infinite; extract that image again or remove it"
+        reason, remedy = "the scores overflow", "check that these features are on the scale of the training features"
+    else:
+        reason, remedy = "a feature is NaN or infinite", "extract that image again or remove it"
+    return Fault(reason, f"{reason}; {remedy}", place)

@@ -2,17 +2,15 @@
 
 import os
 import re
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from symnet_fast.errors import log, warn
-from symnet_fast.formats.suffixes import IMAGES, TABLES, has_suffix
+from symnet_fast.errors import warn
+from symnet_fast.formats.suffixes import IMAGES, has_suffix
 
-# What usually lies beside the inputs, and is none.
-_COMPANIONS = (*TABLES, ".json", ".xml", ".md", ".html", ".yaml", ".npy", ".safetensors", ".db", ".ini", "_success")
+_SPLIT = "train(?:ing)?|val(?:id(?:ation)?)?|test(?:ing)?"
 # The folders in which a NAS or an operating system keeps thumbnails, deleted files and snapshots.
-_OF_THE_SYSTEM = re.compile(
+OF_THE_SYSTEM = re.compile(
     r"(^|/)(@eaDir|#recycle|#snapshot|@Recycle|@Recently-Snapshot|__MACOSX|\$RECYCLE\.BIN|System Volume Information)/",
     re.IGNORECASE,
 )
@@ -37,7 +35,7 @@ def file_names(folder: Path) -> list[str]:
 
 
 def image_names(names: Sequence[str]) -> list[str]:
-    return [name for name in names if has_suffix(name, IMAGES) and not _OF_THE_SYSTEM.search(name)]
+    return [name for name in names if has_suffix(name, IMAGES) and not OF_THE_SYSTEM.search(name)]
 
 
 def shard_names(names: Sequence[str], suffixes: tuple[str, ...] | str) -> list[str]:
@@ -45,28 +43,24 @@ def shard_names(names: Sequence[str], suffixes: tuple[str, ...] | str) -> list[s
     return [
         name
         for name in names
-        if has_suffix(name, suffixes) and not re.search("(^|/)_", name) and not _OF_THE_SYSTEM.search(name)
+        if has_suffix(name, suffixes) and not re.search("(^|/)_", name) and not OF_THE_SYSTEM.search(name)
     ]
 
 
 def split_in_name(name: str) -> str:
     """Returns the last such word of a path like data/train-00000.parquet or test/0.tar, or nothing."""
-    words = re.findall(r"(?<![a-z])(train(?:ing)?|val(?:id(?:ation)?)?|test(?:ing)?)(?![a-z])", name.lower())
+    words = re.findall(f"(?<![a-z])({_SPLIT})(?![a-z])", name.lower())
     return words[-1] if words else ""
 
 
-def by_number(name: str) -> list[list[str | int]]:
-    """A key that sorts part_9 before part_10."""
-    pieces = (enumerate(re.split(r"([0-9]+)", part)) for part in name.split("/"))
-    return [[int(piece) if place % 2 else piece for place, piece in own] for own in pieces]
+def split_of_folder(name: str) -> str:
+    """Returns the first folder of a path like valid/1.jpg, or nothing if that is no split."""
+    found = re.match(f"({_SPLIT})/", name, re.IGNORECASE)
+    return found[1] if found else ""
 
 
-def mention_unused(folder: Path, names: Sequence[str], used: Sequence[str], kind: str) -> None:
-    if unused := sorted(set(names) - set(used)):
-        counts = Counter(Path(name).suffix.lower() or "with no suffix" for name in unused)
-        listed = ", ".join(f"{count:,} {suffix}" for suffix, count in counts.most_common(6))
-        message = f"{len(unused):,} files in {folder} are passed over, because they are not read as {kind}: {listed}"
-        if all(has_suffix(name, _COMPANIONS) or _OF_THE_SYSTEM.search(name) for name in unused):
-            log.info(f"note: {message}")
-        else:
-            warn(message)
+def in_natural_order(names: Iterable[str]) -> list[str]:
+    """Sorts part_9 before part_10."""
+    from natsort import natsorted
+
+    return natsorted(names, key=lambda name: name.split("/"))

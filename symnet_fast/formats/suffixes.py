@@ -5,10 +5,7 @@ from pathlib import Path
 from symnet_fast.errors import SymNetError
 
 IMAGES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".gif", ".bmp", ".tif", ".tiff", ".avif", ".heic", ".heif")
-JSON_LINES = (".jsonl", ".ndjson")
-WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 TARS = (".tar", ".tar.gz", ".tgz")
-TABLES = (".csv", ".tsv", ".txt", ".parquet", *JSON_LINES, *WORKBOOKS, *TARS)
 TORCH_FILES = (".t7", ".pt", ".pth")
 
 _AS_TABLE = "write its labels as a CSV table, with a row for each image or box"

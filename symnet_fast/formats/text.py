@@ -16,25 +16,38 @@ from symnet_fast.limits import MOST_LINE_CHARACTERS
 # Spreadsheets pass over spaces and invisible characters to find a formula's sign, and some take its wide forms too.
 FORMULA_START = "[\x01-\x20\x7f-\xa0\u2000-\u200f\u2028-\u202f\u2060\u3000\ufeff]*[-=+@\uff0b\uff0d\uff1d\uff20]"
 
+# What a formula shows when it has failed. A table that is saved as text keeps them.
+ERROR_VALUES = frozenset(("#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!", "#SPILL!", "#CALC!"))
+
 # Not Windows-1250, for which Western tables would often be taken.
 _CODE_PAGES = ("cp1252", "cp1251", "cp1253", "gb18030", "big5hkscs", "cp932", "cp949")
-_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", *_CODE_PAGES)
+_UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be")
 _INVISIBLE, _SPACES = re.compile("[\0\u200b\ufeff]"), re.compile(r"[^\S\n]+")
 # UTF-8 that no Windows-1252 text has by chance: a Latin accent, a dash or quote, or two other letters in a row.
 _PLAINLY_UTF8 = re.compile(rb"[\xc2\xc3\xc5][\x80-\xbf]|\xe2\x80[\x90-\xa6]|(?:[\xc4-\xef][\x80-\xbf]+){2}")
 
 
-def text_lines(path: Path) -> Iterator[str]:
-    """Each with a plain line end, except perhaps the last."""
+def text_lines(path: Path, code_page: str | None = None) -> Iterator[str]:
+    """Yields each with a plain line end, except perhaps the last. `code_page` serves if it is not Unicode."""
     with path.open("rb") as raw:  # the first letter that tells may come late
         blocks = iter(partial(raw.read, 1 << 12), b"")
         sample = next((block + raw.read(1 << 16) for block in blocks if not block.isascii()), b"")
-    found = chardet.detect(sample.rstrip(b"\0\x1a"), include_encodings=_ENCODINGS, compat_names=False)
-    if not (encoding := found["encoding"]):
+    choices = [*_UNICODE, *([code_page] if code_page else _CODE_PAGES)]
+    try:
+        found = chardet.detect(
+            sample.rstrip(b"\0\x1a"),
+            include_encodings=choices,
+            no_match_encoding=code_page or "cp1252",
+            compat_names=False,
+        )
+    except ValueError:
+        raise SymNetError(
+            f"unknown `encoding` {code_page!r}; give a name such as cp1250, latin-1 or shift_jis"
+        ) from None
+    if not (encoding := found["encoding"] if sample else code_page or "utf-8"):
         raise _not_text(path)
-    if encoding in _CODE_PAGES and (
-        word := re.search(r"\w{0,20}[^\0-\x7f]\w{0,20}", sample.decode(encoding, "ignore"))
-    ):
+    word = re.search(r"\w{0,20}[^\0-\x7f]\w{0,20}", sample.decode(encoding, "ignore"))
+    if word and encoding not in _UNICODE:
         _mention_code_page(path, encoding, word[0])
     try:
         with path.open(encoding=encoding, errors="strict" if "16" in encoding else "surrogateescape") as file:
@@ -50,7 +63,7 @@ def text_lines(path: Path) -> Iterator[str]:
 
 @cache  # a command opens one table several times
 def _mention_code_page(path: Path, encoding: str, word: str) -> None:
-    log.info(f"note: {path} is read as {encoding}, which gives {word!r}; if that is wrong, save it as UTF-8")
+    log.info(f"note: {path} is read as {encoding}, which gives {word!r}; if that is wrong, name its `encoding`")
 
 
 def _not_text(path: Path) -> SymNetError:
@@ -69,7 +82,8 @@ def _mixed_encodings(path: Path, misread: int) -> SymNetError:
     with path.open(encoding="utf-8", errors="surrogateescape") as file:
         number = next((n for n, line in enumerate(file, start=1) if _is_misread(line, "utf-8")), misread)
     return SymNetError(
-        f"{path}, line {number}: this is not UTF-8, and the file is not all in one code page; save all of it as UTF-8"
+        f"{path}, line {number}: this is not UTF-8, and the file is not all in one code page; "
+        "save all of it as UTF-8, or name its `encoding`"
     )
 
 

@@ -31,10 +31,6 @@ class Reading:
                     f"`images` must name a column in braces, as in 'photos/{{id}}.jpg'; got {self.images!r}"
                 )
 
-    def refuse_columns_for(self, source: object) -> None:
-        if self.id_column or self.images:
-            raise SymNetError(f"{source} is no table, so `id_column` and `images` do not apply")
-
 
 @dataclass(frozen=True)
 class LabelColumns:

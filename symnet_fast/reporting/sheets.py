@@ -28,14 +28,13 @@ def require_sheet(path: StrPath, inputs: Sequence[object]) -> None:
 
 
 def thumbnails(listing: Listing | None, rows: Sequence[int | None]) -> list[Image.Image | None]:
-    """None for a picture that cannot be read. They are read in the table's order, as stored images must be."""
+    """Returns None for a picture that cannot be read."""
+    wanted = sorted({row for row in rows if row is not None})
     found: dict[int | None, Image.Image] = {}
-    for row in sorted(row for row in set(rows) if row is not None):
+    for row, photo in zip(wanted, listing.only(wanted).in_parts(1) if listing else (), strict=False):
         with suppress(SymNetError):
-            if listing is not None and isinstance(content := listing.content(row), bytes):
-                found[row] = images.preview(
-                    content, listing.path(row), _SIDE, listing.boxes[row] if listing.boxes else None
-                )
+            if isinstance(content := photo.content(0), bytes):
+                found[row] = images.preview(content, photo.path(0), _SIDE, photo.boxes[0] if photo.boxes else None)
     return list(map(found.get, rows))
 
 

@@ -19,11 +19,9 @@ from symnet_fast.errors import SymNetError, import_extra
 from symnet_fast.formats.layout import Layout
 from symnet_fast.options.choices import LOCAL_RAY
 from symnet_fast.options.configs import Records
-from symnet_fast.streaming.journal import ScoredPiece
-from symnet_fast.streaming.parts import Part
-from symnet_fast.streaming.pieces import InputNeeds
+from symnet_fast.sources.source import Shard, Source
+from symnet_fast.streaming.journal import ScoredBatch
 from symnet_fast.streaming.pipeline import Pipeline
-from symnet_fast.streaming.sources import Shards, Source
 from symnet_fast.tagging.tagger import Tagger
 
 _USUAL_CORES = 8  # of an actor on the CPU
@@ -36,8 +34,10 @@ class Cluster:
     engine: str | None = None
     engine_precision: str | None = None
 
-    def __init__(self, address: str, cores: int | None, tagger: Tagger, options: Records, source: Source) -> None:
-        if not isinstance(source, Shards) or source.is_one_array:
+    def __init__(
+        self, address: str, cores: int | None, tagger: Tagger, options: Records, source: Source, on_error: str
+    ) -> None:
+        if not source.is_sharded:
             raise SymNetError(
                 "`ray` takes a Parquet file, a tar file or a folder of shards, "
                 "and known objects only as a column of those"
@@ -46,6 +46,7 @@ class Cluster:
             raise SymNetError(f"with `ray`, `device` is cpu or cuda, not {device}; each actor gets a GPU of its own")
         self._address, self._cores, self._on_gpus = address, cores, device == "cuda"
         self._tagger, self._options, self._source = tagger, options, source
+        self._on_error = on_error
         self._stack = ExitStack()
 
     def __enter__(self) -> Self:
@@ -55,7 +56,7 @@ class Cluster:
     def __exit__(self, *_: object) -> None:
         self._stack.close()
 
-    def stream(self, start: int, layout: Layout) -> Generator[ScoredPiece, None, None]:
+    def stream(self, start: int, layout: Layout) -> Generator[ScoredBatch, None, None]:
         """In the input's order. Ray gives a lost worker's part to another, a few times."""
         if not (parts := self._source.parts(start)):
             return
@@ -67,7 +68,7 @@ class Cluster:
         work.context.enable_progress_bars = False
         starts = self._ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=-1)(_Starts).remote()
         job = _Job(
-            self._tagger, self._options, self._source.needs, parts, start, resources["num_cpus"], starts, _MOST_TRIES
+            self._tagger, self._options, self._on_error, parts, start, resources["num_cpus"], starts, _MOST_TRIES
         )
         results = work.map_batches(
             _Worker,
@@ -82,8 +83,7 @@ class Cluster:
             if "error" in facts:
                 raise SymNetError(facts["error"])
             vars(self).update({name: facts.pop(name) for name in _WHAT_RAN})
-            records = pa.ipc.read_record_batch(pa.py_buffer(result["records"]), layout.indexed)
-            yield ScoredPiece(records=records, **facts)
+            yield ScoredBatch.of(facts, result["records"], layout.indexed)
 
     def _pool(self) -> tuple[int, dict[str, int]]:
         """The number of actors, and what each one takes."""
@@ -116,8 +116,8 @@ class _Starts:
 class _Job(NamedTuple):
     tagger: Tagger
     options: Records
-    needs: InputNeeds
-    parts: list[Part]
+    on_error: str
+    parts: list[Shard]
     start: int
     cores: int
     starts: Any  # the handle of a _Starts
@@ -143,12 +143,10 @@ class _Worker:
         except (SymNetError, OSError) as error:
             yield _result({"error": str(error)}, b"")
 
-    def _results_of(self, part: Part) -> Iterator[pa.Table]:
+    def _results_of(self, part: Shard) -> Iterator[pa.Table]:
         job = self._job
-        pipeline = Pipeline.of(job.tagger, job.options, job.needs.named.on_error)
-        for scored in pipeline.stream(
-            part.pieces(job.needs, job.start, pipeline.rows_at_once(part.contents.of_images))
-        ):
+        pipeline = Pipeline.of(job.tagger, job.options, job.on_error)
+        for scored in pipeline.stream(part.batches(job.start, pipeline.rows_at_once(part.has_photos))):
             ran = {name: getattr(job.tagger, name) for name in _WHAT_RAN}
             yield _result(scored.facts() | ran, scored.records.serialize().to_pybytes())
 

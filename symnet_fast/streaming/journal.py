@@ -12,11 +12,12 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import pyarrow as pa
 
 from symnet_fast.errors import SymNetError, warn
+from symnet_fast.faults import Fault
 from symnet_fast.files import copy_permissions, remove_partials
 
 _KIND, _VERSION = "symnet_fast scoring journal", 2
@@ -24,17 +25,26 @@ _FRAME = struct.Struct("<QQI")
 
 
 @dataclass(frozen=True)
-class ScoredPiece:
+class ScoredBatch:
     """The results of consecutive rows of the input."""
 
     end: int  # the rows before this one are finished
     scored: int
-    faults: list[str]  # why the other rows were skipped
+    faults: list[Fault]  # why the other rows were skipped
     records: pa.RecordBatch
     stamp: int  # of the image files that were read
 
     def facts(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "records"}
+        """Returns all but the records, as a frame's JSON has it."""
+        facts = {"end": self.end, "scored": self.scored, "stamp": self.stamp}
+        return facts | {"faults": list(map(str, self.faults)), "reasons": [fault.reason for fault in self.faults]}
+
+    @classmethod
+    def of(cls, facts: dict[str, Any], records: bytes, schema: pa.Schema) -> Self:
+        reasons = facts.get("reasons") or ["a fault before the job was resumed"] * len(facts["faults"])
+        faults = list(map(Fault, reasons, facts["faults"]))
+        batch = pa.ipc.read_record_batch(pa.py_buffer(records), schema)
+        return cls(facts["end"], facts["scored"], faults, batch, facts["stamp"])
 
 
 def journal_path(out: Path) -> Path:
@@ -103,15 +113,15 @@ class Journal:
         self._write({"kind": _KIND, "format_version": _VERSION, "job": self._job}, b"")
         self._start, self.is_empty = self._file.tell(), True
 
-    def replay(self, schema: pa.Schema) -> Iterator[ScoredPiece]:
+    def replay(self, schema: pa.Schema) -> Iterator[ScoredBatch]:
         """The work so far. It must be read to its end before more is added."""
         end = self._start
         for facts, body in _frames(self._file, end):
             end = self._file.tell()
-            yield ScoredPiece(records=pa.ipc.read_record_batch(pa.py_buffer(body), schema), **facts)
+            yield ScoredBatch.of(facts, body, schema)
         self._file.truncate(end)
 
-    def add(self, scored: ScoredPiece) -> None:
+    def add(self, scored: ScoredBatch) -> None:
         self._write(scored.facts(), scored.records.serialize())
         self.is_empty = False
 

@@ -1,4 +1,4 @@
-"""From pieces of an input to records. One process and Ray's workers do it the same way."""
+"""From batches of an input to records. One process and Ray's workers do it the same way."""
 
 import hashlib
 import os
@@ -13,25 +13,25 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from symnet_fast.backbones.extractor import Extractor
+from symnet_fast.faults import Fault, require_skipping
 from symnet_fast.features.listing import Listing
 from symnet_fast.features.matrices import why_unscored
 from symnet_fast.formats.layout import Layout
 from symnet_fast.options.configs import Records
-from symnet_fast.skips import require_skipping
-from symnet_fast.streaming.journal import ScoredPiece
+from symnet_fast.sources.source import Batch
+from symnet_fast.streaming.journal import ScoredBatch
 from symnet_fast.streaming.overlap import Transfers, ahead
-from symnet_fast.streaming.pieces import Piece
 from symnet_fast.streaming.records import RecordMaker, records_for
 from symnet_fast.tagging.tagger import Tagger
 
 
 class _Ranked(NamedTuple):
-    piece: Piece
-    rows: NDArray[np.int64]  # of the piece: those that have features
+    batch: Batch
+    rows: NDArray[np.int64]  # of the batch: those that have features
     features: NDArray[np.floating]
     names: list[str]  # of the results
     results: Callable[[], list[NDArray[Any]]]
-    faults: dict[int, str]
+    faults: dict[int, Fault]
     stamp: int
 
 
@@ -44,82 +44,84 @@ class Pipeline:
     def of(cls, tagger: Tagger, options: Records, on_error: str) -> "Pipeline":
         return cls(records_for(tagger.task, options), tagger.task.scorer.device, tagger.extractor, on_error)
 
-    def rows_at_once(self, of_images: bool) -> int:
-        """Enough to hide each piece's overhead, and few enough that little is lost to a kill."""
+    def rows_at_once(self, has_photos: bool) -> int:
+        """Enough to hide each batch's overhead, and few enough that little is lost to a kill."""
         if self._device.type == "cpu":
-            return 128 * torch.get_num_threads() if of_images else 4096
-        return 1 << 14 if of_images else 1 << 16
+            return 128 * torch.get_num_threads() if has_photos else 4096
+        return 1 << 14 if has_photos else 1 << 16
 
-    def stream(self, pieces: Iterable[Piece]) -> Generator[ScoredPiece, None, None]:
+    def stream(self, batches: Iterable[Batch]) -> Generator[ScoredBatch, None, None]:
         """Reading, transfer, computing and the caller's writing all overlap."""
         with (
-            closing(ahead(pieces)) as read,
+            closing(ahead(batches)) as read,
             closing(ahead(map(self._upload, read))) as uploaded,
             closing(ahead(self._rank(*item) for item in uploaded)) as ranked,
         ):
             yield from map(self._finish, ranked)
 
-    def tag(self, piece: Piece) -> ScoredPiece:
-        return self._finish(self._rank(*self._upload(piece)))
+    def tag(self, batch: Batch) -> ScoredBatch:
+        return self._finish(self._rank(*self._upload(batch)))
 
-    def _upload(self, piece: Piece) -> tuple[Piece, Tensor | None]:
-        return piece, None if isinstance(piece.content, Listing) else self._transfers.upload(piece.content)
+    def _upload(self, batch: Batch) -> tuple[Batch, Tensor | None]:
+        return batch, None if isinstance(batch.content, Listing) else self._transfers.upload(batch.content)
 
-    def _rank(self, piece: Piece, on_device: Tensor | None) -> _Ranked:
-        features, rows, faults, stamp = piece.content, np.arange(len(piece)), {}, stamp_of(piece)
+    def _rank(self, batch: Batch, on_device: Tensor | None) -> _Ranked:
+        features, rows, faults, stamp = batch.content, np.arange(len(batch)), {}, stamp_of(batch)
         if isinstance(features, Listing):
             features.require_pooling(self._extractor.load(features).record.pooling)
-            blocks = list(self._extractor.blocks(features, range(len(piece))))
+            blocks = list(self._extractor.blocks(features, range(len(batch))))
             faults = {row: fault for block in blocks for row, fault in block.faults.items()}
             rows = np.array([row for block in blocks for row in block.rows], np.int64)
             features = np.concatenate([block.features for block in blocks])
         if on_device is None:
             on_device = self._transfers.upload(features)
         objects = None
-        if piece.objects is not None:
-            objects = torch.from_numpy(self._object_indices(piece, piece.objects, faults)[rows])
+        if batch.objects is not None:
+            objects = torch.from_numpy(self._object_indices(batch, batch.objects, faults)[rows])
             objects = objects.to(self._device, non_blocking=True)
         computed = self._maker.compute(on_device, objects)
         results = self._transfers.download(list(map(_as_stored, computed.values())))
-        return _Ranked(piece, rows, features, list(computed), results, faults, stamp)
+        return _Ranked(batch, rows, features, list(computed), results, faults, stamp)
 
-    def _object_indices(self, piece: Piece, names: list[str], faults: dict[int, str]) -> NDArray[np.int64]:
+    def _object_indices(self, batch: Batch, names: list[str], faults: dict[int, Fault]) -> NDArray[np.int64]:
         index = {"": -1, **self._maker.possible_objects}
         found = np.array([index.get(name.casefold(), -2) for name in names], np.int64)
         for row in np.flatnonzero(found == -2).tolist():
-            reason = f"the object {names[row]!r} is not among the model's candidates; correct it, or leave it empty"
-            faults.setdefault(row, f"{piece.where(row)}: {reason}")
+            message = f"the object {names[row]!r} is not among the model's candidates; correct it, or leave it empty"
+            faults.setdefault(row, Fault("an object that is no candidate", message, batch.where(row)))
         return found.clip(-1)
 
-    def _finish(self, ranked: _Ranked) -> ScoredPiece:
-        piece, rows, features, names, wait, faults, stamp = ranked
+    def _finish(self, ranked: _Ranked) -> ScoredBatch:
+        batch, rows, features, names, wait, faults, stamp = ranked
         results = dict(zip(names, wait(), strict=True))
         scores = results["score"]
         for failed in np.flatnonzero(np.isnan(scores if scores.ndim == 1 else scores[:, 0])):
-            faults.setdefault(int(rows[failed]), f"{piece.where(rows[failed])}: {why_unscored(features[failed])}")
+            faults.setdefault(int(rows[failed]), why_unscored(features[failed], batch.where(rows[failed])))
         if faults:
-            require_skipping(self._on_error, faults[min(faults)], "images" if piece.of_images else "rows")
-        places = np.full(len(piece), -1)
+            require_skipping(
+                self._on_error, faults[min(faults)], "images" if isinstance(batch.content, Listing) else "rows"
+            )
+        places = np.full(len(batch), -1)
         places[rows], places[list(faults)] = np.arange(len(rows)), -1
         owners, columns = self._maker.records(results, places)
-        ids = piece.first + owners if piece.ids is None else piece.ids.take(owners)
-        records = pa.record_batch([ids, *columns], schema=Layout(self._maker.columns, piece.ids is not None).indexed)
-        reasons = [faults[row] for row in sorted(faults)]
-        return ScoredPiece(piece.first + len(piece), len(piece) - len(faults), reasons, records, stamp)
+        ids = batch.first + owners if batch.ids is None else batch.ids.take(owners)
+        records = pa.record_batch([ids, *columns], schema=Layout(self._maker.columns, batch.ids is not None).indexed)
+        in_order = [faults[row] for row in sorted(faults)]
+        return ScoredBatch(batch.first + len(batch), len(batch) - len(faults), in_order, records, stamp)
 
 
 def _as_stored(values: Tensor) -> Tensor:
     return values if values.dtype == torch.bool else values.float() if values.is_floating_point() else values.int()
 
 
-def stamp_of(piece: Piece, rows: int | None = None) -> int:
-    """Of its first image files' names, sizes and times. It is a sum, so it does not matter where pieces end."""
-    listing, total = piece.content, 0
+def stamp_of(batch: Batch, rows: int | None = None) -> int:
+    """Of its first image files' names, sizes and times. It is a sum, so it does not matter where batches end."""
+    listing, total = batch.content, 0
     if isinstance(listing, Listing) and listing.is_of_files:
         for row, name in enumerate(listing.names[:rows]):
             facts = None
             with suppress(OSError, ValueError):
                 status = listing.path(row).stat()
                 facts = status.st_size, status.st_mtime_ns
-            total += int.from_bytes(hashlib.sha256(os.fsencode(f"{piece.first + row} {name} {facts}")).digest()[:8])
+            total += int.from_bytes(hashlib.sha256(os.fsencode(f"{batch.first + row} {name} {facts}")).digest()[:8])
     return total

@@ -142,5 +142,5 @@ def score_split(
     logits, objects = (torch.cat(parts).cpu() for parts in zip(*scored, strict=True))
     if len(failed := (~(logits.sum(dim=1) + objects.amax(dim=1)).isfinite()).nonzero()):
         row = np.flatnonzero(dataset.split == split)[kept][int(failed[0])]
-        raise SymNetError(f"{feature_row(origin.features_name, row)}: {why_unscored(dataset.features[row])}")
+        raise SymNetError(str(why_unscored(dataset.features[row], feature_row(origin.features_name, row))))
     return ScoredSplit(model, rows, logits, objects, lacking, left_out)

@@ -89,7 +89,7 @@ class Task(ABC, Generic[Model, ScorerOfModel]):
         failed = tags.scores[:, 0].isnan().tolist()
         if any(failed):
             row = failed.index(True)
-            raise SymNetError(f"{feature_row('the input', row)}: {why_unscored(as_numpy(features[row]))}")
+            raise SymNetError(str(why_unscored(as_numpy(features[row]), feature_row("the input", row))))
         return spelled_out(self.tag_columns(), tags)
 
     def predictions(self, features: Rows, top_k: int) -> dict[str, Ranked]:

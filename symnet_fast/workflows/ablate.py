@@ -11,16 +11,16 @@ from typing import Any
 from symnet_fast.backbones.spec import resolve_backbone
 from symnet_fast.errors import SymNetError, require_choice, warn
 from symnet_fast.files import replacing
-from symnet_fast.formats.writers import require_record_format, write_rows
 from symnet_fast.ops.backends import find_device
 from symnet_fast.options.configs import BackboneRequest, Compute, LabelledData, RecipeChoice
 from symnet_fast.progress import Progress, silent
+from symnet_fast.tables.writers import require_record_format, write_rows
 from symnet_fast.tagging.figures import HEADLINES
 from symnet_fast.tagging.models import symnet_task_for
 from symnet_fast.training.ablations import ABLATIONS, ablated, ablations_for
 from symnet_fast.training.recipes import find_recipe
 from symnet_fast.training.trainer import Trainer, data_digest
-from symnet_fast.workflows.held_out import with_validation
+from symnet_fast.workflows.held_out import require_trainable, with_validation
 from symnet_fast.workflows.inputs import labelled
 from symnet_fast.workflows.train import attribute_vectors
 
@@ -43,7 +43,10 @@ def run(
         require_record_format(out)
         notes = out.with_name(f".{out.name}.runs")
     device = find_device(request.device)
-    dataset = with_validation(labelled(data, resolve_backbone(request), progress)[0], data.name, seed=0)
+    dataset, _ = labelled(
+        data, resolve_backbone(request), progress, vet=lambda labels: require_trainable(labels, data.name)
+    )
+    dataset = with_validation(dataset, data.name, seed=0)
     if split not in dataset.split:
         raise SymNetError(f"{data.name} has no row whose split is {split}; use `split='val'`")
     base = find_recipe(choice.preset, dataset.kind).changed(choice.changes)

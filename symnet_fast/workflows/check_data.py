@@ -4,66 +4,73 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import compress
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from symnet_fast.datasets.dataset import Dataset
+from symnet_fast.datasets.digests import photo_digests
 from symnet_fast.datasets.label_tables import one_row_an_image
-from symnet_fast.datasets.labels import dataset_of, matched, read_splits, sound_rows
+from symnet_fast.datasets.labels import dataset_of, matched, read_splits
 from symnet_fast.datasets.layouts import read_labels
-from symnet_fast.errors import SymNetError
+from symnet_fast.faults import Fault
 from symnet_fast.features import images
 from symnet_fast.features.boxes import Box
-from symnet_fast.features.matrices import open_features
+from symnet_fast.features.listing import in_table
 from symnet_fast.options.configs import LabelledData
 from symnet_fast.progress import Progress
-from symnet_fast.workflows.inputs import features_given, images_in
+from symnet_fast.sources.opening import open_features
+from symnet_fast.workflows.inputs import features_given
 
 FEWEST_IMAGES = 5  # to train on, below which a label is hardly learnt
 
 
 def run(data: LabelledData, progress: Progress) -> dict[str, Any]:
-    opened = None if (features := features_given(data)) is None else open_features(features)
-    labels = read_labels(data, opened is None or opened.notes is not None)
+    on_error, features = data.reading.on_error, features_given(data)
+    opened = None if features is None else open_features(features)
+    labels = read_labels(data, opened is None or opened.provenance is not None)
     if opened is None and len(labels.cached_features) == 1:
         opened = open_features(labels.cached_features[0])
-    unreadable, boxes = [], None
-    rows_by_content: dict[bytes, list[int]] = defaultdict(list)
+    digests: list[bytes | Fault] = []
+    boxes, compared_by = None, None
     if opened is not None:
-        table, matrix = matched(labels, opened, data.reading.on_error)
-        for row, values in enumerate(matrix):
-            rows_by_content[hashlib.sha256(values.tobytes()).digest()].append(row)
+        table, matrix = matched(labels, opened, on_error)
+        digests, compared_by = [hashlib.sha256(values.tobytes()).digest() for values in matrix], "features"
     else:
-        table, _ = one_row_an_image(labels, labels.table.only(sound_rows(labels.table, data.reading.on_error)))
+        table, _ = one_row_an_image(labels, labels.table.only(labels.table.sound_rows(on_error)))
     if opened is None and "image" in table.columns:
-        boxes = (listing := images_in(table, data.reading.on_error)).boxes
-        for row in range(len(listing)):
-            progress(row, len(listing))
-            try:
-                content = listing.content(row)
-                assert isinstance(content, bytes)
-                images.decode(content, listing.path(row), size=8, resize="stretch")
-                rows_by_content[hashlib.sha256(content).digest()].append(row)
-            except SymNetError as error:
-                unreadable.append(f"{listing.where(row)}{error}")
+        digests, compared_by = photo_digests(in_table(table, on_error), _digest_of_file, progress), "images"
+    unreadable = {row: digest for row, digest in enumerate(digests) if isinstance(digest, Fault)}
+    if unreadable and on_error == "skip":  # the counts are then of what `train` would use
+        kept = table.sound_rows(on_error, unreadable)
+        table, digests = table.only(kept), [digests[row] for row in kept]
+    if compared_by == "images":
+        boxes = in_table(table, on_error).boxes
+    rows_by_content: dict[bytes, list[int]] = defaultdict(list)
+    for row, digest in enumerate(digests):
+        if isinstance(digest, bytes):
+            rows_by_content[digest].append(row)
 
-    no_features = np.empty((len(table.lines), 0), np.float32)
-    dataset = dataset_of(labels, table, no_features, read_splits(table, "train"))
+    dataset = dataset_of(labels, table, np.empty((len(table), 0), np.float32), read_splits(table, "train"))
     shared = [rows for rows in rows_by_content.values() if len(set(dataset.split[rows])) > 1]
     return _summary(dataset) | {
-        "compared_by": "features" if opened is not None else "images" if "image" in table.columns else None,
-        "shared_between_splits": [
-            [f"{table.unit} {table.lines[r]} ({dataset.split[r]})" for r in rows] for rows in shared
-        ],
+        "compared_by": compared_by,
+        "shared_between_splits": [[f"{table.name_of(row)} ({dataset.split[row]})" for row in rows] for rows in shared],
         "same_image_different_labels": [
-            [f"{table.unit} {table.lines[r]} ({_label_of(dataset, r)})" for r in rows]
+            [f"{table.name_of(row)} ({_label_of(dataset, row)})" for row in rows]
             for rows in _by_region(rows_by_content.values(), boxes)
-            if len({_label_of(dataset, r) for r in rows}) > 1
+            if len({_label_of(dataset, row) for row in rows}) > 1
         ],
-        "unreadable_images": unreadable,
+        "unreadable_images": list(map(str, unreadable.values())),
     }
+
+
+def _digest_of_file(content: images.Content, path: Path) -> bytes:
+    assert isinstance(content, bytes)
+    images.decode(content, path, size=8, resize="stretch")
+    return hashlib.sha256(content).digest()
 
 
 def _by_region(copies: Iterable[list[int]], boxes: list[Box | None] | None) -> Iterator[list[int]]:

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -14,13 +13,15 @@ from symnet_fast.backbones.spec import resolve_backbone
 from symnet_fast.datasets.attribute_sets import read_apy
 from symnet_fast.errors import SymNetError
 from symnet_fast.features.boxes import paths_in
-from symnet_fast.features.listing import in_table, list_images
-from symnet_fast.features.notes import Notes, write_extracted
+from symnet_fast.features.listing import in_table
+from symnet_fast.features.sidecar import Provenance, write_extracted
 from symnet_fast.files import StrPath
 from symnet_fast.options.configs import BackboneRequest, Reading
 from symnet_fast.progress import Progress
+from symnet_fast.sources.opening import of_listing, open_source
+from symnet_fast.sources.source import Needs
 from symnet_fast.tagging.models import ModelOrPath, open_model
-from symnet_fast.workflows.inputs import of_readable_images
+from symnet_fast.workflows.inputs import extracted
 
 
 @dataclass(frozen=True)
@@ -46,21 +47,21 @@ def run(
     if out.suffix != ".npy":
         raise SymNetError(f"features are written as a .npy file, so {out} must end in .npy")
     boxed = read_apy(Path(source))
-    listing = list_images(source, reading) if boxed is None else in_table(boxed.table)
+    photos = open_source(source, Needs(reading, only="photos")) if boxed is None else of_listing(in_table(boxed.table))
     extractor = Extractor(resolve_backbone(request, None if like is None else open_model(like)))
-    engine = extractor.load(listing)
-    was_read = np.zeros(len(listing), bool)
+    _, first_photos = next(photos.listings(), (0, None))
+    engine = extractor.load(first_photos)
+    folder = os.path.realpath(first_photos.root) if first_photos and first_photos.is_of_files else None
+    provenance = Provenance([], [], engine.record.stored(), folder)
 
     def blocks() -> Iterator[NDArray[np.float32]]:
-        for rows, features in of_readable_images(extractor, listing, reading.on_error, progress):
-            was_read[rows] = True
-            yield features
+        for _, listing, block in extracted(extractor, photos, reading.on_error, progress):
+            provenance.ids.extend(listing.ids[row] for row in block.rows)
+            provenance.skipped.extend(listing.ids[row] for row in block.faults)
+            if folder and listing.table and "id" in listing.table.columns:
+                read = listing.only(block.rows)
+                provenance.images.extend(paths_in(read.names, read.boxes))
+            yield block.features
 
-    def notes() -> Notes:
-        ids, skipped = (list(compress(listing.ids, mask)) for mask in (was_read, ~was_read))
-        table, folder = listing.table, os.path.realpath(listing.root) if listing.is_of_files else None
-        paths = paths_in(table, listing.boxes) if table and folder and "id" in table.columns else []
-        return Notes(ids, skipped, engine.record.stored(), folder, list(compress(paths, was_read)))
-
-    write_extracted(out, engine.feature_dim, blocks(), notes)
-    return Extracted(int(was_read.sum()), notes().skipped, engine.name, engine.precision)
+    write_extracted(out, engine.feature_dim, blocks(), provenance)
+    return Extracted(len(provenance.ids), provenance.skipped, engine.name, engine.precision)

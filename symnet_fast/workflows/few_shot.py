@@ -59,8 +59,12 @@ def run(
         raise SymNetError("`epochs` and `settings` apply to training, so they do not go with `model`")
     symnet = None if model is None else open_symnet(model)
     target = find_device(request.device)
-    dataset, _ = labelled(data, resolve_backbone(request, symnet), progress)
-    division = _divide(dataset, novel, max(shots), np.random.default_rng(seed))
+
+    def divided(dataset: Dataset) -> _Division:
+        return _divide(dataset, novel, max(shots), np.random.default_rng(seed))
+
+    dataset, _ = labelled(data, resolve_backbone(request, symnet), progress, vet=divided)
+    division = divided(dataset)
     if symnet is None:
         base = with_validation(_base_only(dataset, division), data.name, seed)
         trainer = Trainer(base, find_recipe(None, base.kind).changed(changes), None, seed, target)

@@ -36,12 +36,16 @@ def held_out_message(dataset: Dataset, data: StrPath) -> str:
     return f"{data} has no val rows, so {(dataset.split == 'val').sum()} train rows are held out for validation"
 
 
-def _with_some_val_rows(dataset: Dataset, data: StrPath, seed: int, copies: NDArray[np.int64]) -> Dataset:
+def require_trainable(dataset: Dataset, data: StrPath) -> None:
     if "train" not in dataset.split:
         raise SymNetError(f"{data} has no row whose split is train")
     trained = dataset.attribute[dataset.split == "train"]
     if len(trained) < 2 or (trained.any(axis=0).sum() if dataset.is_multi_attribute else len(set(trained))) < 2:
         raise SymNetError("training needs rows with at least two different attributes in the train split")
+
+
+def _with_some_val_rows(dataset: Dataset, data: StrPath, seed: int, copies: NDArray[np.int64]) -> Dataset:
+    require_trainable(dataset, data)
     dataset = without_trained_copies(dataset, copies)
     if spare := np.count_nonzero(dataset.split == SPARE):
         log.info(f"note: {spare:,} val rows of {data} are not validated on, because train rows show the same photos")

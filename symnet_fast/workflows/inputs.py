@@ -1,42 +1,36 @@
 """Gets a workflow its labelled data, with features from a file, from memory or from images."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from symnet_fast.backbones.backbone import load_backbone
-from symnet_fast.backbones.extractor import Extractor
+from symnet_fast.backbones.extractor import Block, Extractor
 from symnet_fast.backbones.spec import BackboneSpec, checked_record
 from symnet_fast.datasets.classes import ClassTable
 from symnet_fast.datasets.dataset import Dataset, Labels
 from symnet_fast.datasets.digests import image_digest
 from symnet_fast.datasets.label_tables import one_row_an_image
-from symnet_fast.datasets.labels import (
-    dataset_of,
-    read_class_labels,
-    read_dataset,
-    read_splits,
-    require_size,
-    sound_rows,
-    with_features,
-)
+from symnet_fast.datasets.labels import dataset_of, read_class_labels, read_splits, with_features
 from symnet_fast.datasets.layouts import read_labels
 from symnet_fast.errors import SymNetError, quoted, without_library_noise
+from symnet_fast.faults import Skips
 from symnet_fast.features.listing import Listing, in_table
-from symnet_fast.features.matrices import Features, open_features
+from symnet_fast.features.matrices import Features
 from symnet_fast.files import is_path
-from symnet_fast.formats.frames import as_arrow
-from symnet_fast.formats.table import Table
 from symnet_fast.model.config import BackboneRecord
 from symnet_fast.options.choices import SPLITS
 from symnet_fast.options.configs import LabelledData
 from symnet_fast.options.shared import FeaturesOrPath
 from symnet_fast.progress import Progress, silent
-from symnet_fast.skips import Skips
+from symnet_fast.sources.opening import of_listing, open_features
+from symnet_fast.sources.source import Source
+from symnet_fast.tables.frames import as_arrow
+from symnet_fast.tables.opening import open_table
+from symnet_fast.tables.table import Table
 from symnet_fast.zsl.evaluation import ClassImages
 
 
@@ -47,95 +41,86 @@ def labelled(
     only_split: str | None = None,
     classes: ClassTable | None = None,
     uses_splits: bool = True,
+    vet: Callable[[Dataset], object] = silent,
 ) -> tuple[Dataset, BackboneRecord | None]:
-    """A data set, and its backbone if that is known. Data with no splits is all `only_split`, or else train.
+    """Returns a data set, and its backbone if that is known. Data with no splits is all `only_split`, or else train.
 
-    Images outside `only_split` are not read, and get zeros.
+    Photos outside `only_split` are not read, and get zeros. `vet` may refuse the labels before any photo is read.
     """
     default_split = (only_split or "train") if uses_splits else None
-    dataset, record = _read(data, backbone, progress, only_split, default_split, classes)
+    on_error, features = data.reading.on_error, features_given(data)
+    opened, record = (None, None) if features is None else opened_features(features, backbone)
+    labels = read_labels(data, opened is None or opened.provenance is not None, classes, uses_splits)
+    if opened is None and (own_features := _own_features(labels, data, backbone)):
+        opened, record = opened_features(own_features, backbone)
+    if opened is not None:
+        dataset = with_features(labels, opened, default_split, on_error)
+    else:
+        table, _ = one_row_an_image(labels, labels.table.only(labels.table.sound_rows(on_error)))
+        with without_library_noise():  # the real data set will warn
+            vet(dataset_of(labels, table, np.empty((len(table), 0), np.float32), read_splits(table, default_split)))
+        splits = read_splits(table, default_split)
+        dataset, record = _from_photos(labels, table, splits, only_split, Extractor(backbone), on_error, progress)
     return replace(dataset, stage_widths=record.stage_widths if record else ()), record
 
 
-def _read(
-    data: LabelledData,
-    backbone: BackboneSpec,
-    progress: Progress,
+def _from_photos(
+    labels: Labels,
+    table: Table,
+    splits: NDArray[np.str_],
     only_split: str | None,
-    default_split: str | None,
-    classes: ClassTable | None,
-) -> tuple[Dataset, BackboneRecord | None]:
-    on_error = data.reading.on_error
-    if (features := features_given(data)) is not None:
-        opened, record = opened_features(features, backbone)
-        return read_dataset(data, opened, default_split, classes), record
-
-    labels = read_labels(data, True, classes, uses_splits=default_split is not None)
-    if cached := _cached_features(labels, backbone):
-        opened, record = opened_features(cached, backbone)
-        return with_features(labels, opened, default_split, on_error), record
-    if "image" not in labels.table.columns:
-        columns = f" among {quoted(list(labels.table.others))}" * bool(labels.table.others)
-        raise SymNetError(
-            f"{data.name} has no image column{columns}; add one with each image's path, "
-            "make the paths with `images='photos/{id}.jpg'`, or give `features`"
-        )
-    require_size(labels)
-    table, _ = one_row_an_image(labels, labels.table.only(sound_rows(labels.table, on_error)))
-    splits, listing = read_splits(table, default_split), images_in(table, on_error)
-    extractor = Extractor(backbone)
+    extractor: Extractor,
+    on_error: str,
+    progress: Progress,
+) -> tuple[Dataset, BackboneRecord]:
+    listing = in_table(table, on_error)
     engine = extractor.load(listing)
-    lacking = np.isin(splits, only_split or SPLITS)
-    matrix = np.zeros((len(splits), engine.feature_dim), np.float32)
-    digests = np.zeros(len(splits), np.int64)
-    for rows, block in of_readable_images(extractor, listing, on_error, progress, np.flatnonzero(lacking).tolist()):
-        matrix[rows], lacking[rows] = block, False
+    listing.require_pooling(engine.record.pooling)
+    is_lacking = np.isin(splits, only_split or SPLITS)
+    wanted = np.flatnonzero(is_lacking)
+    matrix = np.zeros((len(table), engine.feature_dim), np.float32)
+    digests = np.zeros(len(table), np.int64)
+    for first, _, block in extracted(extractor, of_listing(listing.only(wanted.tolist())), on_error, progress):
+        rows = wanted[first:][block.rows]
+        matrix[rows] = block.features
+        is_lacking[rows] = False
         if listing.is_of_files:
             digests[rows] = [image_digest(listing, row) for row in rows]
-    if lacking.any():
-        table, matrix, splits = table.only(np.flatnonzero(~lacking)), matrix[~lacking], splits[~lacking]
+    if is_lacking.any():
+        table, matrix, splits = table.only(np.flatnonzero(~is_lacking)), matrix[~is_lacking], splits[~is_lacking]
     dataset = dataset_of(labels, table, matrix, splits)
-    return replace(dataset, image_digests=digests[~lacking] if listing.is_of_files else None), engine.record
+    return replace(dataset, image_digests=digests[~is_lacking] if listing.is_of_files else None), engine.record
 
 
-def of_readable_images(
-    extractor: Extractor, listing: Listing, on_error: str, progress: Progress, rows: Sequence[int] | None = None
-) -> Iterator[tuple[list[int], NDArray[np.float32]]]:
-    """Yields some rows and their features at a time. `on_error` decides about the other rows."""
-    listing.require_pooling(extractor.load(listing).record.pooling)
-    rows = range(len(listing)) if rows is None else rows
+def extracted(
+    extractor: Extractor, source: Source, on_error: str, progress: Progress
+) -> Iterator[tuple[int, Listing, Block]]:
+    """Yields the features of a source's photos, each block with its batch's first row and listing."""
     read = 0
-    progress(0, len(rows))
-    with Skips(on_error, of_images=True) as skips:
-        for block in extractor.blocks(listing, rows):
-            for fault in block.faults.values():
-                skips.add(fault)
-            read += len(block.rows)
-            progress(read + len(skips), len(rows))
-            if block.rows:
-                yield block.rows, block.features
-    if rows and not read:
-        raise SymNetError(f"none of the {len(rows):,} images could be read; check their paths")
+    progress(0, source.rows)
+    with Skips(on_error, has_photos=True) as skips:
+        for first, listing in source.listings():
+            listing.require_pooling(extractor.load(listing).record.pooling)
+            for block in extractor.blocks(listing, range(len(listing))):
+                skips.add(*block.faults.values())
+                read += len(block.rows)
+                progress(read + len(skips), source.rows)
+                yield first, listing, block
+    if source.rows and not read:
+        raise SymNetError(f"none of the {source.rows:,} images could be read; check their paths")
 
 
 def opened_features(source: FeaturesOrPath, backbone: BackboneSpec) -> tuple[Features, BackboneRecord | None]:
     """Returns stored features, and the backbone that made them if that is known."""
     features = open_features(source, backbone.feature_dim)
-    if features.notes is not None and features.notes.backbone is not None:
-        return features, checked_record(backbone, features.notes.backbone, features.path)
+    if features.provenance is not None and features.provenance.backbone is not None:
+        return features, checked_record(backbone, features.provenance.backbone, features.path)
     if backbone.feature_dim is not None or not backbone.is_chosen:
         return features, None
     if not backbone.request.backbone:
         option = "stages" if backbone.request.stages else "resize"
         raise SymNetError(f"`{option}` says how a backbone made {features.path}, so it needs `backbone`")
     return features, load_backbone(replace(backbone, feature_dim=features.matrix.shape[1])).record
-
-
-def images_in(table: Table, on_error: str) -> Listing:
-    """Of a label table. Its paths say which image a row has, so its ids need not be unique."""
-    return in_table(
-        replace(table, columns={name: own for name, own in table.columns.items() if name != "id"}), on_error
-    )
 
 
 class RowNames(NamedTuple):
@@ -153,17 +138,17 @@ def row_names(data: LabelledData, rows: Dataset) -> RowNames:
             table = read_labels(data, False).table
         place = {line: row for row, line in enumerate(table.lines)}
         table = replace(table.only(place[line] for line in rows.lines.tolist()), faults={})
-        pictures = images_in(table, "skip") if "image" in table.columns else None
+        pictures = in_table(table, "skip") if "image" in table.columns else None
     ids = table.columns.get("id") or (pictures.ids if pictures else [""] * len(table))
-    return RowNames([id_ or f"{table.unit} {line}" for id_, line in zip(ids, table.lines, strict=True)], pictures)
+    return RowNames([id_ or table.name_of(row) for row, id_ in enumerate(ids)], pictures)
 
 
 def features_given(data: LabelledData) -> FeaturesOrPath | None:
     """A table in memory may have them as a column."""
     if data.features is not None or is_path(data.source):
         return data.features
-    column = as_arrow(data.source, lambda name: name == "features")
-    return column if column.num_columns else None
+    table = as_arrow(data.source)
+    return table.select(["features"]) if "features" in table.column_names else None
 
 
 def class_images(
@@ -180,12 +165,23 @@ def class_images(
     return ClassImages(data.features_name, table, dataset.features, rows, dataset.split == "test", record)
 
 
-def _cached_features(labels: Labels, backbone: BackboneSpec) -> Path | None:
-    """A benchmark's own features serve unless it has images, and a backbone is known or asked for."""
-    found = labels.cached_features
-    if not found or (backbone.is_chosen and "image" in labels.table.columns):
+def _own_features(labels: Labels, data: LabelledData, backbone: BackboneSpec) -> FeaturesOrPath | None:
+    """Returns those that came with the labels, or None if the photos are to be read.
+
+    A benchmark's serve unless it has photos, and a backbone is known or asked for. A table's serve if it has no photos.
+    """
+    table, cached = labels.table, labels.cached_features
+    if "image" in table.columns and (backbone.is_chosen or not cached):
         return None
-    if len(found) > 1:
-        names = quoted([path.name for path in found])
-        raise SymNetError(f"{found[0].parent} has the cached features {names}; choose one with `features`")
-    return found[0]
+    if len(cached) > 1:
+        names = quoted([path.name for path in cached])
+        raise SymNetError(f"{cached[0].parent} has the cached features {names}; choose one with `features`")
+    if cached:
+        return cached[0]
+    if "features" in table.header and open_table(data.source).containers[0].is_shard:
+        return data.source
+    columns = f" among {quoted(list(table.others))}" if table.others else ""
+    raise SymNetError(
+        f"{data.name} has no image column{columns}; add one with each image's path, "
+        "make the paths with `images='photos/{id}.jpg'`, or give `features`"
+    )

@@ -10,13 +10,14 @@ from typing import Any
 from symnet_fast.errors import SymNetError, log, quoted
 from symnet_fast.features.listing import located, root_of
 from symnet_fast.files import folder_of, name_of
-from symnet_fast.formats.columns import Columns
+from symnet_fast.formats.folders import file_names
 from symnet_fast.formats.suffixes import IMAGES
-from symnet_fast.formats.table import has_columns, shards_of, table_pieces
 from symnet_fast.formats.text import folded, with_slashes
 from symnet_fast.model.symnet import SymNet
 from symnet_fast.options.configs import LabelColumns, LabelledData, Reading
 from symnet_fast.options.shared import TableOrPath
+from symnet_fast.tables.columns import Columns
+from symnet_fast.tables.opening import OpenTable, open_table, table_names
 
 _LABEL_OPTIONS = ("attribute_column", "object_column", "separator")
 _READ_ROWS, _SAMPLED_ROWS, _MOST_FOLDERS = 1 << 15, 128, 100
@@ -33,12 +34,12 @@ def columns_to_remember(data: LabelledData) -> dict[str, Any]:
 
 def with_columns_of(model: SymNet, data: LabelledData) -> LabelledData:
     """Unless the options name them, the columns of the model's training table serve where this table has them."""
-    if not model.columns or (folder_of(data.source) and not shards_of(Path(data.source))):
+    if not model.columns or (folder_of(data.source) and not table_names(file_names(Path(data.source)))):
         return data
     remembered = LabelColumns(**{name: model.columns[name] for name in _LABEL_OPTIONS if name in model.columns})
     if remembered.are_named and not data.classes and not data.columns.are_named:
         wanted = [folded(name) for name in (*remembered.attribute_columns, remembered.object_column) if name]
-        if model.groups or not wanted or has_columns(data.source, Columns(wanted)):
+        if model.groups or not wanted or open_table(data.source, data.reading.encoding).has_columns(Columns(wanted)):
             data = replace(data, columns=remembered)
     return replace(data, reading=with_images_of(model.columns, data.source, data.reading))
 
@@ -46,26 +47,27 @@ def with_columns_of(model: SymNet, data: LabelledData) -> LabelledData:
 def with_images_of(remembered: Mapping[str, Any], table: TableOrPath, options: Reading) -> Reading:
     """Likewise for the ids, and for the images if the table has no column of them."""
     id_column, pattern = remembered.get("id_column"), remembered.get("images")
-    if id_column and not options.id_column and has_columns(table, Columns([folded(id_column)])):
+    opened = open_table(table, options.encoding)
+    if id_column and not options.id_column and opened.has_columns(Columns([folded(id_column)])):
         options = replace(options, id_column=id_column)
-    if not pattern or options.images or has_columns(table, Columns(["image"])):
+    if not pattern or options.images or opened.has_columns(Columns(["image"])):
         return options
-    if not has_columns(table, Columns([], image_pattern=pattern)):
+    if not opened.has_columns(Columns([], image_pattern=pattern)):
         return options
-    options = replace(options, images=_for_own_photos(pattern, table) or pattern)
+    options = replace(options, images=_for_own_photos(pattern, opened) or pattern)
     folder, file_pattern = _split(str(located(options, table).images))
     folder = os.path.abspath(root_of(name_of(table)) / folder)  # noqa: PTH100  (it also resolves ..)
     log.info(f"note: the photos are {file_pattern!r} in {folder}, by the model's pattern {pattern!r}")
     return options
 
 
-def _for_own_photos(pattern: str, table: TableOrPath) -> str | None:
+def _for_own_photos(pattern: str, table: OpenTable) -> str | None:
     """Returns a pattern for the photos in or just below the table's folder, if there are any.
 
     They come before those that the pattern finds elsewhere, which are probably the ones that the model trained on.
     """
-    root, (folder, file_pattern) = root_of(name_of(table)), _split(pattern)
-    rows = next(table_pieces(table, Columns([], image_pattern=file_pattern, keeps_faults=True), _READ_ROWS))
+    root, (folder, file_pattern) = root_of(table.path), _split(pattern)
+    rows = next(table.pieces(Columns([], image_pattern=file_pattern, keeps_faults=True), _READ_ROWS))
     names = [with_slashes(name) for name in rows.columns["image"] if name]
     names = names[:: len(names) // _SAMPLED_ROWS + 1]  # from all over, because whole runs of rows may have no photo
 
@@ -86,7 +88,7 @@ def _for_own_photos(pattern: str, table: TableOrPath) -> str | None:
     found = found or [(at / (stem + suffix)).as_posix() for at in starts for suffix in IMAGES if has_photos(at, suffix)]
     if found:
         raise SymNetError(
-            f"the model finds photos by {pattern!r}, but those beside {name_of(table)} fit {quoted(found)}; "
+            f"the model finds photos by {pattern!r}, but those beside {table.path} fit {quoted(found)}; "
             "say which are meant with `images`"
         )
     return None

@@ -1,7 +1,7 @@
 """From a query and a collection of features or images to its best matches, as a stream."""
 
 import heapq
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
@@ -10,23 +10,24 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
 from symnet_fast.backbones.extractor import Extractor
 from symnet_fast.backbones.spec import checked_record, resolve_backbone
 from symnet_fast.errors import SymNetError, warn
-from symnet_fast.features.listing import Listing, as_given, list_images
+from symnet_fast.faults import Skips
+from symnet_fast.features.listing import Listing, as_given
 from symnet_fast.files import StrPath, is_path
 from symnet_fast.formats.suffixes import IMAGES, has_suffix
-from symnet_fast.formats.writers import require_record_format, write_rows
 from symnet_fast.options.configs import BackboneRequest, Candidates, Compute, Reading
 from symnet_fast.progress import Progress
 from symnet_fast.reporting.sheets import MOST_TILES, draw_sheet, require_sheet, thumbnails
 from symnet_fast.runtime.queries import Query
-from symnet_fast.skips import Skips
-from symnet_fast.streaming.pieces import InputNeeds
+from symnet_fast.sources.opening import open_source
+from symnet_fast.sources.source import Needs, Source
 from symnet_fast.streaming.pipeline import Pipeline
 from symnet_fast.streaming.records import MatchRecords
-from symnet_fast.streaming.sources import Source, open_source
+from symnet_fast.tables.writers import require_record_format, write_rows
 from symnet_fast.tagging.models import ModelOrPath, open_symnet
 
 
@@ -95,12 +96,16 @@ def run(
         candidates.world,
         candidates.unseen_share,
     )
-    source = open_source(collection, InputNeeds(model.feature_dim, named=reading))
+    source = open_source(collection, Needs(reading, model.feature_dim, has_backbone=bool(extractor.spec.name)))
     if source.backbone is not None:
         checked_record(extractor.spec, source.backbone, collection)
-    if sheet is not None and images is None and not source.of_images:
+    if sheet is not None and images is None and not source.has_photos:
         raise SymNetError(f"{collection} holds features, so `sheet` needs `images`: the folder or table they came from")
-    pictures = None if sheet is None else list_images(images or collection, replace(reading, on_error="skip"))
+    pictures = (
+        None
+        if sheet is None
+        else open_source(images or collection, Needs(replace(reading, on_error="skip"), only="photos"))
+    )
 
     if like is None:
         score, own_id = query.matching(object_), None
@@ -119,9 +124,7 @@ def run(
     if out is not None:
         write_rows(Path(out), matches)
     if sheet is not None and pictures is not None:
-        own, *photos = thumbnails(
-            pictures, _rows_of(pictures, [own_id or "", *(str(m["id"]) for m in matches)], source)
-        )
+        own, *photos = _thumbnails(pictures, [own_id or "", *(str(match["id"]) for match in matches)], source)
         tiles = [(photo, f"{m['rank']}. {m['id']}") for photo, m in zip(photos, matches, strict=True)]
         if like is not None:
             tiles.insert(0, (thumbnails(as_given([example]), [0])[0] if example else own, "query"))
@@ -135,36 +138,37 @@ def run(
 def _scored(
     pipeline: Pipeline, source: Source, most: int, on_error: str, progress: Progress
 ) -> Iterator[tuple[float, Any]]:
-    """Each piece's best."""
-    pieces = source.pieces(0, pipeline.rows_at_once(source.of_images))
-    with closing(pipeline.stream(pieces)) as stream, Skips(on_error, source.of_images) as skips:
-        for piece in stream:
-            for fault in piece.faults:
-                skips.add(fault)
-            best = piece.records.take(np.argsort(-piece.records["score"].to_numpy(), kind="stable")[:most])
+    """Each batch's best."""
+    batches = source.batches(0, pipeline.rows_at_once(source.has_photos))
+    with closing(pipeline.stream(batches)) as stream, Skips(on_error, source.has_photos) as skips:
+        for batch in stream:
+            skips.add(*batch.faults)
+            best = batch.records.take(np.argsort(-batch.records["score"].to_numpy(), kind="stable")[:most])
             yield from zip(best["score"].to_pylist(), best["id"].to_pylist(), strict=True)
-            progress(piece.end, source.rows)
+            progress(batch.end, source.rows)
 
 
 def _find(source: Source, id_: str) -> Listing | NDArray[np.floating]:
-    for piece in source.pieces(0, 4096):
-        ids = range(piece.first, piece.first + len(piece)) if piece.ids is None else piece.ids.to_pylist()
+    for batch in source.batches():
+        ids = range(batch.first, batch.first + len(batch)) if batch.ids is None else batch.ids.to_pylist()
         with suppress(ValueError):
-            row, content = list(map(str, ids)).index(id_), piece.content
-            return content.part(row, row + 1) if isinstance(content, Listing) else content[row : row + 1]
+            row, content = list(map(str, ids)).index(id_), batch.content
+            return content.only([row]) if isinstance(content, Listing) else content[row : row + 1]
     raise SymNetError(f"`like={id_!r}` is neither an image file nor an id in the collection")
 
 
-def _rows_of(pictures: Listing, ids: list[str], source: Source) -> list[int | None]:
-    """By id or by file name; features with no ids follow the pictures row for row."""
-    if source.has_ids:
-        stems = Counter(Path(name).stem for name in pictures.names)
-        rows = {stem: row for row, name in enumerate(pictures.names) if stems[stem := Path(name).stem] == 1}
-        rows |= {id_: row for row, id_ in enumerate(pictures.ids)}
-    elif len(pictures) == source.rows:
-        rows = {id_: int(id_) for id_ in ids if id_}
-    else:
+def _thumbnails(pictures: Source, ids: list[str], source: Source) -> list[Image.Image | None]:
+    """Finds them by id or by file name. Features with no ids follow the pictures row for row."""
+    if not source.has_ids and pictures.rows != source.rows:
         raise SymNetError(
-            f"the {source.rows:,} rows of features have no ids, and `images` lists {len(pictures):,} images"
+            f"the {source.rows:,} rows of features have no ids, and `images` lists {pictures.rows:,} images"
         )
-    return list(map(rows.get, ids))
+    wanted, by_id, by_stem = set(ids), dict[str, Listing](), defaultdict[str, list[Listing]](list)
+    for first, listing in pictures.listings():
+        for row, id_ in enumerate(listing.ids if source.has_ids else map(str, range(first, first + len(listing)))):
+            if id_ in wanted:
+                by_id[id_] = listing.only([row])
+            if source.has_ids and (stem := Path(listing.names[row]).stem) in wanted:
+                by_stem[stem].append(listing.only([row]))
+    found = {stem: photos[0] for stem, photos in by_stem.items() if len(photos) == 1} | by_id
+    return [thumbnails(found.get(id_), [0])[0] for id_ in ids]

@@ -13,13 +13,13 @@ from symnet_fast.datasets.dataset import SEPARATOR, Dataset
 from symnet_fast.datasets.vocabulary import without_rare_labels
 from symnet_fast.errors import SymNetError, log, warn
 from symnet_fast.files import StrPath
-from symnet_fast.formats.writers import require_record_format, write_rows
 from symnet_fast.metrics.confidence import Floats
 from symnet_fast.names import group_slices, values_of
 from symnet_fast.ops.backends import find_device
 from symnet_fast.options.configs import BackboneRequest, LabelColumns, LabelledData
 from symnet_fast.progress import Progress
 from symnet_fast.reporting.sheets import MOST_TILES, draw_sheet, require_sheet, thumbnails
+from symnet_fast.tables.writers import require_record_format, write_rows
 from symnet_fast.tagging.models import ModelOrPath, open_symnet
 from symnet_fast.training.out_of_fold import out_of_fold_probabilities
 from symnet_fast.workflows.inputs import RowNames, labelled, row_names

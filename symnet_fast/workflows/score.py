@@ -1,7 +1,7 @@
 """From a model and features or images to a file of scores, as a stream that can be resumed."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from itertools import takewhile
@@ -12,22 +12,23 @@ import pyarrow as pa
 
 from symnet_fast.backbones.spec import checked_record
 from symnet_fast.errors import SymNetError, log
-from symnet_fast.features.listing import Listing, located
+from symnet_fast.faults import Skips
+from symnet_fast.features.listing import Listing
 from symnet_fast.files import folder_of, is_path, name_of, require_file
 from symnet_fast.formats.layout import Layout
-from symnet_fast.formats.suffixes import TABLES, has_suffix
-from symnet_fast.formats.writers import require_record_format, write_records
+from symnet_fast.formats.suffixes import has_suffix
 from symnet_fast.options.configs import BackboneRequest, Candidates, Compute, KnownObjects, Reading, Records
 from symnet_fast.options.shared import FeaturesOrPath
 from symnet_fast.progress import Progress
-from symnet_fast.skips import Skips
+from symnet_fast.sources.known_objects import with_objects
+from symnet_fast.sources.opening import open_source
+from symnet_fast.sources.source import Needs, Source
 from symnet_fast.streaming.cluster import Cluster
-from symnet_fast.streaming.journal import Journal, ScoredPiece, began_in_format_1, open_journal
-from symnet_fast.streaming.known_objects import WithObjects
-from symnet_fast.streaming.pieces import InputNeeds
+from symnet_fast.streaming.journal import Journal, ScoredBatch, began_in_format_1, open_journal
 from symnet_fast.streaming.pipeline import Pipeline, stamp_of
 from symnet_fast.streaming.records import records_for
-from symnet_fast.streaming.sources import Source, open_source
+from symnet_fast.tables.opening import is_table
+from symnet_fast.tables.writers import require_record_format, write_records
 from symnet_fast.tagging.models import ModelOrPath, task_for
 from symnet_fast.tagging.tagger import Tagger
 from symnet_fast.workflows.remembered import with_images_of
@@ -98,21 +99,21 @@ def run(
     source = _open(given, job, tagger)
     if source.files and (folder := folder_of(given)) and out.resolve().is_relative_to(folder.resolve()):
         raise SymNetError(f"{out} would be read as one of the shards in {folder}; write it outside that folder")
-    layout, skips = Layout(columns, source.has_ids, job.reading.id_column), Skips("skip", source.of_images)
+    layout, skips = Layout(columns, source.has_ids, job.reading.id_column), Skips("skip", source.has_photos)
     began_as = _states_of(source.files)
     tally = _Tally(source, skips, progress)
-    others = source.other_columns() if job.records.wide else None
+    others = source.passed_columns() if job.records.wide and source.passed_columns else None
     tagger.task.mention_limits(job.records.wide)
 
     with skips, ExitStack() as stack:
         if ray is not None:
-            cluster = stack.enter_context(Cluster(ray, ray_cores, tagger, job.records, source))
+            cluster = stack.enter_context(Cluster(ray, ray_cores, tagger, job.records, source, job.reading.on_error))
         journal = stack.enter_context(open_journal(out, _describe(given, job, tagger, source), resume))
         start = _resume_point(journal, layout, source, job.reading.on_error, resume)
         if pipeline is None:
             stream = cluster.stream(start, layout)
         else:
-            stream = pipeline.stream(source.pieces(start, pipeline.rows_at_once(source.of_images)))
+            stream = pipeline.stream(source.batches(start, pipeline.rows_at_once(source.has_photos)))
         stack.enter_context(closing(stream))
 
         def records() -> Iterator[pa.RecordBatch]:
@@ -139,33 +140,30 @@ class _Tally:
         self.scored, self._source, self._skips, self._progress = 0, source, skips, progress
         progress(0, source.rows)
 
-    def add(self, piece: ScoredPiece) -> pa.RecordBatch:
-        for fault in piece.faults:
-            self._skips.add(fault)
-        self.scored += piece.scored
-        self._progress(piece.end, self._source.rows)
-        return piece.records
+    def add(self, batch: ScoredBatch) -> pa.RecordBatch:
+        self._skips.add(*batch.faults)
+        self.scored += batch.scored
+        self._progress(batch.end, self._source.rows)
+        return batch.records
 
 
 def _with_remembered_images(given: FeaturesOrPath, reading: Reading, tagger: Tagger) -> Reading:
     """For a table like the one that the model was trained on."""
-    is_table = is_path(given) and has_suffix(str(given), TABLES) and Path(given).is_file()
-    if not is_table or has_suffix(str(given), ".parquet"):  # which may hold features
+    is_table_file = is_path(given) and is_table(str(given)) and Path(given).is_file()
+    if not is_table_file or has_suffix(str(given), ".parquet"):  # which may hold features
         return reading
     return with_images_of(getattr(tagger.task.model, "columns", {}), given, reading)
 
 
 def _open(given: FeaturesOrPath, job: Job, tagger: Tagger) -> Source:
-    column = job.objects.column
-    own_column = column if job.objects.table is None else None
-    source = open_source(given, InputNeeds(tagger.task.model.feature_dim, own_column, located(job.reading, given)))
+    table, column, backbone = job.objects.table, job.objects.column, tagger.extractor.spec
+    own_column = column if table is None else None
+    source = open_source(given, Needs(job.reading, backbone.feature_dim, own_column, has_backbone=bool(backbone.name)))
     if source.backbone is not None:
-        checked_record(tagger.extractor.spec, source.backbone, name_of(given))
-    if job.objects.table is None:
+        checked_record(backbone, source.backbone, name_of(given))
+    if table is None:
         return source
-    return WithObjects(
-        source, name_of(given), require_file(job.objects.table), column or "object", job.reading.on_error
-    )
+    return with_objects(source, name_of(given), require_file(table), column or "object", job.reading)
 
 
 def _describe(given: FeaturesOrPath, job: Job, tagger: Tagger, source: Source) -> dict[str, Any]:
@@ -186,7 +184,7 @@ def _describe(given: FeaturesOrPath, job: Job, tagger: Tagger, source: Source) -
     }
 
 
-def _states_of(files: list[Path]) -> list[tuple[str, int, int]]:
+def _states_of(files: Sequence[Path]) -> list[tuple[str, int, int]]:
     return [(path.name, (status := path.stat()).st_size, status.st_mtime_ns) for path in files]
 
 
@@ -196,7 +194,7 @@ def _precision_of(compute: Compute, source: Source) -> str:
         return compute.precision
     return (
         "fp32"
-        if (kind := str(compute.device).partition(":")[0]) == "cpu" and not source.of_images
+        if (kind := str(compute.device).partition(":")[0]) == "cpu" and not source.has_photos
         else f"auto on {kind}"
     )
 
@@ -204,16 +202,15 @@ def _precision_of(compute: Compute, source: Source) -> str:
 def _digest_of_rows(source: Source) -> str:
     """An input in memory has no file whose size and time could stand for it."""
     digest = hashlib.sha256()
-    for piece in source.pieces(0, 4096):
-        content = piece.content
-        digest.update(_digest([piece.ids and piece.ids.to_pylist(), piece.objects]).encode())
+    for batch in source.batches():
+        content = batch.content
+        digest.update(_digest([batch.ids and batch.ids.to_pylist(), batch.objects]).encode())
         if not isinstance(content, Listing):
             digest.update(content.tobytes())
             continue
         digest.update(_digest([content.names, content.boxes]).encode())
-        if content.table is not None and content.table.stored is not None:
-            for line in content.table.lines:
-                digest.update(content.table.stored(line) or b"")
+        for photo in content.held.values():
+            digest.update(photo if isinstance(photo, bytes) else b"")
     return digest.hexdigest()
 
 
@@ -224,12 +221,12 @@ def _digest(facts: object) -> str:
 def _resume_point(journal: Journal, layout: Layout, source: Source, on_error: str, resume: bool) -> int:
     """Without `resume`, a job goes on only where that gives what starting again would."""
     end = stamp = faults = 0
-    for piece in journal.replay(layout.indexed):
-        end, stamp, faults = piece.end, stamp + piece.stamp, faults + len(piece.faults)
+    for batch in journal.replay(layout.indexed):
+        end, stamp, faults = batch.end, stamp + batch.stamp, faults + len(batch.faults)
     have_changed = False
-    if end and source.of_images:
-        finished = takewhile(lambda piece: piece.first < end, source.pieces(0, 4096))
-        have_changed = sum(stamp_of(piece, end - piece.first) for piece in finished) != stamp
+    if end and source.has_photos:
+        finished = takewhile(lambda batch: batch.first < end, source.batches())
+        have_changed = sum(stamp_of(batch, end - batch.first) for batch in finished) != stamp
     if have_changed and resume:
         raise SymNetError(
             "cannot resume, because images that were already scored have changed; leave out `resume` to start again"

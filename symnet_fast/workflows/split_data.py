@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,8 +10,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from symnet_fast.datasets.dataset import SKIPPED, Dataset
+from symnet_fast.datasets.digests import photo_digests
 from symnet_fast.datasets.label_tables import images_of, one_row_an_image
-from symnet_fast.datasets.labels import dataset_of, sound_rows
+from symnet_fast.datasets.labels import dataset_of
 from symnet_fast.datasets.layouts import read_labels
 from symnet_fast.datasets.splits import hold_out_validation
 from symnet_fast.errors import SymNetError, log
@@ -20,29 +20,29 @@ from symnet_fast.features import images
 from symnet_fast.features.listing import in_table, root_of
 from symnet_fast.file_kinds import FileKind
 from symnet_fast.files import folder_of, require_writable
-from symnet_fast.formats.other_columns import OtherColumns
-from symnet_fast.formats.table import Table
 from symnet_fast.formats.text import as_written, folded, with_slashes
-from symnet_fast.formats.writers import require_record_format, write_labels
 from symnet_fast.options.choices import SPLITS
 from symnet_fast.options.configs import LabelledData
 from symnet_fast.progress import Progress
+from symnet_fast.tables.opening import open_table
+from symnet_fast.tables.passed import PassedColumns
+from symnet_fast.tables.table import Table
+from symnet_fast.tables.writers import require_record_format, write_labels
 
 _COMPARED_SIDE = 64  # pixels. Files that differ only in their metadata or container are copies too
 _JPEG_MARGIN = 16  # only a JPEG of 2,048 pixels a side is decoded at a reduced size, and so unlike its PNG copy
-_PHOTOS_AT_ONCE = 64
 
 
 def run(given: LabelledData, out: Path, seed: int, progress: Progress) -> dict[str, dict[str, int]]:
     """Every row stays in its place, so that features still follow the table. A skipped one is marked so."""
     require_record_format(require_writable(out))
     labels = read_labels(given, with_keys=True, uses_splits=False)
-    if (whole := labels.table).stored is not None and not whole.path.suffix == out.suffix == ".parquet":
+    if (whole := labels.table).photos is not None and not whole.path.suffix == out.suffix == ".parquet":
         raise SymNetError(
             f"{given.source} holds its images, so it can be split only from one Parquet file into another"
         )
     photo_on = dict(zip(whole.lines, _photos_of(whole, given, progress), strict=True))
-    table, _ = one_row_an_image(labels, whole.only(sound_rows(whole, given.reading.on_error)))
+    table, _ = one_row_an_image(labels, whole.only(whole.sound_rows(given.reading.on_error)))
     data = dataset_of(labels, table, np.empty((len(table), 0), np.float32), np.full(len(table), "train"))
     photos = [photo_on[line] for line in table.lines]
     data = _with_splits(data, np.unique(photos, return_inverse=True)[1], seed)
@@ -74,28 +74,22 @@ def _photos_of(table: Table, given: LabelledData, progress: Progress) -> list[st
     names = [f"name {key[0]}" if key[0] else f"line {key[1]}" for key in keys]
     if "image" not in table.columns:
         return names
-    listing = in_table(replace(table, columns={"image": table.columns["image"]}, faults={}), "skip")
-    first_rows, digests = dict[str, int](), dict[str, str | SymNetError]()
+    first_rows = dict[str, int]()
     for row, name in enumerate(names):
         first_rows.setdefault(name, row)
+    listing = in_table(replace(table, columns={"image": table.columns["image"]}, faults={}), "skip")
+    found = photo_digests(listing.only(list(first_rows.values())), _digest_of_pixels, progress)
+    digests = dict(zip(first_rows, found, strict=True))
+    for row, name in enumerate(names):
+        if isinstance(digest := digests[name], bytes):
+            names[row] = digest.hex()
+        elif given.reading.on_error == "skip":
+            table.blame(row, digest)
+    return names
 
-    def digest(row: int) -> str | SymNetError:
-        try:
-            pixels = images.decode(listing.content(row), listing.path(row), _COMPARED_SIDE, "stretch", _JPEG_MARGIN)
-        except SymNetError as error:
-            return error
-        return hashlib.sha256(pixels.tobytes()).hexdigest()
 
-    rows = list(first_rows.values())
-    with ThreadPoolExecutor(1 if table.stored else os.cpu_count()) as pool:  # stored images are read in their order
-        for start in range(0, len(rows), _PHOTOS_AT_ONCE):
-            progress(start, len(rows))
-            some = rows[start : start + _PHOTOS_AT_ONCE]
-            digests.update(zip((names[row] for row in some), pool.map(digest, some), strict=True))
-    for line, name in zip(table.lines, names, strict=True):
-        if isinstance(digests[name], SymNetError) and given.reading.on_error == "skip":
-            table.faults.setdefault(line, str(digests[name]))
-    return [found if isinstance(found := digests[name], str) else name for name in names]
+def _digest_of_pixels(content: images.Content, path: Path) -> bytes:
+    return hashlib.sha256(images.decode(content, path, _COMPARED_SIDE, "stretch", _JPEG_MARGIN).tobytes()).digest()
 
 
 def _copy_of(given: LabelledData, table: Table, out: Path) -> pa.Table:
@@ -105,11 +99,11 @@ def _copy_of(given: LabelledData, table: Table, out: Path) -> pa.Table:
         paths = [os.path.relpath(root_of(table.path) / name, out.parent) for name in table.columns["image"]]
         return pa.table({name: cells for name, cells in table.columns.items() if name != "split"} | {"image": paths})
     assert table.found_with is not None
-    copy = OtherColumns.of_table(given.source, table.found_with).whole()
+    copy = pa.concat_tables(PassedColumns(open_table(given.source, given.reading.encoding), table.found_with))
     if former := [name for name in copy.column_names if folded(name) == "split"]:
         log.info(f"note: the copy has a new split, in place of that of {given.source}")
     copy = copy.drop_columns(former)
-    if "image" not in table.columns or table.stored is not None or out.parent.samefile(table.path.parent):
+    if "image" not in table.columns or table.photos is not None or out.parent.samefile(table.path.parent):
         return copy
     way_back = os.path.relpath(table.path.parent.resolve(), out.parent.resolve())
     if given.reading.images:

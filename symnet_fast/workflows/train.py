@@ -33,7 +33,7 @@ from symnet_fast.training.ablations import ABLATIONS, ablated
 from symnet_fast.training.recipes import Recipe, find_recipe
 from symnet_fast.training.state import FORMER_DEFAULT_BACKBONE, began_under_former_rules, saved_settings
 from symnet_fast.training.trainer import History, Trainer
-from symnet_fast.workflows.held_out import held_out_message, with_calibration_rows
+from symnet_fast.workflows.held_out import held_out_message, require_trainable, with_calibration_rows
 from symnet_fast.workflows.inputs import features_given, labelled
 from symnet_fast.workflows.remembered import columns_to_remember
 
@@ -80,7 +80,13 @@ def run(
     is_former_run = began_under_former_rules(checkpoint)
     if is_former_run and _takes_the_default_backbone(data, request):
         request = replace(request, backbone=FORMER_DEFAULT_BACKBONE)
-    given, record = labelled(data, resolve_backbone(request), progress)
+
+    def vet(labels: Dataset) -> None:
+        labels = without_rare_labels(labels, plan.min_count)
+        require_trainable(labels, data.name)
+        _recipe(plan, labels.kind, checkpoint)
+
+    given, record = labelled(data, resolve_backbone(request), progress, vet=vet)
     given = without_rare_labels(given, plan.min_count)
     dataset = with_calibration_rows(given, data.name, plan.seed, as_they_come=is_former_run)
     final = _final_rows(given, dataset, data.name, plan.refit)

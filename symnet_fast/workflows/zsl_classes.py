@@ -12,10 +12,10 @@ from symnet_fast.errors import require_choice, without_library_noise
 from symnet_fast.file_kinds import PLOT_MARK, FileKind
 from symnet_fast.files import StrPath, replacing
 from symnet_fast.formats.tensor_files import kind_of
-from symnet_fast.formats.writers import write_labels
 from symnet_fast.options.configs import LabelledData
 from symnet_fast.outputs import require_output
 from symnet_fast.reporting import charts
+from symnet_fast.tables.writers import write_labels
 from symnet_fast.zsl.attributes import entropies, expand, filled
 from symnet_fast.zsl.model import load_zero_shot
 

@@ -41,7 +41,7 @@ def figures_of(model: ZeroShotModel, images: ClassImages, device: torch.device) 
     def predicted(which: np.ndarray, candidates: np.ndarray) -> np.ndarray:
         logits = class_logits(model, images.features[which], candidates, device)
         if len(failed := np.flatnonzero(which)[np.isnan(logits[:, 0])]):
-            raise SymNetError(f"{feature_row(images.source, failed[0])}: {why_unscored(images.features[failed[0]])}")
+            raise SymNetError(str(why_unscored(images.features[failed[0]], feature_row(images.source, failed[0]))))
         return candidates[logits.argmax(axis=1)]
 
     of_seen, of_unseen = (images.is_test & (is_seen[images.rows] == group) for group in (True, False))

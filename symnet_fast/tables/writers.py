@@ -16,9 +16,9 @@ from symnet_fast.errors import SymNetError
 from symnet_fast.file_kinds import FileKind
 from symnet_fast.files import replacing
 from symnet_fast.formats.layout import Layout, joined
-from symnet_fast.formats.other_columns import OtherColumns, as_text, for_json
 from symnet_fast.formats.text import FORMULA_START
 from symnet_fast.outputs import require_output
+from symnet_fast.tables.passed import PassedColumns, as_text, for_json
 
 SUFFIXES = (".csv", ".jsonl", ".parquet")
 
@@ -32,7 +32,7 @@ def require_record_format(path: Path) -> None:
 
 
 def write_records(
-    path: Path, batches: Iterable[pa.RecordBatch], layout: Layout, others: OtherColumns | None = None
+    path: Path, batches: Iterable[pa.RecordBatch], layout: Layout, others: PassedColumns | None = None
 ) -> None:
     """The file appears only when it is complete. With `others`, there must be a record for each of their rows."""
     # Parquet stores names as dictionaries anyway, so it is spared spelling them out.

@@ -3,18 +3,15 @@
 import functools
 import json
 from pathlib import Path
-from typing import TypeVar
 
 import pyarrow as pa
 
 from symnet_fast.errors import SymNetError
 
-Rows = TypeVar("Rows", pa.RecordBatch, pa.Table)
-
 _NO_LABEL = -1
 
 
-def with_class_names(rows: Rows, schema: pa.Schema, path: Path) -> Rows:
+def with_class_names(rows: pa.Table, schema: pa.Schema, path: Path) -> pa.Table:
     """Returns the rows with names in place of those numbers. `schema` is that of their file."""
     for column, names in _class_names((schema.metadata or {}).get(b"huggingface", b"{}")).items():
         if column not in rows.column_names:

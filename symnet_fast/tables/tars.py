@@ -4,51 +4,59 @@ import json
 import re
 import tarfile
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import groupby
 from pathlib import Path
 
 from symnet_fast.errors import SymNetError, quoted, warn
-from symnet_fast.formats.records import Record, parsed_json
 from symnet_fast.formats.suffixes import IMAGES, has_suffix
 from symnet_fast.limits import MOST_IMAGE_BYTES
+from symnet_fast.tables.records import Record, Records, parsed_json
 
 _LABEL_FILES = (".json", ".txt", ".cls")
 _NO_SAMPLE = re.compile(r"(^|/)(__\w+(/|$)|\.[^/]*$|[^./]*$)")  # a tool's own folder, a hidden file, or no suffix
 
 
-def tar_records(paths: Sequence[Path], numbers_as_text: bool = True) -> Iterator[Record]:
-    """A sample's key is its id. Its .json file's fields, and its .txt and .cls files, are columns."""
-    passed_over = list[str]()
-    for path, key, files in _samples(paths, lambda name: has_suffix(name, _LABEL_FILES)):
-        record: Record = {"id": key, "image": _image_among(path, key, files)}
-        passed_over += _other_images(path, record["image"], files)
-        for name, content in files.items():
-            if has_suffix(name, ".json"):
-                try:
-                    fields = parsed_json(content, numbers_as_text)
-                except ValueError:
-                    raise SymNetError(f"{path}: {name} is not JSON") from None
-                fields = fields if isinstance(fields, dict) else {"json": json.dumps(json.loads(content))}
-                record |= {f"json_{field}" if field.casefold() in record else field: fields[field] for field in fields}
-            elif content:
-                record[name[len(key) + 1 :]] = content.decode(errors="replace").strip()
-        yield record
-    if passed_over:
-        warn(
-            f"{len(passed_over):,} images are passed over, because their samples have another: {quoted(passed_over, 3)}"
-        )
+class Tar(Records):
+    unit = "sample"
+    is_shard = True
 
+    @property
+    def has_photos(self) -> bool:
+        return True
 
-def tar_images(paths: Sequence[Path]) -> Iterator[bytes | None]:
-    for path, key, files in _samples(paths, lambda name: has_suffix(name, IMAGES)):
-        yield files.get(_image_among(path, key, files))
+    @property
+    def is_empty(self) -> bool:
+        return not any(_members(self.path, ()))
 
+    def records(self, numbers_as_text: bool) -> Iterator[tuple[int, Record]]:
+        """A sample's key is its id. Its .json file's fields, and its .txt and .cls files, are columns."""
+        passed_over = list[str]()
+        for line, (key, files) in enumerate(_samples(self.path, _LABEL_FILES), start=1):
+            record: Record = {"id": key, "image": _image_among(self.path, key, files)}
+            passed_over += _other_images(self.path, record["image"], files)
+            for name, content in files.items():
+                text = content.decode("utf-8-sig", errors="replace").strip()
+                if has_suffix(name, ".json"):
+                    try:
+                        fields = parsed_json(text, numbers_as_text)
+                    except ValueError as error:
+                        raise SymNetError(f"{self.path}: {name} {error}") from None
+                    fields = fields if isinstance(fields, dict) else {"json": json.dumps(json.loads(text))}
+                    record |= {
+                        f"json_{field}" if field.casefold() in record else field: fields[field] for field in fields
+                    }
+                elif content:
+                    record[name[len(key) + 1 :]] = text
+            yield line, record
+        if passed_over:
+            count, examples = len(passed_over), quoted(passed_over, 3)
+            warn(f"{count:,} images are passed over, because their samples have another: {examples}")
 
-def has_samples(path: Path) -> bool:
-    """A downloader leaves an empty shard where all its downloads failed."""
-    return any(_members(path, lambda _: False))
+    def photos(self) -> Iterator[bytes | None]:
+        for key, files in _samples(self.path, IMAGES):
+            yield files.get(_image_among(self.path, key, files))
 
 
 def _other_images(path: Path, image: str, names: Iterable[str]) -> list[str]:
@@ -72,21 +80,21 @@ def _image_among(path: Path, key: str, names: Iterable[str]) -> str:
     return plain[0] if plain else ""
 
 
-def _samples(paths: Sequence[Path], is_read: Callable[[str], bool]) -> Iterator[tuple[Path, str, dict[str, bytes]]]:
-    """Neighbouring files whose names agree up to the first dot. Those that are not read are empty."""
+def _samples(path: Path, read: tuple[str, ...]) -> Iterator[tuple[str, dict[str, bytes]]]:
+    """Yields neighbouring files whose names agree up to the first dot. Those with a suffix in `read` are read."""
 
-    def key_of(name: str) -> str:
-        folder, slash, base = name.rpartition("/")
+    def key_of(member: tuple[str, bytes]) -> str:
+        folder, slash, base = member[0].rpartition("/")
         return folder + slash + base.partition(".")[0]
 
-    for path in paths:
-        for key, files in groupby(_members(path, is_read), lambda file: key_of(file[0])):
-            if len(by_name := dict(listed := list(files))) < len(listed):
-                raise SymNetError(f"{path}: the sample {key!r} has two files with one name; write the shard again")
-            yield path, key, by_name
+    for key, members in groupby(_members(path, read), key_of):
+        files = list(members)
+        if len(dict(files)) < len(files):
+            raise SymNetError(f"{path}: the sample {key!r} has two files with one name; write the shard again")
+        yield key, dict(files)
 
 
-def _members(path: Path, is_read: Callable[[str], bool]) -> Iterator[tuple[str, bytes]]:
+def _members(path: Path, read: tuple[str, ...]) -> Iterator[tuple[str, bytes]]:
     try:
         with tarfile.open(path) as archive:
             while (member := archive.next()) is not None:
@@ -98,7 +106,7 @@ def _members(path: Path, is_read: Callable[[str], bool]) -> Iterator[tuple[str, 
                     raise SymNetError(
                         f"{path}: {name} has {member.size >> 20:,} MiB, and the limit is {MOST_IMAGE_BYTES >> 20} MiB"
                     )
-                file = archive.extractfile(member) if member.isfile() and is_read(name) else None
+                file = archive.extractfile(member) if member.isfile() and has_suffix(name, read) else None
                 yield name, file.read() if file else b""
             _require_end(archive)
     except (tarfile.TarError, EOFError, zlib.error) as error:

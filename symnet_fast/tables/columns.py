@@ -41,7 +41,6 @@ class Columns:
     image_pattern: str | None = None  # as in photos/{id}.jpg. It makes the column image from others
     keeps_faults: bool = False  # a bad row stays, with its fault noted, and is no error yet
     has_options: bool = False  # whether the user can name other headings
-    encoding: str | None = None
 
     @property
     def needed(self) -> dict[str, str]:
@@ -49,6 +48,10 @@ class Columns:
         fields = {f"{{{heading}}}": heading for heading in _FIELD.findall(self.image_pattern or "")}
         required = {name: name for name in self.required if not (name == "image" and fields)}
         return required | dict(self.renamed) | fields
+
+    @property
+    def takes_photos_inside(self) -> bool:
+        return "image" in (*self.required, *self.optional) and not self.image_pattern
 
     def places_in(self, header: Sequence[str]) -> dict[str, list[int]]:
         """Of the names that it has. More than one place means a repeated heading."""
@@ -85,9 +88,10 @@ class Columns:
             + (f". Name yours with {' and '.join(options)}" if options else "")
         )
 
-    def image_of(self, cells: Mapping[str, str]) -> str:
-        """Empty if a field is."""
-        assert self.image_pattern is not None
-        if all(cells.get(own[0]) for own in _FIELD.finditer(self.image_pattern)):
-            return _FIELD.sub(lambda own: cells[own[0]], self.image_pattern)
-        return ""
+    def images_of(self, cells: Mapping[str, Sequence[str]], rows: int) -> list[str]:
+        """Returns the pattern for each row, or nothing where one of its fields is empty."""
+        pieces = re.split(r"(\{[^{}]+\})", self.image_pattern or "")
+        columns = [
+            cells.get(piece, [""] * rows) if _FIELD.fullmatch(piece) else [piece] * rows for piece in pieces if piece
+        ]
+        return ["".join(row) if all(row) else "" for row in zip(*columns, strict=True)]

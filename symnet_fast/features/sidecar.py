@@ -2,7 +2,7 @@
 
 import json
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
@@ -21,7 +21,9 @@ _BLOCK_ROWS = 1024  # that share a CRC-32. Files depend on it
 
 
 @dataclass(frozen=True)
-class Notes:
+class Provenance:
+    """What says where rows of features came from, by which a table's rows find them."""
+
     ids: list[str]  # none if the rows have only `others`
     skipped: list[str]  # the ids of images that could not be read
     backbone: dict[str, Any] | None
@@ -30,13 +32,13 @@ class Notes:
     others: dict[str, list[str]] = field(default_factory=dict)  # a table's other columns that could be keys
 
 
-def notes_path(features: StrPath) -> Path:
+def sidecar_path(features: StrPath) -> Path:
     return Path(features).with_suffix(".json")
 
 
-def write_extracted(path: Path, width: int, blocks: Iterable[NDArray[np.float32]], notes: Callable[[], Notes]) -> None:
-    """`notes` is called after the last block. The two files appear only when both are complete."""
-    beside = notes_path(path)
+def write_extracted(path: Path, width: int, blocks: Iterable[NDArray[np.float32]], provenance: Provenance) -> None:
+    """`provenance` is read after the last block. The two files appear only when both are complete."""
+    beside = sidecar_path(path)
     if beside.exists() and not _is_ours(beside):
         raise SymNetError(
             f"{beside} would be overwritten, and is not from symnet extract; choose another name for `out`"
@@ -57,16 +59,16 @@ def write_extracted(path: Path, width: int, blocks: Iterable[NDArray[np.float32]
             file.seek(0)
             np.lib.format.write_array_header_1_0(file, header(rows))
         content = {"kind": _KIND, "format_version": _VERSION, "checksum": checksum_of_ends(matrix)}
-        content |= {"block_crcs": crcs, **vars(notes())}
+        content |= {"block_crcs": crcs, **vars(provenance)}
         content = {key: value for key, value in content.items() if value or key in ("ids", "skipped", "backbone")}
         text.write_text(json.dumps(content) + "\n", encoding="utf-8")
 
 
-class NotesFile:
+class Sidecar:
     """Streams its lists, which may hold millions of ids."""
 
     def __init__(self, features: StrPath) -> None:
-        self.path, self._features = notes_path(features), features
+        self.path, self._features = sidecar_path(features), features
         if not isinstance(version := self._value("format_version"), int) or version > _VERSION:
             raise SymNetError(f"{self.path} has format version {version}; upgrade symnet_fast")
         if self._value("checksum") != checksum_of_ends(Path(features)):
@@ -77,9 +79,9 @@ class NotesFile:
         self.backbone: dict[str, Any] | None = self._value("backbone")
 
     @classmethod
-    def beside(cls, features: StrPath) -> "NotesFile | None":
+    def beside(cls, features: StrPath) -> "Sidecar | None":
         """None unless `symnet extract` wrote the file beside these features."""
-        return cls(features) if _is_ours(notes_path(features)) else None
+        return cls(features) if _is_ours(sidecar_path(features)) else None
 
     def checked(self, matrix: Array) -> Array:
         """Returns the same rows, which are held to their checksums as they are read. Older files have none."""
@@ -89,9 +91,9 @@ class NotesFile:
     def ids(self) -> Iterator[str]:
         return self._values("ids.item")
 
-    def whole(self) -> Notes:
+    def whole(self) -> Provenance:
         ids, skipped, images = (list(self._values(f"{key}.item")) for key in ("ids", "skipped", "images"))
-        return Notes(ids, skipped, self.backbone, next(self._values("folder"), None), images)
+        return Provenance(ids, skipped, self.backbone, next(self._values("folder"), None), images)
 
     def _value(self, key: str) -> Any:
         for value in self._values(key):
@@ -126,7 +128,7 @@ class _CheckedRows:
                 raise SymNetError(
                     f"{self._path} has changed since it was extracted, somewhere in the rows {start:,} to "
                     f"{min(start + _BLOCK_ROWS, self.shape[0]) - 1:,}; extract it again, or if you changed it on "
-                    f"purpose, delete {notes_path(self._path)}"
+                    f"purpose, delete {sidecar_path(self._path)}"
                 )
         return values[wanted.start - first : wanted.stop - first]
 
