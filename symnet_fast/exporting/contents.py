@@ -19,11 +19,11 @@ from symnet_fast.options.configs import Candidates, Compute
 from symnet_fast.runtime.kernels import ScriptedKernels, plain_kernels
 from symnet_fast.runtime.network import Network, chunk_rows
 from symnet_fast.runtime.tags import TagBatch
-from symnet_fast.tagging.attribute_task import AttributeTask
 from symnet_fast.tagging.class_task import ClassTask
 from symnet_fast.tagging.columns import filled
 from symnet_fast.tagging.models import ModelOrPath, task_for
 from symnet_fast.tagging.pair_task import PairTask
+from symnet_fast.tagging.symnet_task import SymNetTask
 from symnet_fast.tagging.task import Task
 from symnet_fast.zsl.network import CHUNK_ROWS, ClassNetwork, SymNetEvidence
 from symnet_fast.zsl.rules import Evidence
@@ -77,11 +77,11 @@ class Exports(ABC):
 class SymNetExports(Exports):
     """Every kind of SymNet's file ranks pairs, but a multi-attribute one's tags rank attributes, as its Tagger does."""
 
-    def __init__(self, task: PairTask | AttributeTask, top_k: int | None, wide: bool) -> None:
+    def __init__(self, task: SymNetTask, top_k: int | None, wide: bool) -> None:
         model = task.model
-        self._group_thresholds = task.thresholds if isinstance(task, AttributeTask) else torch.empty(0)
-        self._task = PairTask(model, _EXACT, Candidates(task.world)) if model.multi_attribute and not wide else task
-        super().__init__(self._task, model, top_k)
+        self._task, self._wide = task, wide
+        self._ranking = PairTask(model, _EXACT, Candidates(task.world)) if model.multi_attribute and not wide else task
+        super().__init__(self._ranking, model, top_k)
         self.outputs = ["rmd", "scores", "attributes", "objects"]
         if model.multi_attribute:
             self.outputs.append("attribute_probabilities")
@@ -98,10 +98,10 @@ class SymNetExports(Exports):
     def scripted(self, inputs: Inputs, fused: bool) -> nn.Module:
         worlds: dict[str, StoredWorld] = {world: self._stored_world(world) for world in WORLDS}
         kind = FusedExport if fused else Export
-        return kind(self._network(fused), inputs, self.chunk_rows(fused), self.model, worlds, self._group_thresholds)
+        return kind(self._network(fused), inputs, self.chunk_rows(fused), self.model, worlds)
 
     def single_call(self) -> nn.Module:
-        return SingleCall(self._network(fused=False), self._task, self._top_k, self.outputs)
+        return SingleCall(self._network(fused=False), self._task, self._top_k, self._wide, self.outputs)
 
     def outputs_of(self, scripted: Any, inputs: Tensor) -> dict[str, Tensor]:
         ranking = scripted.top_pairs if self.model.multi_attribute else scripted.tags
@@ -110,7 +110,7 @@ class SymNetExports(Exports):
         return outputs | {"rmd": scripted.rmd(inputs), "attribute_probabilities": probabilities}
 
     def error_of(self, outputs: Mapping[str, Tensor], features: Tensor) -> Tensor:
-        scorer = self._task.scorer
+        scorer = self._ranking.scorer
         rmd = scorer.rmd(features)
         errors = [(outputs["rmd"] - rmd).norm() / torch.maximum(rmd.norm(), scorer.embed(features).norm())]
         errors += self._errors_of_tags(outputs, features)
@@ -120,7 +120,7 @@ class SymNetExports(Exports):
         return torch.stack(errors).max()
 
     def _errors_of_tags(self, outputs: Mapping[str, Tensor], features: Tensor) -> list[Tensor]:
-        task = self._task
+        task = self._ranking
         best = task.rank(features, self._top_k)
         attributes, objects = outputs["attributes"].clamp(min=0), outputs["objects"].clamp(min=0)
         by_attribute, by_object = task.scorer.log_probabilities(features)
@@ -152,7 +152,8 @@ class SymNetExports(Exports):
         is_moot = world == "closed" and not (table.known & ~table.seen).any()
         rule = task.scorer.rule(world, None, None if is_moot else task.unseen_share, task.target_precision)
         setting = table.setting(world, task.unseen_share)
-        return StoredWorld(rule, setting._replace(thresholds=thresholds_at(setting.thresholds, task.target_precision)))
+        target_of_pairs = None if self.model.multi_attribute else task.target_precision
+        return StoredWorld(rule, setting._replace(thresholds=thresholds_at(setting.thresholds, target_of_pairs)))
 
 
 class ClassExports(Exports):
@@ -192,7 +193,7 @@ class ClassExports(Exports):
 
 def contents_of(model: ModelOrPath, candidates: Candidates, top_k: int | None, wide: bool) -> Exports:
     task = task_for(model, _EXACT, candidates)
-    if isinstance(task, PairTask | AttributeTask):
+    if isinstance(task, SymNetTask):
         return SymNetExports(task, top_k, wide)
     assert isinstance(task, ClassTask)
     return ClassExports(task, top_k, wide)

@@ -10,7 +10,6 @@ from symnet_fast.exporting.resizing import Resizer
 from symnet_fast.exporting.stored_rules import StoredWorld
 from symnet_fast.model.symnet import SymNet
 from symnet_fast.names import values_of
-from symnet_fast.runtime.members import store
 from symnet_fast.runtime.network import Network
 from symnet_fast.runtime.pairs import PairRule, TopPairs
 from symnet_fast.runtime.tags import TagBatch
@@ -71,23 +70,15 @@ class Export(ChunkedExport):
     """Its methods and attributes are public: docs/deployment.md lists them."""
 
     groups: list[str]
-    group_thresholds: Tensor
 
     def __init__(
-        self,
-        network: Network,
-        inputs: Inputs,
-        chunk_rows: list[int],
-        model: SymNet,
-        worlds: Mapping[str, StoredWorld],
-        group_thresholds: Tensor,
+        self, network: Network, inputs: Inputs, chunk_rows: list[int], model: SymNet, worlds: Mapping[str, StoredWorld]
     ) -> None:
         super().__init__(network, inputs, chunk_rows)
         self.attributes, self.objects, self.multi_attribute = model.attributes, model.objects, model.multi_attribute
         self.groups = list(model.groups)
         self.values = values_of(model.attributes, model.groups) if model.groups else model.attributes
         self.most_attributes = max(model.groups.values(), default=len(model.attributes))
-        store(self, group_thresholds=group_thresholds.float())
         self.embedding_shape = [model.architecture.embedding_dim]
         self.candidates = {name: world.candidates for name, world in worlds.items()}
         self.closed_world, self.open_world = worlds["closed"], worlds["open"]
@@ -146,10 +137,7 @@ class Export(ChunkedExport):
             own = None if objects is None else known[index]
             _, _, of_attributes, of_objects = self.network.logits_with_text(rows)
             novelty = self.network.novelty_of(rows, of_objects)
-            if self.multi_attribute:
-                tags = self.network.attribute_tags(of_attributes, of_objects, novelty, self.group_thresholds, k, own)
-            else:
-                tags = self.network.tags(of_attributes, of_objects, novelty, rule, k, own, every_pair)
+            tags = self.network.tags(of_attributes, of_objects, novelty, rule, k, own, every_pair)
             parts.append([field for field in tags])  # noqa: C416  (TorchScript has no list of a tuple)
         got = [torch.cat([part[field] for part in parts]) for field in range(len(parts[0]))]
         return TagBatch(got[0], got[1], got[2], got[3], got[4], got[5], got[6], got[7], got[8], got[9])

@@ -50,6 +50,7 @@ class Folded:
     text_prior: tuple[Tensor, Tensor] | None = None  # as `SymNet.text_prior` gives it
     novelty: Novelty | None = None
     group_sizes: list[int] = field(default_factory=list)
+    group_thresholds: Tensor | None = None
     multi_attribute: bool = False
 
     @property
@@ -107,6 +108,7 @@ def fold(model: SymNet) -> Folded:
         text_prior=model.text_prior(),
         novelty=model.novelty,
         group_sizes=list(model.groups.values()),
+        group_thresholds=model.group_thresholds,
         multi_attribute=model.multi_attribute,
     )
 

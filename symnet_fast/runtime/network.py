@@ -52,7 +52,8 @@ class Network(nn.Module):
     def __init__(self, folded: Folded, kernels: Kernels) -> None:
         super().__init__()
         self.kernels, self.scoring = kernels, folded.architecture.attribute_scoring
-        self.group_sizes, self.novelty = folded.group_sizes, copy.deepcopy(folded.novelty)
+        self.multi_attribute, self.group_sizes = folded.multi_attribute, folded.group_sizes
+        self.novelty = copy.deepcopy(folded.novelty)
         self.embedder = kernels.dense(folded.embedder, relu=False)
         self.object_head = _Classifier(folded.object_head, kernels)
         self.attribute_head = None if folded.attribute_head is None else _Classifier(folded.attribute_head, kernels)
@@ -116,8 +117,12 @@ class Network(nn.Module):
     ) -> TagBatch:
         """From logits. If the `rule` narrows the candidates, `every_pair` is the open world's, which vets acceptances.
 
-        A trace cannot follow the loop over blocks.
+        A multi-attribute model's tags rank attributes, and take only the rule's thresholds. A trace cannot follow the
+        loop over blocks.
         """
+        if self.multi_attribute:
+            attributes, objects = self.normalised(attributes), objects.log_softmax(dim=1)
+            return attribute_tags(attributes, objects, novelty, self.group_sizes, rule.thresholds, k, known_objects)
         terms = self.pair_terms(attributes, objects, rule, known_objects)
         top, sums = self._top_and_sums(terms, rule, k, in_blocks)
         upheld: list[Tensor] | None = None
@@ -134,19 +139,6 @@ class Network(nn.Module):
         top = self.kernels.top_pairs(attributes, objects, rule.bias, rule.listed, k)
         sums = marginals_in_blocks(attributes, objects, rule) if in_blocks else marginals(attributes, objects, rule)
         return TopPairs(top[0], top[1], top[2]), sums
-
-    def attribute_tags(
-        self,
-        attributes: Tensor,
-        objects: Tensor,
-        novelty: Tensor | None,
-        thresholds: Tensor,
-        k: int,
-        known_objects: Tensor | None = None,
-    ) -> TagBatch:
-        """A multi-attribute model's, from logits."""
-        by_attribute, by_object = self.normalised(attributes), objects.log_softmax(dim=1)
-        return attribute_tags(by_attribute, by_object, novelty, self.group_sizes, thresholds, k, known_objects)
 
     def pair_sums(self, attributes: Tensor, objects: Tensor, rule: PairRule) -> tuple[Tensor, Tensor]:
         """The probabilities of the attributes and of the objects that agree with the pairs', from logits."""

@@ -17,7 +17,7 @@ class PairRule(NamedTuple):
     bias: Tensor  # [A, O], times the sharpness already
     listed: Tensor  # the candidates' flat indices, or none if the whole table is to be ranked
     seen: Tensor  # [A, O]
-    thresholds: Tensor  # for the pair, its attribute and its object; none without a target precision
+    thresholds: Tensor  # for the whole tag, its attribute or each group, and its object; none without a target
     sharpness: float
     candidates: int
 

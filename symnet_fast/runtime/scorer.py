@@ -126,9 +126,15 @@ class Scorer(ChunkedScorer):
                 known = known.masked_fill(known < -1, len(self.objects))  # no object at all, so the row is NaN
             elif ((known < -1) | (known >= len(self.objects))).any():
                 raise SymNetError(f"objects must hold indices from 0 to {len(self.objects) - 1}, or -1")
-        return self.ranked(features, self.rule(world, candidates, unseen_share), k, known, shortlist)
+        rule = self.rule(world, candidates, unseen_share)
+        if shortlist is not None:
+            self.require_shortlist()
+        if not 1 <= k <= rule.candidates:
+            raise SymNetError(f"k must be from 1 to {rule.candidates}, the number of candidate pairs, got {k}")
+        require_room(shortlist, k)
+        return self.ranked(features, rule, k, known, shortlist)
 
-    # The next few serve the tasks. With its rule prepared, a call never waits for the device.
+    # The next few serve the tasks, which check their options once. Given its rule, a call never waits for the device.
 
     @property
     def network(self) -> Network:
@@ -151,13 +157,15 @@ class Scorer(ChunkedScorer):
                 f"candidates must be a boolean mask of shape {list(seen.shape)}, "
                 f"got {candidates.dtype} of shape {list(candidates.shape)}"
             )
-        return rule_for(self._pairs.point(world, candidates, unseen_share), seen, target_precision, self._network.mean)
+        point = self._pairs.point(world, candidates, unseen_share)
+        if self._multi_attribute and target_precision is not None:
+            point = point._replace(thresholds=self._group_thresholds)
+        return rule_for(point, seen, target_precision, self._network.mean)
 
     def ranked(self, features: Rows, rule: PairRule, k: int, known: Tensor | None, shortlist: int | None) -> TopPairs:
         def compute(chunk: Tensor, known: Tensor | None) -> Sequence[Tensor]:
             return self._network.rank(*self._logits(chunk, [rule], known, shortlist), rule, k, known)
 
-        self._require_ranking(rule, k, shortlist)
         return TopPairs(*self._score(features, compute, known))
 
     def tagged(
@@ -168,29 +176,19 @@ class Scorer(ChunkedScorer):
         known: Tensor | None,
         shortlist: int | None,
         every_pair: PairRule | None = None,
+        with_novelty: bool = True,
     ) -> TagBatch:
         rules = [rule] if every_pair is None else [rule, every_pair]
 
         def compute(chunk: Tensor, known: Tensor | None) -> Sequence[Tensor]:
             attributes, objects = self._logits(chunk, rules, known, shortlist)
-            novelty = self._network.novelty_of(chunk, objects)
+            novelty = self._network.novelty_of(chunk, objects) if with_novelty else None
             return self._network.tags(attributes, objects, novelty, rule, k, known, every_pair)
 
-        self._require_ranking(rule, k, shortlist)
         return TagBatch(*self._score(features, compute, known))
 
     def pair_sums(self, features: Rows, rule: PairRule, shortlist: int | None = None) -> Sequence[Tensor]:
         return self._score(features, lambda x: self._network.pair_sums(*self._logits(x, [rule], None, shortlist), rule))
-
-    def attribute_tags(
-        self, features: Rows, thresholds: Tensor, k: int, known: Tensor | None, with_novelty: bool
-    ) -> TagBatch:
-        def compute(chunk: Tensor, known: Tensor | None) -> Sequence[Tensor]:
-            attributes, objects = self._network.logits_with_text(chunk)[2:]
-            novelty = self._network.novelty_of(chunk, objects) if with_novelty else None
-            return self._network.attribute_tags(attributes, objects, novelty, thresholds.to(chunk), k, known)
-
-        return TagBatch(*self._score(features, compute, known))
 
     def require_shortlist(self) -> None:
         require_attribute_head(self._architecture)
@@ -235,6 +233,7 @@ class Scorer(ChunkedScorer):
     def _assemble(self, folded: Folded, backend: Backend, kernels: Kernels) -> None:
         self.attributes, self.objects, self._architecture = folded.attributes, folded.objects, folded.architecture
         self._pairs, self._multi_attribute = folded.pairs, folded.multi_attribute
+        self._group_thresholds = folded.group_thresholds
         like = torch.empty(0, dtype=backend.dtype, device=backend.device)
         self._worlds: dict[str, PairRule] = {
             world: rule_for(self._pairs.point(world), self._pairs.seen, None, like) for world in WORLDS
@@ -242,13 +241,6 @@ class Scorer(ChunkedScorer):
         self._network = eager_network(folded, kernels)
         rows = chunk_rows(folded, with_backend=not folded.architecture.unfused_variant)
         self._run_on(backend, self._network, len(folded.feature_mean), rows)
-
-    def _require_ranking(self, rule: PairRule, k: int, shortlist: int | None) -> None:
-        if shortlist is not None:
-            self.require_shortlist()
-        if not 1 <= k <= rule.candidates:
-            raise SymNetError(f"k must be from 1 to {rule.candidates}, the number of candidate pairs, got {k}")
-        require_room(shortlist, k)
 
     def _logits(
         self, chunk: Tensor, rules: Sequence[PairRule], known: Tensor | None, shortlist: int | None

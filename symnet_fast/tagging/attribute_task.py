@@ -7,7 +7,6 @@ from torch import Tensor
 from symnet_fast.datasets.dataset import SEPARATOR
 from symnet_fast.errors import SymNetError
 from symnet_fast.formats.layout import NameSet
-from symnet_fast.model.acceptance import thresholds_at
 from symnet_fast.model.symnet import Rows
 from symnet_fast.options.configs import Candidates
 from symnet_fast.runtime.tags import TagBatch
@@ -24,15 +23,8 @@ class AttributeTask(SymNetTask):
     labels_needed = "an 'attributes' column, or `classes`"
     wide_needs_every_tag = True
 
-    @property
-    def thresholds(self) -> Tensor:
-        return thresholds_at(self.model.group_thresholds, self.target_precision)
-
     def rank(self, features: Rows, top_k: int, objects: Tensor | None = None) -> TagBatch:
-        return self.scorer.attribute_tags(features, self.thresholds, top_k, objects, with_novelty=False)
-
-    def tag(self, features: Rows, top_k: int, objects: Tensor | None = None) -> TagBatch:
-        return self.scorer.attribute_tags(features, self.thresholds, top_k, objects, with_novelty=True)
+        return self.scorer.tagged(features, self.rule, top_k, objects, None, with_novelty=False)
 
     def wide_columns(self) -> Columns:
         attributes = LikelyAttributesColumn("attributes", NameSet(self.model.attributes, SEPARATOR))

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from symnet_fast.datasets.dataset import Dataset
+from symnet_fast.datasets.digests import digests_of
 from symnet_fast.datasets.vocabulary import known_labels
 from symnet_fast.errors import SymNetError, quoted, warn
 from symnet_fast.features.matrices import feature_row, why_unscored
@@ -59,6 +60,21 @@ class ScoredSplit:
     @property
     def seen(self) -> NDArray[np.bool_]:
         return self.model.seen_pairs.cpu().numpy()
+
+    def count_trained_rows(self) -> int | None:
+        """Warns of any, because they flatter the figures. Returns None if the model does not record its rows."""
+        model, rows = self.model, self.rows
+        if model.trained_rows is None:
+            if rows.split[0] == "train":
+                warn(f"the model has probably trained on these {len(rows):,} train rows, so the figures flatter it")
+            return None
+        count = int(np.isin(digests_of(rows), model.trained_rows.cpu().numpy()).any(axis=1).sum())
+        if count:
+            warn(
+                f"the model has trained on {count:,} of these {len(rows):,} rows, so the figures flatter it; "
+                "evaluate on other images"
+            )
+        return count
 
     def candidates(self, world: str) -> NDArray[np.bool_]:
         return self.seen | self.rows.pairs_in(self.rows.split[0]) if world == "closed" else np.ones_like(self.seen)

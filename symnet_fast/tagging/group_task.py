@@ -105,4 +105,5 @@ class GroupTask(AttributeTask):
         SymNetTask._choose(self, candidates)
         self.count = max(self.model.groups.values())
         if self.target_precision is not None:
-            self._mention_unreached(self.thresholds, ["whole tag", *self.model.groups, "object"])
+            thresholds = thresholds_at(self.model.group_thresholds, self.target_precision)
+            self._mention_unreached(thresholds, ["whole tag", *self.model.groups, "object"])

@@ -1,7 +1,6 @@
 """The task of a SymNet that gives each image one attribute-object pair."""
 
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
 from torch import Tensor
@@ -12,7 +11,6 @@ from symnet_fast.files import name_of
 from symnet_fast.model.acceptance import thresholds_at
 from symnet_fast.model.symnet import Rows
 from symnet_fast.options.configs import Candidates
-from symnet_fast.runtime.pairs import PairRule
 from symnet_fast.runtime.shortlist import require_attribute_head, require_room
 from symnet_fast.runtime.tags import TagBatch, ranking_only
 from symnet_fast.tagging.deployed import BestTags, Deployed, Part, targets_with
@@ -24,14 +22,6 @@ class PairTask(SymNetTask):
     ranks = "candidate pairs"
     labels_needed = "an 'attribute' column"
 
-    @cached_property
-    def rule(self) -> PairRule:
-        return self._rule_at(self.target_precision)
-
-    @cached_property
-    def vetting_rule(self) -> PairRule | None:
-        return self._vetting_rule_at(self.target_precision)
-
     def checked_top_k(self, top_k: int | None) -> int:
         top_k = super().checked_top_k(top_k)
         require_room(self.shortlist, top_k)
@@ -39,9 +29,6 @@ class PairTask(SymNetTask):
 
     def rank(self, features: Rows, top_k: int, objects: Tensor | None = None) -> TagBatch:
         return ranking_only(*self.scorer.ranked(features, self.rule, top_k, objects, self.shortlist))
-
-    def tag(self, features: Rows, top_k: int, objects: Tensor | None = None) -> TagBatch:
-        return self.scorer.tagged(features, self.rule, top_k, objects, self.shortlist, self.vetting_rule)
 
     def figures(self, scored: ScoredSplit, counting: Counting = Counting()) -> dict[str, Any]:
         return scored.pair_figures(self._named_world or "closed", counting)  # the papers' own, unless one is named
@@ -75,19 +62,6 @@ class PairTask(SymNetTask):
     def _marginals(self, features: Rows) -> dict[str, Tensor]:
         attributes, objects = self.scorer.pair_sums(features, self.rule, self.shortlist)
         return {"attribute": attributes, "object": objects}
-
-    @property
-    def _is_narrowed(self) -> bool:
-        return self.world == "closed" or self.chosen_pairs is not None
-
-    def _rule_at(self, target_precision: float | list[float] | None) -> PairRule:
-        return self.scorer.rule(self.world, self.chosen_pairs, self.unseen_share, target_precision)
-
-    def _vetting_rule_at(self, target_precision: float | list[float] | None) -> PairRule | None:
-        """Returns the rule over every pair, under which a tag among narrowed candidates must be accepted too."""
-        if target_precision is None or not (self._is_narrowed and self.vets_narrowed_tags):
-            return None
-        return self.scorer.rule("open", None, self.unseen_share, target_precision)
 
     def _choose(self, candidates: Candidates) -> None:
         super()._choose(candidates)

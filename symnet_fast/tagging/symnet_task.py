@@ -14,8 +14,9 @@ from symnet_fast.model.acceptance import RETRAIN
 from symnet_fast.model.symnet import Rows, SymNet
 from symnet_fast.options.configs import Candidates, LabelledData
 from symnet_fast.progress import Progress, silent
+from symnet_fast.runtime.pairs import PairRule
 from symnet_fast.runtime.scorer import Scorer
-from symnet_fast.runtime.tags import ranking_only
+from symnet_fast.runtime.tags import TagBatch, ranking_only
 from symnet_fast.tagging.columns import ACCEPTANCES, DETAILS, SCORE, Column, Columns, Ranked, spelled_out
 from symnet_fast.tagging.deployed import Deployed
 from symnet_fast.tagging.figures import Counting, ScoredSplit, score_split
@@ -32,6 +33,17 @@ class SymNetTask(Task[SymNet, Scorer]):
         if self.shortlist is not None:
             scorer.require_shortlist()
         return scorer
+
+    @cached_property
+    def rule(self) -> PairRule:
+        return self._rule_at(self.target_precision)
+
+    @cached_property
+    def vetting_rule(self) -> PairRule | None:
+        return self._vetting_rule_at(self.target_precision)
+
+    def tag(self, features: Rows, top_k: int, objects: Tensor | None = None) -> TagBatch:
+        return self.scorer.tagged(features, self.rule, top_k, objects, self.shortlist, self.vetting_rule)
 
     def ranked_columns(self) -> Columns:
         attribute = Column("attributes", self.model.attributes)
@@ -77,6 +89,19 @@ class SymNetTask(Task[SymNet, Scorer]):
     @abstractmethod
     def _marginals(self, features: Rows) -> dict[str, Tensor]:
         """Returns the probabilities of all the names in each column that `predict` also ranks alone."""
+
+    @property
+    def _is_narrowed(self) -> bool:
+        return self.world == "closed" or self.chosen_pairs is not None
+
+    def _rule_at(self, target_precision: float | list[float] | None) -> PairRule:
+        return self.scorer.rule(self.world, self.chosen_pairs, self.unseen_share, target_precision)
+
+    def _vetting_rule_at(self, target_precision: float | list[float] | None) -> PairRule | None:
+        """Returns the rule over every pair, under which a tag among narrowed candidates must be accepted too."""
+        if target_precision is None or not (self._is_narrowed and self.vets_narrowed_tags):
+            return None
+        return self.scorer.rule("open", None, self.unseen_share, target_precision)
 
     def _novelty_in(self, scored: ScoredSplit, device: torch.device) -> Tensor | None:
         return None if self.model.novelty is None else self.scorer.novelty(scored.rows.features).to(device)

@@ -177,7 +177,7 @@ def _is_floating(values: object) -> bool:
 
 def _tag_of(entries: list[dict[str, Any]]) -> Tag:
     if "group" in entries[0]:
-        groups = {name: _tag_of(list(own)) for name, own in groupby(entries, lambda entry: entry.pop("group"))}
+        groups = {name: _tag_of(list(ranked)) for name, ranked in groupby(entries, lambda entry: entry.pop("group"))}
         return replace(next(iter(groups.values())), groups=groups)
     for entry in entries:
         entry.setdefault("attribute", None)

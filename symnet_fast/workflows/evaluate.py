@@ -12,7 +12,6 @@ from symnet_fast.files import StrPath
 from symnet_fast.options.configs import BackboneRequest, LabelledData
 from symnet_fast.progress import Progress
 from symnet_fast.tagging.figures import Counting
-from symnet_fast.tagging.notices import count_trained_rows
 from symnet_fast.tagging.symnet_task import SymNetTask
 from symnet_fast.workflows.inputs import labelled
 from symnet_fast.workflows.remembered import with_columns_of
@@ -44,6 +43,6 @@ def run(
             )
     counting = Counting(protocol, average, equals)
     figures, deployed = task.figures(scored, counting), task.deployed(scored, counting)
-    ran["trained_images"] = count_trained_rows(task.model, scored.rows)
+    ran["trained_images"] = scored.count_trained_rows()
     ran |= {"lacking_labels": scored.lacking_labels, "left_out_images": scored.left_out_images}
     return ran | ({} if deployed is None else {"deployed": deployed.figures()}) | figures

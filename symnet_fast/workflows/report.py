@@ -23,7 +23,6 @@ from symnet_fast.reporting.page import Page
 from symnet_fast.reporting.sheets import thumbnails
 from symnet_fast.tagging.figures import HEADLINES, ScoredSplit
 from symnet_fast.tagging.models import ModelOrPath, symnet_task_for
-from symnet_fast.tagging.notices import count_trained_rows
 from symnet_fast.tagging.symnet_task import SymNetTask
 from symnet_fast.workflows.inputs import RowNames, labelled, row_names
 from symnet_fast.workflows.remembered import with_columns_of
@@ -54,7 +53,7 @@ def run(
     if scored.lacking_labels:
         left_out = f", so {scored.left_out_images:,} more images are left out" if scored.left_out_images else ""
         page.paragraph(f"The model lacks the labels {quoted(list(scored.lacking_labels), 50)}{left_out}.")
-    if trained := count_trained_rows(model, scored.rows):
+    if trained := scored.count_trained_rows():
         page.paragraph(f"The model has trained on {trained:,} of these images, so the figures flatter it.")
     with without_library_noise():  # such as of letters that the charts' font lacks
         if deployed is not None:
