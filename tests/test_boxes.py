@@ -36,7 +36,8 @@ def test_a_box_takes_the_mean_of_the_cells_under_it(photos, tmp_path):
         ("", "", "", ""): [0.25] * 4,
     }
     for _ in ("computed", "cached"):
-        assert extract(photos, tmp_path, shares) == pytest.approx(np.array(list(shares.values())) @ cells, abs=1e-5)
+        features = extract(photos, tmp_path, shares, precision="fp32")
+        assert features == pytest.approx(np.array(list(shares.values())) @ cells, abs=1e-5)
     notes = json.loads((tmp_path / "f.json").read_text())
     assert notes["backbone"]["pooling"] == "box" and notes["ids"][0].endswith("000.png#15,0,30,10")
 
@@ -56,7 +57,8 @@ def test_a_box_is_in_the_upright_image(tmp_path):
     exif = Image.Exif()
     exif[ExifTags.Base.Orientation] = 6
     Image.new("RGB", (40, 10)).save(path := tmp_path / "a.jpg", exif=exif)
-    assert images.relative_box(path.read_bytes(), path, (0, 10, 5, 40)) == (0, 0.25, 0.5, 1)
+    with images.opened(path.read_bytes(), path) as photo:
+        assert images.relative_box(photo, path, (0, 10, 5, 40)) == (0, 0.25, 0.5, 1)
 
 
 @pytest.mark.parametrize(

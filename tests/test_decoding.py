@@ -137,11 +137,37 @@ def test_pixels_and_boxes_follow_every_orientation(kind, orientation):
     )
     exif[0x0112] = orientation
     upright = ImageOps.exif_transpose(Image.open(io.BytesIO(encoded(stored, exif=exif))))
-    assert np.array_equal(decode(content := encoded(stored, kind, exif=exif)), decode(encoded(upright)))
-    assert images.relative_box(content, Path(), (0, 0, 10, 10))[2:] == (10 / upright.width, 10 / upright.height)
+    content = encoded(stored, kind, exif=exif)
+    assert np.array_equal(decode(content), decode(encoded(upright)))
+    with images.opened(content, Path()) as photo:
+        assert images.relative_box(photo, Path(), (0, 0, 10, 10))[2:] == (10 / upright.width, 10 / upright.height)
 
 
 @pytest.mark.parametrize(("dtype", "most", "kind"), [(np.uint16, 4095, "PNG"), (np.int32, 255, "TIFF")])
 def test_a_deep_image_that_comes_out_nearly_black_is_refused(dtype, most, kind):
     with pytest.raises(SymNetError, match="uses little of the range of 16 bits"):
         decode(encoded(Image.fromarray(np.full((8, 8), most, dtype)), kind))
+
+
+def test_a_box_does_not_hide_that_a_colour_png_is_deep():
+    def chunk(body):
+        return struct.pack(">I", len(body) - 4) + body + struct.pack(">I", zlib.crc32(body))
+
+    header = b"IHDR" + struct.pack(">IIBBBBB", 2, 2, 16, 2, 0, 0, 0)
+    rows = 2 * (b"\0" + 6 * struct.pack(">H", 4095))
+    content = b"\x89PNG\r\n\x1a\n" + chunk(header) + chunk(b"IDAT" + zlib.compress(rows)) + chunk(b"IEND")
+    with pytest.raises(SymNetError, match="uses little of the range of 16 bits"):
+        images.preview(content, Path("photo"), 8, (0, 0, 1, 1))
+
+
+@pytest.mark.parametrize("mode", ["RGB", "L", "CMYK"])
+@pytest.mark.parametrize("progressive", [False, True])
+@pytest.mark.parametrize("restart_marker_blocks", [0, 1])
+def test_a_jpeg_may_lack_its_end_marker_but_no_pixel(mode, progressive, restart_marker_blocks):
+    noise = Image.frombytes(mode, (40, 24), np.random.default_rng(0).bytes(40 * 24 * len(mode)))
+    whole = encoded(noise, "JPEG", progressive=progressive, restart_marker_blocks=restart_marker_blocks)
+    for lacking in (1, 2):
+        assert np.array_equal(decode(whole[:-lacking]), decode(whole))
+    for length in range(whole.index(b"\xff\xda"), len(whole) - 2):
+        with pytest.raises(SymNetError, match=r"photo is (a damaged|not an) image"):
+            decode(whole[:length])

@@ -38,6 +38,8 @@ def write_jpegs(folder):
         picture(45, 27).save(folder / f"turned-{orientation}.jpg", exif=exif)
     for width, height in [(1, 1), (16, 16), (33, 70), (131, 67), (1001, 751)]:
         picture(width, height).save(folder / f"{width}.jpg", progressive=width > 100)
+    for width in (33, 131):
+        (folder / f"no-end-{width}.jpg").write_bytes((folder / f"{width}.jpg").read_bytes()[:-2])
     for mode in ("L", "CMYK"):
         picture(30, 40).convert(mode).save(folder / f'{mode}, "é".jpg')
     picture(40, 30).save(folder / "camera.jpg", exif=adobe_rgb_mark())
@@ -60,13 +62,13 @@ def example(request, photos, tmp_path_factory):
         program = folder / "shipped" / "tag_photos"
         assert not any(word in run("ldd", program).stdout for word in ("libtorch", "libsymnet", LIBRARIES))
     model = calibrated(random_model(feature_dim=24))
-    model.attributes[:] = "=1+1", 'navy, "deep"', "\t@A1", "\u00a0\uff1d1", "plain"
+    model.attributes[:] = "=1+1", 'navy, "deep"', "\t@A1", "\u00a0\u0085\u2003\u202f\u2060\uff1d1", "plain"
     options = {"backbone": photos.backbone, "target_precision": 0.5}
     symnet_fast.export(model, folder / "m", format=format, input="pixels", wide=format == "onnx", **options)
     write_jpegs(folder / "photos")
 
     def assert_same_tags(jpegs, tolerance):
-        symnet_fast.score(model, jpegs, out=folder / "python.csv", wide=True, **options)
+        symnet_fast.score(model, jpegs, out=folder / "python.csv", wide=True, precision="fp32", **options)
         done, wanted = (
             run(program, folder / "m", jpegs),
             {row["id"]: row for row in read_records(folder / "python.csv")},
@@ -104,9 +106,11 @@ def test_each_groups_line_has_its_own_acceptance(example, photos, tmp_path):
 def test_a_bad_file_is_named_and_the_others_are_tagged(example, tmp_path):
     whole = (example.folder / "photos" / "1001.jpg").read_bytes()
     contents = {"cut.jpg": whole[: len(whole) // 2], "empty.jpg": b"", "good.jpg": whole, "notes.txt": b"no picture"}
+    contents |= {"no-last-scan.jpg": whole[: whole.rindex(b"\xff\xc4")], "no-last-bytes.jpg": whole[:-4]}
+    contents["cut-baseline.jpg"] = (example.folder / "photos" / "33.jpg").read_bytes()[:-4]
     for name, content in contents.items():
         (tmp_path / name).write_bytes(content)
     done = run(example.program, example.folder / "m", tmp_path, "absent.jpg")
     assert done.returncode == 1 and len(done.stdout.splitlines()) == 2 and "good.jpg" in done.stdout
-    assert all(f"{name}: " in done.stderr for name in ("cut.jpg", "empty.jpg", "notes.txt", "absent.jpg"))
+    assert all(f"{name}: " in done.stderr for name in {*contents, "absent.jpg"} - {"good.jpg"})
     assert run(example.program, tmp_path / "notes.txt", tmp_path).returncode == 2

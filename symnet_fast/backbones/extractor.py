@@ -132,8 +132,8 @@ def _read(record: BackboneRecord, listing: Listing, cache: Connection | None, ro
                 if (features := cache.get(key)) is not None:
                     return _Image(row, features=features)
                 image.cache_key = key
-            if box is not None and isinstance(content, bytes):
-                image.box = images.relative_box(content, path, box)
+            if box is not None:
+                image.box = images.relative_box(photo, path, box)
             image.pixels = images.squared(photo, path, record.image_size, record.resize, record.jpeg_margin)
     except FaultError as error:
         image.fault = error.fault.at(listing.where(row))

@@ -1,6 +1,5 @@
 """Decodes images into the square RGB pixels that a backbone takes."""
 
-import io
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -14,6 +13,7 @@ from symnet_fast.errors import SymNetError, import_extra
 from symnet_fast.faults import Fault, FaultError
 from symnet_fast.features.boxes import Box
 from symnet_fast.features.colour import in_srgb
+from symnet_fast.features.jpeg import EndMarkerSupplied
 from symnet_fast.formats.arrays import as_numpy
 from symnet_fast.limits import MOST_IMAGE_BYTES, MOST_IMAGE_PIXELS
 
@@ -36,6 +36,7 @@ PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY  # a print profil
 
 CROP_SHARE = 224 / 256
 _TALLEST_RATIO = 100  # widening a taller strip first could take gigabytes
+_IS_DEEP = "has 16 bits a channel"  # our key in an opened image's `info`
 
 Content = bytes | Image.Image  # a file's bytes, or pixels that are loaded already
 
@@ -90,8 +91,8 @@ def squared(image: Image.Image, path: Path, size: int, resize: str, jpeg_margin:
 
 def preview(content: bytes, path: Path, side: int, box: Box | None) -> Image.Image:
     """For people to look at: upright, in its own proportions, and with this as its longer side."""
-    shares = None if box is None else relative_box(content, path, box)
     with opened(content, path) as image:
+        shares = None if box is None else relative_box(image, path, box)
         least = side if shares is None else round(side / min(shares[2] - shares[0], shares[3] - shares[1]))
         image.draft(None, (least, least))
         upright = _upright_rgb(image, path)
@@ -100,11 +101,13 @@ def preview(content: bytes, path: Path, side: int, box: Box | None) -> Image.Ima
         return upright.resize([max(round(side * own / max(upright.size)), 1) for own in upright.size])
 
 
-def relative_box(content: bytes, path: Path, box: Box) -> Box:
-    """A box in the upright image's pixels, cut to the image and at least a pixel wide, as shares of its sides."""
-    with opened(content, path) as image:  # its own copy: reading a PNG's EXIF loads it, which hides its bit depth
-        on_its_side = image.format != "TIFF" and _orientation_of(image) in (5, 6, 7, 8)  # Pillow turns a TIFF itself
-        sides = np.array(image.size[::-1] if on_its_side else image.size)
+def relative_box(image: Image.Image, path: Path, box: Box) -> Box:
+    """Returns a box in the upright image's pixels as shares of its sides, cut to the image and at least a pixel wide.
+
+    Call it before `squared`, which may shrink the image.
+    """
+    on_its_side = image.format != "TIFF" and _orientation_of(image) in (5, 6, 7, 8)  # Pillow turns a TIFF itself
+    sides = np.array(image.size[::-1] if on_its_side else image.size)
     start, end = np.array(box[:2]), np.array(box[2:])
     if (start > sides).any() or (end < 0).any():
         raise FaultError(
@@ -132,7 +135,8 @@ def opened(content: Content, path: Path) -> Iterator[Image.Image]:
         except SymNetError as error:
             raise _fault(path, "is a HEIC photo", f"; {error}") from error
         formats = ("HEIF",)
-    with _naming_faults(path), Image.open(io.BytesIO(content), formats=formats) as image:
+    with _naming_faults(path), Image.open(EndMarkerSupplied(content), formats=formats) as image:
+        image.info[_IS_DEEP] = ";16" in str(image.tile)  # loading hides this, and reading a PNG's EXIF loads it
         yield image
 
 
@@ -163,7 +167,7 @@ def _orientation_of(image: Image.Image) -> object:
 
 def _upright_rgb(image: Image.Image, path: Path) -> Image.Image:
     _require_size(image)
-    is_deep = image.mode.startswith("I") or ";16" in str(getattr(image, "tile", ""))
+    is_deep = image.mode.startswith("I") or image.info.get(_IS_DEEP)
     image.load()
     turn, upright = _TURNS.get(_orientation_of(image)), _in_rgb(image, path)  # type: ignore[call-overload]
     if is_deep and np.asarray(upright).max() < 64 and np.asarray(image).any():

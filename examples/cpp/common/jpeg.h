@@ -5,6 +5,7 @@
 #include <turbojpeg.h>
 
 #include <algorithm>
+#include <bitset>
 #include <cstdint>
 #include <filesystem>
 #include <fstream>
@@ -43,27 +44,65 @@ inline Exif exif_of(const std::vector<uint8_t>& file) {
   return exif;
 }
 
-// The ICC profile, which may be spread over several numbered segments. It is empty if there is none.
-inline std::string profile_of(const std::vector<uint8_t>& file) {
-  constexpr uint8_t kApp2 = 0xE2, kStartOfScan = 0xDA;
-  constexpr std::string_view kLabel("ICC_PROFILE\0", 12);  // the part's number and the count of parts follow
-  std::map<uint8_t, std::string_view> parts;
-  for (size_t at = 2; at + 4 <= file.size();) {
-    if (file[at] != 0xFF || file[at + 1] == 0xFF || file[at + 1] == 0) {  // padding between segments
+constexpr uint8_t kProgressiveFrame = 0xC2, kEndOfImage = 0xD9, kStartOfScan = 0xDA, kApp2 = 0xE2;
+
+struct Segment {
+  uint8_t marker;
+  std::string_view body;
+};
+
+// The whole segments, up to and including the end marker if there is one.
+inline std::vector<Segment> segments_of(const std::vector<uint8_t>& file) {
+  std::vector<Segment> segments;
+  for (size_t at = 2; at + 2 <= file.size();) {
+    const uint8_t marker = file[at + 1];
+    if (file[at] != 0xFF || marker == 0xFF || marker == 0 || (marker & 0xF8) == 0xD0) {  // padding, or a scan's data
       ++at;
       continue;
     }
+    if (marker == kEndOfImage) segments.push_back({marker, {}});
+    if (marker == kEndOfImage || at + 4 > file.size()) break;
     const size_t length = file[at + 2] << 8 | file[at + 3];
-    if (file[at + 1] == kStartOfScan || length < 2 || at + 2 + length > file.size()) break;
-    const std::string_view segment(reinterpret_cast<const char*>(file.data()) + at + 4, length - 2);
-    if (file[at + 1] == kApp2 && segment.starts_with(kLabel) && segment.size() > kLabel.size() + 2) {
-      parts[segment[kLabel.size()]] = segment.substr(kLabel.size() + 2);
-    }
+    if (length < 2 || at + 2 + length > file.size()) break;
+    segments.push_back({marker, {reinterpret_cast<const char*>(file.data()) + at + 4, length - 2}});
     at += 2 + length;
+  }
+  return segments;
+}
+
+// The ICC profile, which may be spread over several numbered segments. It is empty if there is none.
+inline std::string profile_of(const std::vector<Segment>& segments) {
+  constexpr std::string_view kLabel("ICC_PROFILE\0", 12);  // the part's number and the count of parts follow
+  std::map<uint8_t, std::string_view> parts;
+  for (const auto& [marker, body] : segments) {
+    if (marker == kStartOfScan) break;
+    if (marker == kApp2 && body.starts_with(kLabel) && body.size() > kLabel.size() + 2) {
+      parts[body[kLabel.size()]] = body.substr(kLabel.size() + 2);
+    }
   }
   std::string profile;
   for (const auto& [number, part] : parts) profile += part;
   return profile;
+}
+
+// Whether the scans bring the last bit of each coefficient of each component.
+inline bool has_every_scan(const std::vector<Segment>& segments) {
+  std::map<char, std::bitset<64>> brought;  // by component
+  bool is_progressive = false;
+  for (const auto& [marker, body] : segments) {
+    if (marker >= 0xC0 && marker <= kProgressiveFrame) {
+      is_progressive = marker == kProgressiveFrame;
+      for (size_t at = 6; at < body.size(); at += 3) brought[body[at]].reset();
+    } else if (marker == kStartOfScan && body.size() > 3 && !(is_progressive && body.back() & 0x0F)) {
+      const size_t end = body.size() - 3;
+      const int first = is_progressive ? uint8_t(body[end]) : 0, last = is_progressive ? uint8_t(body[end + 1]) : 63;
+      for (size_t at = 1; at < end; at += 2) {
+        for (int coefficient = first; coefficient <= std::min(last, 63); ++coefficient)
+          brought[body[at]].set(coefficient);
+      }
+    }
+  }
+  return !brought.empty() && std::ranges::all_of(brought, [](const auto& component) { return component.second.all(); });
 }
 
 inline Photo upright(Photo stored, int orientation) {
@@ -88,10 +127,16 @@ inline Photo read_jpeg(const std::filesystem::path& path, int least_side) {
   if (!std::ifstream(path, std::ios::binary).read(reinterpret_cast<char*>(file.data()), file.size())) {
     throw std::runtime_error("it cannot be read");
   }
+  const std::vector<Segment> segments = segments_of(file);
+  std::string profile = profile_of(segments);
+  // Some phones leave the end marker out. Once it is supplied, the decoder warns if the last scan is cut short.
+  const bool supplies_end = has_every_scan(segments) && segments.back().marker != kEndOfImage;
+  if (supplies_end) file.insert(file.end(), {0xFF, kEndOfImage});  // the segments' bodies are invalid from here
   const std::unique_ptr<void, decltype(&tjDestroy)> decoder(tjInitDecompress(), tjDestroy);
   const auto check = [&](int status) {  // a mere warning leaves the picture whole, unless the file is cut short
     const std::string_view message = status ? tjGetErrorStr2(decoder.get()) : "";
-    if (status && (tjGetErrorCode(decoder.get()) == TJERR_FATAL || message == "Premature end of JPEG file")) {
+    const bool is_cut_short = supplies_end || message == "Premature end of JPEG file";
+    if (status && (tjGetErrorCode(decoder.get()) == TJERR_FATAL || is_cut_short)) {
       throw std::runtime_error(std::string(message));
     }
   };
@@ -103,7 +148,6 @@ inline Photo read_jpeg(const std::filesystem::path& path, int least_side) {
   Photo photo{(width + shrink - 1) / shrink, (height + shrink - 1) / shrink, {}};
   const bool is_cmyk = colours == TJCS_CMYK || colours == TJCS_YCCK;
   const Exif exif = exif_of(file);
-  std::string profile = profile_of(file);
   if (profile.empty() && exif.is_adobe_rgb && !is_cmyk) profile = adobe_rgb_profile();
   const ToSrgb* to_srgb = nullptr;
   try {
