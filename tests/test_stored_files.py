@@ -28,6 +28,14 @@ def test_a_model_still_gives_its_results(name):
     torch.testing.assert_close(symnet_fast.Scorer(model).top_pairs(FEATURES, 2).scores, EXPECTED[name].topk(2)[0])
 
 
+def test_a_model_with_its_backbones_weights_still_tags_a_picture(tmp_path):
+    pytest.importorskip("timm")
+    (tmp_path / "m").write_bytes(gzip.decompress((DATA / "model_v5.safetensors.gz").read_bytes()))
+    picture = (np.arange(32 * 32 * 3) * 7 % 256).astype(np.uint8).reshape(32, 32, 3)
+    (tag,) = symnet_fast.Tagger(tmp_path / "m", world="open", precision="fp32")(picture)
+    assert (tag.attribute, tag.object, tag.score) == ("a2", "o1", pytest.approx(0.2060, abs=1e-4))
+
+
 @pytest.mark.parametrize("name", ["zero_shot_v1", "zero_shot_symnet_v1", "zero_shot_v2", "zero_shot_v3"])
 def test_a_zero_shot_model_still_gives_its_results(name):
     scorer = zsl.ClassScorer(symnet_fast.load(DATA / f"{name}.safetensors"))

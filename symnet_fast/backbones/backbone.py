@@ -7,9 +7,9 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from symnet_fast.backbones.pretrained import choice_of, loading
+from symnet_fast.backbones.pretrained import Choice, choice_of, loading
 from symnet_fast.backbones.spec import BackboneSpec
-from symnet_fast.backbones.towers import Tower, as_map, load_tower
+from symnet_fast.backbones.towers import Tower, as_map, load_tower, tower_with_weights
 from symnet_fast.errors import SymNetError
 from symnet_fast.model.config import BackboneRecord
 
@@ -26,9 +26,11 @@ class Backbone(nn.Module):
 
     def __init__(self, record: BackboneRecord, tower: Tower) -> None:
         super().__init__()
-        self.record, self.tower = record, tower
+        self.record = record
+        self.tower = tower
         self.register_buffer("mean", torch.tensor(record.mean).view(3, 1, 1))
         self.register_buffer("std", torch.tensor(record.std).view(3, 1, 1))
+        self.float().eval().requires_grad_(False)
 
     def forward(self, images: Tensor) -> Tensor:
         return self.pooled(self.normalised(images))
@@ -89,25 +91,12 @@ def load_backbone(spec: BackboneSpec) -> Backbone:
     name = spec.name
     if name is None:
         raise SymNetError("the model does not record its backbone; name the one that made its features with `backbone`")
-    choice = choice_of(name)
     with loading("backbone", name, example="timm/resnet18.a1_in1k"), torch.autocast("cpu", enabled=False):
-        tower, find_preprocessing = load_tower(choice.name)
-        if spec.record is None:
-            record = BackboneRecord(
-                choice.name,
-                **find_preprocessing()._asdict(),
-                resize=spec.resize,
-                pooling=spec.pooling,
-                jpeg_margin=spec.jpeg_margin,
-                has_text_tower=tower.has_text_tower and spec.pooling == "image",
-            )
+        if spec.record and spec.record.own_architecture:
+            backbone = Backbone(spec.record, tower_with_weights(spec.record, spec.weights))
         else:
-            record = replace(spec.record, name=choice.name)
-        backbone = Backbone(record, tower).float().eval().requires_grad_(False)
-        picture = _probe_picture(record.image_size)
-        if spec.record is None and (spec.stages or choice.stages):
-            backbone.record = _with_stages(backbone, picture)
-        (features,) = backbone(picture)
+            backbone = _pretrained(choice_of(name), spec)
+        (features,) = backbone(_probe_picture(backbone.record.image_size))
     backbone.feature_dim = len(features)
     probe = [float(part.sum()) for part in features.tensor_split(_PROBE_VALUES)]
     backbone.record = replace(backbone.record, probe=probe)
@@ -123,14 +112,33 @@ def load_backbone(spec: BackboneSpec) -> Backbone:
     return backbone
 
 
+def _pretrained(choice: Choice, spec: BackboneSpec) -> Backbone:
+    tower, find_preprocessing = load_tower(choice.name)
+    if spec.record is not None:
+        return Backbone(replace(spec.record, name=choice.name), tower)
+    record = BackboneRecord(
+        choice.name,
+        **find_preprocessing()._asdict(),
+        resize=spec.resize,
+        pooling=spec.pooling,
+        jpeg_margin=spec.jpeg_margin,
+        has_text_tower=tower.has_text_tower and spec.pooling == "image",
+    )
+    backbone = Backbone(record, tower)
+    if spec.stages or choice.stages:
+        backbone.record = _with_stages(backbone)
+    return backbone
+
+
 def _probe_picture(size: int) -> Tensor:
     return (torch.arange(3 * size * size) * 37 % 251 / 250).view(1, 3, size, size)
 
 
-def _with_stages(backbone: Backbone, picture: Tensor) -> BackboneRecord:
+def _with_stages(backbone: Backbone) -> BackboneRecord:
     """A stage ends where the resolution drops. The last one is left out, because the usual features come from it."""
-    _, last, maps = backbone.tower(backbone.normalised(picture), None)
-    shapes, spreads = [as_map(values).shape for values in maps], last.ndim == 4  # a transformer's are wide already
+    _, last, maps = backbone.tower(backbone.normalised(_probe_picture(backbone.record.image_size)), None)
+    shapes = [as_map(values).shape for values in maps]
+    spreads = last.ndim == 4  # a transformer's are wide already
     stages = [block for block, (own, following) in enumerate(pairwise(shapes)) if own[2] != following[2]]
     stages = stages or sorted({round(depth * len(shapes)) - 1 for depth in _DEPTHS} & {*range(len(shapes) - 1)})
     if not stages:

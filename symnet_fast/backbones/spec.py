@@ -4,6 +4,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Protocol, Self
 
+from torch import Tensor
+
 from symnet_fast.backbones.pretrained import NAMED_CHOICES, choice_of
 from symnet_fast.errors import SymNetError
 from symnet_fast.features.sidecar import sidecar_path
@@ -19,6 +21,9 @@ class TakesFeatures(Protocol):
     @property
     def backbone(self) -> BackboneRecord | None: ...
 
+    @property
+    def backbone_weights(self) -> dict[str, Tensor]: ...
+
 
 @dataclass(frozen=True)
 class BackboneSpec:
@@ -29,6 +34,7 @@ class BackboneSpec:
     record: BackboneRecord | None = None  # whose preprocessing it takes, and whose features it must give
     is_pinned: bool = False  # it cannot have changed since the record was made, so a converted copy serves unchecked
     request: BackboneRequest = field(default_factory=BackboneRequest)  # has the device, the precision and the cache
+    weights: dict[str, Tensor] = field(default_factory=dict, repr=False)  # empty if the name stands for pretrained ones
 
     # These make a new record, if there is none.
     resize: str = "stretch"
@@ -62,8 +68,10 @@ def resolve_backbone(request: BackboneRequest, model: TakesFeatures | None = Non
     if record is None:
         return replace(spec, feature_dim=model.feature_dim, jpeg_margin=2)  # it may have learnt from either margin
     _require_same_choices(request, record, "the model was trained on")
+    if model.backbone_weights and spec.name:
+        raise SymNetError("the model holds its backbone's weights, so `backbone` does not apply; leave it out")
     is_pinned = bool(record.probe) and not spec.name and not Path(record.name).is_absolute()  # a folder may change
-    return BackboneSpec(spec.name or record.name, model.feature_dim, record, is_pinned, request)
+    return BackboneSpec(spec.name or record.name, model.feature_dim, record, is_pinned, request, model.backbone_weights)
 
 
 def checked_record(spec: BackboneSpec, stored: dict[str, Any], path: StrPath) -> BackboneRecord:

@@ -8,12 +8,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor, nn
 
 from symnet_fast.backbones import preprocessing
 from symnet_fast.backbones.preprocessing import Preprocessing
 from symnet_fast.backbones.pretrained import downloaded_first, load_tokenizer, load_transformers_model
 from symnet_fast.errors import SymNetError, import_extra
+from symnet_fast.model.config import BackboneRecord
 
 
 class Pass(NamedTuple):
@@ -89,6 +91,27 @@ def load_tower(name: str) -> Loaded:
         return _from_transformers(name, source)
 
     return downloaded_first(name, load)
+
+
+def tower_with_weights(record: BackboneRecord, weights: dict[str, Tensor]) -> Tower:
+    """Returns the timm network whose weights a model holds. Nothing is downloaded."""
+    if not weights:
+        raise SymNetError(
+            f"the model was trained on features of {record.name}, whose weights another model holds; "
+            "extract the photos' features with that model as `like`, and give those"
+        )
+    timm = import_extra("timm", "images")
+    config = {"input_size": (3, record.image_size, record.image_size)}  # which shapes a transformer
+    try:
+        with torch.random.fork_rng(devices=[]):  # the initial weights must not use up the caller's random numbers
+            network = timm.create_model(record.own_architecture, num_classes=0, pretrained_cfg_overlay=config)
+        network.load_state_dict(weights)
+    except RuntimeError as error:
+        raise SymNetError(
+            f"timm {timm.__version__} has no network {record.own_architecture!r} that fits the model's weights; "
+            "install the version that the model was made with"
+        ) from error
+    return TimmTower(network)
 
 
 def _from_timm(name: str, source: str) -> Loaded:

@@ -69,10 +69,14 @@ class TensorFormat:
     """A kind of safetensors file: named tensors, and one versioned JSON header in the metadata."""
 
     kind: str
-    version: int
+    version: int  # the newest
 
-    def write(self, path: StrPath, tensors: dict[str, Tensor], header: dict[str, Any]) -> None:
-        tensors, header = _on_host(tensors), {"kind": self.kind, "format_version": self.version, **header}
+    def write(
+        self, path: StrPath, tensors: dict[str, Tensor], header: dict[str, Any], version: int | None = None
+    ) -> None:
+        """A file that needs nothing of the newest version may take an earlier one, which more releases read."""
+        tensors = _on_host(tensors)
+        header = {"kind": self.kind, "format_version": version or self.version, **header}
         # One metadata key, because safetensors orders several at random and equal models should be equal files.
         metadata = {"symnet_fast": json.dumps(header | {"checksum": _checksum(tensors, header)})}
         with replacing(path) as partial:

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from itertools import accumulate, pairwise
@@ -14,6 +15,7 @@ from symnet_fast.options.choices import RESIZES
 POOLINGS = ("image", "box")
 
 _FIRST_FIELDS = ("name", "image_size", "mean", "std", "resize", "probe", "pooling")  # of a backbone's record
+_NAME_OF_WEIGHTS = re.compile(r"(\w+)@[0-9a-f]{16}")
 
 _CHOICES = {
     "attribute_scoring": ("softmax", "sigmoid"),
@@ -59,7 +61,7 @@ class Architecture:
 class BackboneRecord:
     """What made a model's features. Stored in model files, so a new field needs a default."""
 
-    name: str  # on the hub, or a folder
+    name: str  # on the hub, or a folder, or from `name_of_weights`
     image_size: int
     mean: list[float]  # of each RGB channel, for values from 0 to 1
     std: list[float]
@@ -83,8 +85,18 @@ class BackboneRecord:
         vars(self).update(vars(BackboneRecord(**state)))
 
     def __str__(self) -> str:
-        extras = ", pooled over boxes" * (self.pooling == "box") + ", with stages" * bool(self.stages)
-        return f"{self.name} ({self.resize} to {self.image_size}{extras})"
+        steps = [f"{self.resize} to {self.image_size}"]
+        if self.pooling == "box":
+            steps.append("pooled over boxes")
+        if self.stages:
+            steps.append("with stages")
+        return f"{self.name} ({', '.join(steps)})"
+
+    @property
+    def own_architecture(self) -> str | None:
+        """Returns timm's name for the network if its weights are a model's own, and None if they are pretrained."""
+        match = _NAME_OF_WEIGHTS.fullmatch(self.name)
+        return match[1] if match else None
 
     def stored(self) -> dict[str, Any]:
         """A later field is left out while it has its default, so that fingerprints and cache keys stay as they were."""
@@ -104,9 +116,14 @@ class BackboneRecord:
         deciding = ("image_size", "mean", "std", "bgr", "resize", "pooling", "stages", "spreads")
         if any(getattr(self, name) != getattr(other, name) for name in deciding):
             return False
-        if not self.probe or len(self.probe) != len(other.probe):
+        if self.own_architecture or other.own_architecture or not self.probe or len(self.probe) != len(other.probe):
             return self.name == other.name
         return math.dist(self.probe, other.probe) <= 1e-3 * math.hypot(*self.probe)
+
+
+def name_of_weights(architecture: str, digest: str) -> str:
+    """Names a model's own backbone. The digest keeps networks of one architecture apart, in the caches too."""
+    return f"{architecture}@{digest[:16]}"
 
 
 def column_blocks(feature_dim: int, stage_widths: Sequence[int]) -> list[slice]:

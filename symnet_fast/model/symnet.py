@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from symnet_fast.errors import SymNetError, quoted
 from symnet_fast.files import StrPath
-from symnet_fast.formats.tensor_files import TensorFormat, fingerprint
+from symnet_fast.formats.tensor_files import TensorFormat, fingerprint, under
 from symnet_fast.model.acceptance import PRECISIONS
 from symnet_fast.model.config import Architecture, BackboneRecord
 from symnet_fast.model.layers import MLP, LinearTransform, Standardize, Transform
@@ -22,7 +22,8 @@ from symnet_fast.model.scores import attribute_log_probabilities, distance, scal
 from symnet_fast.names import indices_of
 from symnet_fast.options.choices import WORLDS, Kind
 
-MODEL_FILE = TensorFormat("model", version=4)
+MODEL_FILE = TensorFormat("model", version=5)
+_VERSION_WITHOUT_BACKBONE_WEIGHTS = 4
 
 # What only some models have, and no model of an earlier format.
 _OPTIONAL_TENSORS = ("text_vectors", "text_weights", "group_thresholds", "trained_rows")
@@ -78,6 +79,8 @@ class SymNet(nn.Module):
         self.columns: dict[str, Any] = {}  # the options that named the training table's columns
         self.training_record: dict[str, Any] = {}
         self.backbone: BackboneRecord | None = None
+        # Empty if the backbone is pretrained. They are no buffers, so that training, folding and `to` pass them by.
+        self.backbone_weights: dict[str, Tensor] = {}
 
         pairs = (len(attributes), len(objects))
         self.register_buffer("words", torch.eye(len(attributes)) if words is None else words.float().clone())
@@ -202,7 +205,11 @@ class SymNet(nn.Module):
 
     def save(self, path: StrPath) -> None:
         """Writes one safetensors file to `path`, atomically."""
-        MODEL_FILE.write(path, self.state_dict(), self.header())
+        version = MODEL_FILE.version if self.backbone_weights else _VERSION_WITHOUT_BACKBONE_WEIGHTS
+        MODEL_FILE.write(path, self.stored_tensors(), self.header(), version)
+
+    def stored_tensors(self) -> dict[str, Tensor]:
+        return self.state_dict() | {f"backbone/{name}": tensor for name, tensor in self.backbone_weights.items()}
 
     def fingerprint(self) -> str:
         return fingerprint(self.state_dict(), self.header())
@@ -222,7 +229,7 @@ class SymNet(nn.Module):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A pickle of 0.1.0 lacks the later members."""
-        super().__setstate__({"groups": {}, "columns": {}} | state)
+        super().__setstate__({"groups": {}, "columns": {}, "backbone_weights": {}} | state)
         self._add_optional_members()
 
     def _add_optional_members(self) -> None:
@@ -268,9 +275,14 @@ def assembled(tensors: dict[str, Tensor], header: dict[str, Any], path: StrPath)
             )
         model.architecture = architecture
         _make_room(model, tensors)
-        model.to(tensors["words"].dtype).load_state_dict(tensors)
-        model.training_record, model.columns = header["training"], header.get("columns", {})
+        state = {name: tensor for name, tensor in tensors.items() if not name.startswith("backbone/")}
+        model.to(tensors["words"].dtype).load_state_dict(state)
+        model.training_record = header["training"]
+        model.columns = header.get("columns", {})
         model.backbone = BackboneRecord(**header["backbone"]) if header.get("backbone") else None
+        model.backbone_weights = under("backbone", tensors)
+        if model.backbone_weights and not (model.backbone and model.backbone.own_architecture):
+            raise ValueError("it names no architecture for its backbone's weights")
     except (IndexError, KeyError, RuntimeError, TypeError, ValueError) as error:
         raise SymNetError(f"{path} is damaged: its header and tensors do not make a model ({error})") from error
     if broken := [name for name, tensor in tensors.items() if not tensor.isfinite().all()]:

@@ -22,7 +22,8 @@ from symnet_fast.zsl import rules
 from symnet_fast.zsl.attributes import Description
 from symnet_fast.zsl.methods import METHODS, Settings
 
-ZERO_SHOT_FILE = TensorFormat(ZERO_SHOT_KIND, version=3)
+ZERO_SHOT_FILE = TensorFormat(ZERO_SHOT_KIND, version=4)
+_VERSION_WITHOUT_BACKBONE_WEIGHTS = 3
 
 _STATISTICS = ("means", "thresholds", "prior")
 
@@ -56,6 +57,10 @@ class ZeroShotModel:
 
     def __repr__(self) -> str:
         return f"ZeroShotModel({self.method!r}, complementary={self.complementary}, {len(self.classes)} classes)"
+
+    @property
+    def backbone_weights(self) -> dict[str, Tensor]:
+        return {} if self.symnet is None else self.symnet.backbone_weights
 
     @property
     def classes(self) -> list[str]:
@@ -115,7 +120,8 @@ class ZeroShotModel:
 
     def save(self, path: StrPath) -> None:
         """Writes one safetensors file to `path`, atomically."""
-        ZERO_SHOT_FILE.write(path, *self._contents())
+        version = ZERO_SHOT_FILE.version if self.backbone_weights else _VERSION_WITHOUT_BACKBONE_WEIGHTS
+        ZERO_SHOT_FILE.write(path, *self._contents(), version)
 
     def fingerprint(self) -> str:
         return fingerprint(*self._contents())
@@ -127,7 +133,7 @@ class ZeroShotModel:
         tensors = {f"classes/{name}": torch.tensor(np.ascontiguousarray(array)) for name, array in arrays.items()}
         tensors |= {f"learnt/{name}": tensor for name, tensor in self.tensors.items()}
         if self.symnet is not None:
-            tensors |= {f"symnet/{name}": tensor for name, tensor in self.symnet.state_dict().items()}
+            tensors |= {f"symnet/{name}": tensor for name, tensor in self.symnet.stored_tensors().items()}
         header = {name: getattr(self, name) for name in ("method", "complementary", "settings", "unseen_bias", "scale")}
         return tensors, header | {
             "classes": self.classes,

@@ -1,0 +1,23 @@
+"""Makes a backbone of a timm network that was trained here, and so has no place on the hub."""
+
+from dataclasses import replace
+from typing import Any
+
+from symnet_fast.backbones.backbone import load_backbone
+from symnet_fast.backbones.spec import BackboneSpec
+from symnet_fast.formats.tensor_files import fingerprint
+from symnet_fast.model.config import BackboneRecord, name_of_weights
+
+
+def spec_of_network(network: Any, image_size: int) -> BackboneSpec:
+    """Returns a spec with a copy of the weights of a network that has no classifier.
+
+    An `Extractor` runs it. A SymNet takes its `record` as `backbone`, and its `weights` as `backbone_weights`.
+    """
+    config = network.pretrained_cfg
+    weights = {key: tensor.cpu().clone() for key, tensor in network.state_dict().items()}
+    name = name_of_weights(config["architecture"], fingerprint(weights, None))
+    record = BackboneRecord(name, image_size, list(config["mean"]), list(config["std"]), jpeg_margin=1)
+    spec = BackboneSpec(name, record=record, weights=weights)
+    backbone = load_backbone(spec)
+    return replace(spec, record=backbone.record, feature_dim=backbone.feature_dim)
