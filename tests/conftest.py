@@ -34,8 +34,8 @@ if not GPU and importlib.util.find_spec("triton"):
     # The interpreter's time goes by the number of products, which the narrow fp32 tiles make large.
     launch.choose_tiling = lambda *case, **kind: tiling.choose_tiling(*case, **kind)._replace(UNITS=tiling.MOST_UNITS)
 
-# Converting each tiny backbone would take most of a test's time. test_engines.py holds OpenVINO to torch.
-os.environ["SYMNET_ENGINE"] = "torch"
+if EMULATED:  # OpenVINO cannot start under AddressSanitizer
+    os.environ["SYMNET_ENGINE"] = "torch"
 
 # Optimising the code between AOTInductor's kernels would take most of a test's time.
 os.environ["AOT_INDUCTOR_COMPILE_WRAPPER_OPT_LEVEL"] = "O0"
@@ -62,11 +62,24 @@ def pytest_runtest_setup(item):
     targets.running_test = item
 
 
+@pytest.fixture(scope="session", autouse=True)
+def shared_cache(tmp_path_factory):
+    """Fixtures that outlive a test use this cache, and not the user's."""
+    folder = tmp_path_factory.mktemp("cache")
+    (folder / "backbones").mkdir()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SYMNET_CACHE", str(folder))
+        yield folder
+
+
 @pytest.fixture(autouse=True)
-def feature_cache(tmp_path_factory, monkeypatch):
-    """Each test has its own, and none touches the user's."""
+def feature_cache(request, shared_cache, tmp_path_factory, monkeypatch):
+    """Each test has its own. Tests of photos share the converted backbones, which take seconds to make."""
     folder = tmp_path_factory.getbasetemp() / "caches" / uuid.uuid4().hex
     monkeypatch.setenv("SYMNET_CACHE", str(folder))
+    if "photos" in request.fixturenames:
+        folder.mkdir(parents=True)
+        (folder / "backbones").symlink_to(shared_cache / "backbones")
     return folder
 
 

@@ -10,6 +10,7 @@ import torch
 from support import EARLIER_TAGS, random_model, read_records, write_table
 
 import symnet_fast
+from symnet_fast.backbones.openvino_engine import has_bf16
 
 
 def test_info(symnet):
@@ -23,7 +24,7 @@ def test_info(symnet):
 def test_photos_to_predictions(symnet, photos):
     options = ("--backbone", photos.backbone, "--epochs", 1, "--set", "hidden_dim=8", "--set", "attention_dim=8")
     assert symnet("train", photos.labels, "--out", "m", *options)[0] == 0
-    ran = f"The backbone {photos.backbone} runs on torch, in fp32.\n"
+    ran = f"The backbone {photos.backbone} runs on openvino, in {'bf16' if has_bf16() else 'fp32'}.\n"
     assert symnet("extract", photos.folder, "--out", "f.npy", "--backbone", photos.backbone)[1:] == (
         "",
         f"{ran}Wrote the features of 48 images to f.npy.\n",

@@ -78,6 +78,7 @@ def test_a_feature_cache_of_format_1_is_still_found(pooling, feature_cache, tmp_
     record = BackboneRecord("example/tiny", 8, [0.5] * 3, [0.25] * 3, "stretch", [1.5, -2], pooling, jpeg_margin=1)
     backbone = Backbone(record, None)
     backbone.feature_dim = 3
+    monkeypatch.setenv("SYMNET_ENGINE", "torch")
     monkeypatch.setattr("symnet_fast.backbones.engines.load_backbone", lambda *_, **__: backbone)
     shutil.copytree(DATA / "cache_v1", feature_cache)
     symnet_fast.extract(feature_cache / f"{pooling}.csv", out=tmp_path / "f.npy")

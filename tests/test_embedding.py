@@ -168,7 +168,7 @@ def test_the_tagger_takes_pixels_with_a_row_stride(build, photos, tmp_path):
     canvas = (index * index % 251 // (1 + index % 3)).astype(np.uint8)  # as in check_tagger.cpp
     parts = [(0, 50, 60, 200), (7, 9, 20, 200), (2, 30, 10, 90)]
     pixels = [np.lib.stride_tricks.as_strided(canvas[at:], (h, w, 3), (stride, 3, 1)) for at, w, h, stride in parts]
-    wanted = symnet_fast.Tagger(model, backbone=photos.backbone)(pixels, top_k=2)
+    wanted = symnet_fast.Tagger(model, backbone=photos.backbone, precision="fp32")(pixels, top_k=2)
     assert_printed_tags(run(build / "check_tagger", path, "pixels").stdout, wanted)
     assert "a row stride of at least" in run(build / "check_tagger", path, "pixels", "stride").stdout
 

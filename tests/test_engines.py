@@ -35,7 +35,13 @@ def bf16():
 
 @pytest.fixture(autouse=True)
 def usual_engine(monkeypatch):
-    monkeypatch.delenv("SYMNET_ENGINE")
+    monkeypatch.delenv("SYMNET_ENGINE", raising=False)
+
+
+@pytest.fixture(autouse=True)
+def own_conversions(feature_cache):
+    """These tests count and damage conversions, so they share none."""
+    (feature_cache / "backbones").unlink(missing_ok=True)
 
 
 @pytest.fixture

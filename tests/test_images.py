@@ -52,7 +52,9 @@ def records(path):
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=[pytest.mark.cuda_device, pytest.mark.job])])
 def test_extract_gives_the_backbones_features_with_ids(photos, tmp_path, device):
-    features, notes = extract(photos, tmp_path / "f.npy", device=device)
+    features, notes = extract(
+        photos, tmp_path / "f.npy", device=device, precision="fp32" if device == "cpu" else "auto"
+    )
     pixels = np.stack([Image.open(path).resize((16, 16), Image.BICUBIC) for path in sorted(photos.folder.iterdir())])
     exact = photos.features_of(torch.from_numpy(pixels).permute(0, 3, 1, 2) / 255).double()
     assert relative_error(torch.from_numpy(features), exact) < (1e-5 if device == "cpu" else 1e-2)
@@ -234,7 +236,7 @@ def test_only_new_models_decode_a_large_jpeg_at_the_least_size(photos, model, tm
         with Image.open(photo) as image:
             image.draft(None, (side, side))
             pixels = torch.tensor(np.asarray(image.resize((16, 16), Image.BICUBIC))).permute(2, 0, 1)[None] / 255
-        got, _ = extract(photos, tmp_path / "f.npy", photo, like=like)
+        got, _ = extract(photos, tmp_path / "f.npy", photo, like=like, precision="fp32")
         assert relative_error(torch.from_numpy(got), photos.features_of(pixels).double()) < 1e-5
 
 

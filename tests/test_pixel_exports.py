@@ -74,7 +74,7 @@ def test_a_file_tags_pixels_of_any_size_as_python_does(photos, tmp_path, format)
     single = {} if format == "torchscript" else {"wide": True, "top_k": 2}
     options = {"backbone": photos.backbone, "target_precision": 0.5}
     symnet_fast.export(model, path, format=format, input="pixels", **single, **options)
-    tagger = Tagger(model, **options)
+    tagger = Tagger(model, precision="fp32", **options)
     for shape in [(1, 1, 1), (2, 16, 16), (19, 9, 31), (1, 700, 500)]:
         pixels = noise(0, *shape) // 2 + noise(1, shape[0], 1, 1) // 2
         assert_tags_equal(outputs_of(path, format, "pixels", pixels), tagger(list(pixels), top_k=2), model)

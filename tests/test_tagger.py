@@ -73,7 +73,7 @@ def test_each_kind_of_model_gives_what_score_writes(kind, toy_model, animal_symn
 def test_every_form_of_an_image_gives_the_same_tag_from_one_loading(model, paths, photos, monkeypatch, feature_cache):
     loads, load = [], engines.load_backbone
     monkeypatch.setattr(engines, "load_backbone", lambda *a, **k: loads.append(a) or load(*a, **k))
-    tagger, pixels = Tagger(model), np.stack([Image.open(path) for path in paths])
+    tagger, pixels = Tagger(model, precision="fp32"), np.stack([Image.open(path) for path in paths])
     squares = np.stack([Image.open(path).resize((16, 16), Image.Resampling.BICUBIC) for path in paths])
     wanted = tagger(photos.features_of(torch.from_numpy(squares).permute(0, 3, 1, 2) / 255).float())
     assert not loads
@@ -83,7 +83,7 @@ def test_every_form_of_an_image_gives_the_same_tag_from_one_loading(model, paths
     assert_same(tagger([forms[row % 5][row] for row in range(12)]), wanted)
     assert_same([tag for form in forms for tag in tagger(form[0])], wanted[:1] * 5)
     assert_same(tagger([Image.open(paths[0])] * 9), wanted[:1] * 9)
-    assert len(loads) == 1 and not feature_cache.exists()
+    assert len(loads) == 1 and not list(feature_cache.glob("*.sqlite"))
     (predicted,) = symnet_fast.predict(model, pixels[0])
     assert predicted["pairs"][0]["score"] == pytest.approx(wanted[0].score, abs=1e-5)
 
