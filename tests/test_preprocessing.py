@@ -72,7 +72,8 @@ def test_a_model_keeps_the_preprocessing_that_it_was_trained_with(tmp_path):
 
 
 def test_a_processor_that_pads_the_edges_is_still_measured():
-    assert of_processor("any", transformers.MobileViTImageProcessor()) == (256, [0, 0, 0], [1, 1, 1], True)
+    record = of_processor("any", transformers.MobileViTImageProcessor())
+    assert (record.image_size, record.mean, record.std, record.bgr) == (256, [0, 0, 0], [1, 1, 1], True)
 
 
 @pytest.mark.parametrize(

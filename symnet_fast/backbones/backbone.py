@@ -116,9 +116,8 @@ def _pretrained(choice: Choice, spec: BackboneSpec) -> Backbone:
     tower, find_preprocessing = load_tower(choice.name)
     if spec.record is not None:
         return Backbone(replace(spec.record, name=choice.name), tower)
-    record = BackboneRecord(
-        choice.name,
-        **find_preprocessing()._asdict(),
+    record = replace(
+        find_preprocessing(),
         resize=spec.resize,
         pooling=spec.pooling,
         jpeg_margin=spec.jpeg_margin,

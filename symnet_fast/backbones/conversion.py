@@ -40,7 +40,8 @@ class Converted(NamedTuple):
 @functools.cache
 def import_openvino() -> Any:
     """Importing it reports to Intel if it finds its telemetry package, so that is hidden meanwhile."""
-    telemetry = sys.modules.get(name := "openvino_telemetry")
+    name = "openvino_telemetry"
+    telemetry = sys.modules.get(name)
     sys.modules[name] = None  # type: ignore[assignment]
     try:
         return import_extra("openvino", "images")

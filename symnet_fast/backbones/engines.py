@@ -23,12 +23,11 @@ def choose_engine(spec: BackboneSpec, alone: bool) -> Engine:
     require_choice("SYMNET_ENGINE", requested, ("auto", "openvino", "torch"))
     if requested == "torch" or (requested == "auto" and device.type != "cpu"):
         return TorchEngine(load(), device, in_fp32)
-    obstacle = _why_unavailable(device)
-    if obstacle is None:
-        try:
-            return openvino_engine.open_engine(load, spec.record if spec.is_pinned else None, in_fp32, alone)
-        except Unconvertible as error:
-            obstacle = str(error)
+    try:
+        _require_openvino(device)
+        return openvino_engine.open_engine(load, spec.record if spec.is_pinned else None, in_fp32, alone)
+    except Unconvertible as error:
+        obstacle = str(error)
     name = load().record.name
     if requested == "openvino":
         raise SymNetError(f"SYMNET_ENGINE names openvino, which cannot run {name}: {obstacle}")
@@ -36,11 +35,10 @@ def choose_engine(spec: BackboneSpec, alone: bool) -> Engine:
     return TorchEngine(load(), device, in_fp32)
 
 
-def _why_unavailable(device: torch.device) -> str | None:
+def _require_openvino(device: torch.device) -> None:
     if device.type != "cpu":
-        return f"it runs only on the CPU, not on {device}"
+        raise Unconvertible(f"it runs only on the CPU, not on {device}")
     try:
         import_openvino()
     except SymNetError as error:
-        return str(error)
-    return None
+        raise Unconvertible(str(error)) from error

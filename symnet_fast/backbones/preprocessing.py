@@ -1,28 +1,22 @@
-"""What a backbone's makers do to pixels before the network sees them."""
+"""Records what a backbone's makers do to pixels before the network sees them."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from symnet_fast.errors import SymNetError
+from symnet_fast.model.config import BackboneRecord
 
 # Plain colours come through any resizing and cropping unchanged. The last one checks what the others show.
 _BLACK_PRIMARIES_AND_CHECK = np.array([(0, 0, 0), (255, 0, 0), (0, 255, 0), (0, 0, 255), (51, 204, 102)])
 
 
-class Preprocessing(NamedTuple):
-    image_size: int
-    mean: list[float]  # of each RGB channel, for values from 0 to 1
-    std: list[float]
-    bgr: bool = False  # the network takes the channels in reverse
+def of_timm(name: str, config: dict[str, Any]) -> BackboneRecord:
+    return BackboneRecord(name, _side(name, config["input_size"]), list(config["mean"]), list(config["std"]))
 
 
-def of_timm(name: str, config: dict[str, Any]) -> Preprocessing:
-    return Preprocessing(_side(name, config["input_size"]), list(config["mean"]), list(config["std"]))
-
-
-def of_processor(name: str, processor: Any) -> Preprocessing:
+def of_processor(name: str, processor: Any) -> BackboneRecord:
     """Measured on plain colours, because each of transformers' processors has switches of its own."""
     size = dict(processor.crop_size if getattr(processor, "do_center_crop", False) else processor.size or {})
     side = size.get("height") or size.get("shortest_edge") or 224
@@ -44,7 +38,7 @@ def of_processor(name: str, processor: Any) -> Preprocessing:
     if not np.allclose(centres, expected, rtol=0, atol=1e-4 * abs(centres).max()):
         raise _refusal(name, "pixels that are changed by more than a scale and a shift for each channel")
     declared_mean, declared_std = (getattr(processor, own, None) for own in ("image_mean", "image_std"))
-    return Preprocessing(side, _tidied(mean, declared_mean), _tidied(std, declared_std), bgr)
+    return BackboneRecord(name, side, _tidied(mean, declared_mean), _tidied(std, declared_std), bgr=bgr)
 
 
 def _side(name: str, shape: tuple[int, ...]) -> int:

@@ -12,7 +12,6 @@ import torch
 from torch import Tensor, nn
 
 from symnet_fast.backbones import preprocessing
-from symnet_fast.backbones.preprocessing import Preprocessing
 from symnet_fast.backbones.pretrained import downloaded_first, load_tokenizer, load_transformers_model
 from symnet_fast.errors import SymNetError, import_extra
 from symnet_fast.model.config import BackboneRecord
@@ -71,7 +70,7 @@ def as_map(values: Tensor) -> Tensor:
 
 
 # The preprocessing is worked out only on request, so that a model which records its own is never refused for it.
-Loaded = tuple[Tower, Callable[[], Preprocessing]]
+Loaded = tuple[Tower, Callable[[], BackboneRecord]]
 
 
 def load_tower(name: str) -> Loaded:

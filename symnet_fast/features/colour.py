@@ -36,7 +36,8 @@ def in_srgb(image: Image.Image, path: Path) -> Image.Image:
     try:
         transform = _transform_for(image)
     except ValueError as error:
-        _warnings[profile := hash(image.info.get("icc_profile"))] += 1
+        profile = hash(image.info.get("icc_profile"))
+        _warnings[profile] += 1
         if _warnings[profile] <= _MOST_WARNINGS:
             warn(f"{path} is read without its colour profile, as viewers show it, because that {error}")
         return image

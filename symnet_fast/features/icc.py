@@ -35,15 +35,13 @@ ADOBE_RGB = Space(((0.64, 0.33), (0.21, 0.71), (0.15, 0.06)), D65, 563 / 256)
 
 @functools.lru_cache(32)
 def profile_of(space: Space) -> bytes:
-    colourants = {
-        name + b"XYZ": xyz_tag(column) for name, column in zip((b"r", b"g", b"b"), space.to_xyz.T, strict=True)
-    }
+    colourants = dict(zip((b"rXYZ", b"gXYZ", b"bXYZ"), map(_xyz_tag, space.to_xyz.T), strict=True))
     return profile(b"mntrRGB XYZ ", colourants | dict.fromkeys((b"rTRC", b"gTRC", b"bTRC"), curve_tag(space)))
 
 
 def profile(class_and_spaces: bytes, tags: dict[bytes, bytes]) -> bytes:
     """In version 2 of the format."""
-    tags = {b"wtpt": xyz_tag(_xyz(*D50)), **tags}
+    tags = {b"wtpt": _xyz_tag(_xyz(*D50)), **tags}
     start, table, body = 132 + 12 * len(tags), struct.pack(">I", len(tags)), b""
     for name, content in tags.items():
         table += name + struct.pack(">II", start + len(body), len(content))
@@ -52,16 +50,13 @@ def profile(class_and_spaces: bytes, tags: dict[bytes, bytes]) -> bytes:
     return (header + tags[b"wtpt"][8:]).ljust(128, b"\0") + table + body
 
 
-def xyz_tag(values: NDArray[np.float64]) -> bytes:
+def _xyz_tag(values: NDArray[np.float64]) -> bytes:
     return b"XYZ " + bytes(4) + (values * 65536).round().astype(">i4").tobytes()
 
 
 def curve_tag(space: Space) -> bytes:
-    return (
-        b"curv"
-        + struct.pack(">4xI", 1024)
-        + (65535 * space.linear(np.linspace(0, 1, 1024))).round().astype(">u2").tobytes()
-    )
+    levels = 65535 * space.linear(np.linspace(0, 1, 1024))
+    return b"curv" + struct.pack(">4xI", len(levels)) + levels.round().astype(">u2").tobytes()
 
 
 def _xyz(x: float, y: float) -> NDArray[np.float64]:
