@@ -8,6 +8,7 @@ import lazy_loader
 __path__ = pkgutil.extend_path(__path__, __name__)
 
 from symnet_fast._torch_hook import define_operators_with_torch
+from symnet_fast.pickling import serve_former_modules
 
 __version__ = "0.2.0"
 
@@ -15,3 +16,4 @@ __version__ = "0.2.0"
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
 
 define_operators_with_torch()
+serve_former_modules()

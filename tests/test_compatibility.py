@@ -1,6 +1,7 @@
 """Programs and pickles of a release keep working. tests/embedding/released_use.h does the same for the C++ header."""
 
 import gzip
+import io
 import json
 import pickle
 import shutil
@@ -64,6 +65,46 @@ def test_a_pickle_of_the_release_gives_its_results_and_pickles_again(pickles, na
         for method, arguments, wanted in calls:
             got = getattr(restored, method)(*arguments)
             torch.testing.assert_close(got, wanted, **{"rtol": 1e-2, "atol": 1e-2} if "fp16" in name else {})
+
+
+@pytest.fixture(scope="module")
+def pickles_of_format_4():
+    return pickle.loads(gzip.decompress((DATA / "pickles_model_v4.pkl.gz").read_bytes()))
+
+
+def test_scorers_and_models_from_the_time_of_format_4_give_their_results_and_pickle_again(pickles_of_format_4):
+    for name, (stored, calls) in pickles_of_format_4["objects"].items():
+        for restored in (first := pickle.loads(stored), pickle.loads(pickle.dumps(first))):
+            for method, arguments, wanted in calls:
+                got = getattr(restored, method)(*arguments)
+                if isinstance(wanted, str):
+                    assert got == wanted, name
+                else:
+                    torch.testing.assert_close(got, wanted, **{"rtol": 1e-2, "atol": 1e-2} if "int8" in name else {})
+
+
+@pytest.mark.filterwarnings("ignore:no .* is accepted")
+def test_taggers_from_the_time_of_format_4_give_their_tags_and_pickle_again(pickles_of_format_4):
+    for name, (stored, wanted) in pickles_of_format_4["taggers"].items():
+        for restored in (first := pickle.loads(stored), pickle.loads(pickle.dumps(first))):
+            got = [(tag.attribute, tag.object, tag.score, tag.unknown) for tag in restored(FEATURES)]
+            assert got == [(a, o, pytest.approx(score, abs=1e-3), unknown) for a, o, score, unknown in wanted], name
+
+
+def test_new_pickles_name_one_function_and_no_class():
+    class Recorder(pickle.Unpickler):
+        def find_class(self, module, name):
+            named.add(f"{module}.{name}")
+            return super().find_class(module, name)
+
+    named = set()
+    model, of_classes = (symnet_fast.load(DATA / f"{name}.safetensors") for name in ("model_v4", "zero_shot_v3"))
+    tagger = symnet_fast.Tagger(model, pairs={"attribute": ["red"], "object": ["cap"]})
+    scorers = symnet_fast.Scorer(model), symnet_fast.zsl.ClassScorer(of_classes, candidates=["cat", "ant"])
+    tagger, _, class_scorer = Recorder(io.BytesIO(pickle.dumps([tagger, *scorers]))).load()
+    assert named == {"symnet_fast.pickling.rebuilt"}
+    assert {(tag.attribute, tag.object) for tag in tagger(FEATURES)} == {("red", "cap")}
+    assert class_scorer.classes == ["ant", "cat"]
 
 
 def test_a_pickled_record_of_the_release_gains_the_later_fields():

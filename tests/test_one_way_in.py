@@ -18,9 +18,12 @@ from test_exported_data import in_a_fresh_folder, labels_of, score  # noqa: F401
 
 import symnet_fast
 from symnet_fast import SymNetError, SymNetWarning
+from symnet_fast.backbones.spec import resolve_backbone
+from symnet_fast.options.configs import BackboneRequest, LabelledData
 from symnet_fast.tables import opening
 from symnet_fast.tables.container import Container, RowBatch
 from symnet_fast.tables.opening import read_table
+from symnet_fast.workflows.inputs import labelled
 
 # ruff: noqa: F811
 
@@ -245,3 +248,14 @@ def test_a_new_format_takes_one_class_and_one_entry(photos, score, monkeypatch):
     pyarrow.feather.write_feather(pa.table(columns), "t.feather")
     assert labels_of("t.feather") == [("red", "cup", "train")]
     assert [(row["id"], row["price"]) for row in score("t.feather")] == [(columns["image"][0], 9.5)]
+
+
+def test_features_that_a_release_named_after_the_folder_still_find_their_rows(files, photos):
+    for shard in range(2):
+        labels = {"attribute": list("aba"), "object": list("xyx")}
+        write_parquet(f"shards/{shard}.parquet", {"image": files[3 * shard : 3 * shard + 3], **labels})
+    assert extracted_ids("shards", photos)[3] == "1.parquet#0"
+    stored = json.loads(Path("f.json").read_text())
+    Path("f.json").write_text(json.dumps(stored | {"ids": [f"shards#{row}" for row in range(5, -1, -1)]}))
+    dataset, _ = labelled(LabelledData("shards", "f.npy"), resolve_backbone(BackboneRequest()))
+    assert np.array_equal(dataset.features, np.load("f.npy")[::-1])

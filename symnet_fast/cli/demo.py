@@ -49,7 +49,7 @@ def run_demo(folder: Path, progress: Progress = silent) -> Demo:
         raise SymNetError(f"{folder} is a file; give the demo a folder with `out`")
     folder.mkdir(parents=True, exist_ok=True)
 
-    pictures = shapes.draw_pictures(per_pair=80, seed=0, hard=True)
+    pictures = shapes.draw_pictures(per_pair=80, seed=0)
     features = shapes.extract_features(pictures.pixels)
     labels = "".join(",".join(row) + "\n" for row in [("attribute", "object", "split"), *pictures.labels]).encode()
     if (table.exists() or matrix.exists()) and not (table.is_file() and table.read_bytes() == labels):

@@ -23,6 +23,7 @@ from symnet_fast.limits import MOST_ATTRIBUTES, MOST_PAIRS
 from symnet_fast.names import in_group
 from symnet_fast.options.choices import SPLITS
 from symnet_fast.options.configs import LabelledData
+from symnet_fast.options.shared import TableOrPath
 from symnet_fast.tables.opening import read_table
 from symnet_fast.tables.table import Table
 
@@ -162,7 +163,7 @@ def read_pairs_by_split(data: StrPath, encoding: str | None = None) -> dict[str,
     return {split: {(a, o) for a, o, own in rows if own == split} for split in SPLITS}
 
 
-def read_pairs(path: StrPath, encoding: str | None = None) -> list[tuple[str, str]]:
+def read_pairs(path: TableOrPath, encoding: str | None = None) -> list[tuple[str, str]]:
     table = read_table(path, ("attribute", "object"), encoding=encoding)
     return list(zip(table.columns["attribute"], table.columns["object"], strict=True))
 

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 from torch.nn import functional as F
 
-SIZE = 48  # pixels, of a plain picture and of what the features see
-_HARD_SCALE = 2
+SIZE = 48  # pixels, of what the features see
+_SCALE = 2  # of a picture, against that
 
 _COLOURS = {"red": (205, 50, 45), "green": (55, 160, 70), "blue": (55, 90, 210), "yellow": (225, 190, 40)}
 _TEXTURES = ("striped", "dotted", "checkered")
@@ -45,10 +45,10 @@ class Pictures:
     labels: list[tuple[str, str, str]]  # attribute, object and split
 
 
-def draw_pictures(per_pair: int, seed: int, *, hard: bool = False) -> Pictures:
+def draw_pictures(per_pair: int, seed: int) -> Pictures:
     """One pair of each attribute appears only in "val" and another only in "test"; the rest are spread over all.
 
-    Plain pictures can all be told apart. `hard` ones cannot, and least of all those of unseen pairs.
+    The pictures cannot all be told apart, and least of all those of unseen pairs.
     """
     random = np.random.default_rng(seed)
     labels = []
@@ -59,12 +59,11 @@ def draw_pictures(per_pair: int, seed: int, *, hard: bool = False) -> Pictures:
                 [held_out] * (per_pair // 2) if held_out else ["train"] * per_pair + ["val", "test"] * (per_pair // 8)
             )
             labels += [(attribute, object_, split) for split in splits]
-    draw = _draw_hard if hard else _draw
-    return Pictures(np.stack([draw(attribute, object_, random) for attribute, object_, _ in labels]), labels)
+    return Pictures(np.stack([_draw(attribute, object_, random) for attribute, object_, _ in labels]), labels)
 
 
-def _outline(object_: str, side: int, most_turn: float, random: np.random.Generator) -> NDArray[np.bool_]:
-    radius, turn = side * random.uniform(0.3, 0.42), random.uniform(-most_turn, most_turn)
+def _outline(object_: str, side: int, random: np.random.Generator) -> NDArray[np.bool_]:
+    radius, turn = side * random.uniform(0.3, 0.42), random.uniform(-0.5, 0.5)
     rotation = np.array([[math.cos(turn), math.sin(turn)], [-math.sin(turn), math.cos(turn)]])
     corners = np.array(_CORNERS[object_]) @ rotation * radius + side / 2 + random.uniform(-3, 3, 2) * side / SIZE
     outline = Image.new("1", (side, side))
@@ -78,29 +77,18 @@ def _marks(texture: str, x: NDArray[np.integer], y: NDArray[np.integer]) -> NDAr
 
 
 def _draw(attribute: str, object_: str, random: np.random.Generator) -> NDArray[np.uint8]:
-    outline = _outline(object_, SIZE, 0.2, random)
-    if attribute in _COLOURS:
-        paint = np.broadcast_to(_COLOURS[attribute] + random.normal(0, 20, 3), (SIZE, SIZE, 3))
-    else:
-        y, x = np.mgrid[:SIZE, :SIZE] + random.integers(0, 6, (2, 1, 1))
-        paint = np.where(_marks(attribute, x, y), 165, 40) + random.normal(0, 12, 3)
-    picture = np.where(outline[..., None], paint, random.uniform(220, 250))
-    return (picture + random.normal(0, 8, picture.shape)).clip(0, 255).astype(np.uint8)
-
-
-def _draw_hard(attribute: str, object_: str, random: np.random.Generator) -> NDArray[np.uint8]:
     """As in photos, an attribute looks different on each object: it has its own shade, or its pattern's own slant."""
-    side = _HARD_SCALE * SIZE
+    side = _SCALE * SIZE
     of_pair = np.random.default_rng([ATTRIBUTES.index(attribute), OBJECTS.index(object_)])
     shade = of_pair.normal(0, 22, 3) + random.normal(0, 18, 3)
     if attribute in _COLOURS:
         paint = np.broadcast_to(_COLOURS[attribute] + shade, (side, side, 3))
     else:
-        slant, zoom = of_pair.uniform(-0.6, 0.6) + random.normal(0, 0.15), _HARD_SCALE * random.uniform(0.8, 1.4)
+        slant, zoom = of_pair.uniform(-0.6, 0.6) + random.normal(0, 0.15), _SCALE * random.uniform(0.8, 1.4)
         places = (np.arange(side) + 1j * np.arange(side)[:, None]) * np.exp(1j * slant) / zoom
         paint = np.where(_marks(attribute, *np.floor([places.real, places.imag]).astype(int)), 165, 50) + shade
     background = random.uniform(225, 245) + random.normal(0, 5, 3)
-    picture = np.where(_outline(object_, side, 0.5, random)[..., None], paint, background)
+    picture = np.where(_outline(object_, side, random)[..., None], paint, background)
     return picture.clip(0, 255).astype(np.uint8)
 
 

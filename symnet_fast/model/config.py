@@ -81,7 +81,7 @@ class BackboneRecord:
         require_choice("pooling", self.pooling, POOLINGS)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """An older pickle lacks the later fields."""
+        """The fields that a pickle lacks take their defaults."""
         vars(self).update(vars(BackboneRecord(**state)))
 
     def __str__(self) -> str:

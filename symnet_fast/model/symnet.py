@@ -228,7 +228,7 @@ class SymNet(nn.Module):
         } | {key: value for key, value in later.items() if value}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """A pickle of 0.1.0 lacks the later members."""
+        """The members that a pickle lacks stay empty."""
         super().__setstate__({"groups": {}, "columns": {}, "backbone_weights": {}} | state)
         self._add_optional_members()
 
@@ -239,7 +239,7 @@ class SymNet(nn.Module):
             self._modules.setdefault(name, None)
 
     def _load_from_state_dict(self, tensors: dict[str, Tensor], prefix: str, *rest: Any) -> None:
-        tensors.setdefault(f"{prefix}pair_prior", torch.zeros_like(self.pair_prior))  # format 1 has none
+        tensors.setdefault(f"{prefix}pair_prior", torch.zeros_like(self.pair_prior))  # it is optional in files
         super()._load_from_state_dict(tensors, prefix, *rest)
 
     def _standardized(self, features: Tensor) -> Tensor:

@@ -124,10 +124,11 @@ class Candidates:
     world: str | None = None
     unseen_share: float | None = None
     target_precision: float | None = None
-    pairs: StrPath | None = None
+    pairs: TableOrPath | None = None
     classes: StrPath | None = None
     shortlist: int | None = None
     encoding: str | None = None  # of those two tables
+    vets_narrowed_tags: bool = True  # whether a tag among fewer than all pairs must also be accepted among all
 
 
 @dataclass(frozen=True)

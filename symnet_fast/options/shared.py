@@ -74,7 +74,7 @@ World = Annotated[
     choices.World | None,
     "The candidate pairs. open, the default: every attribute with every object. closed: the data set's.",
 ]
-Pairs = Annotated[StrPath | None, "A table of candidate pairs, with the columns attribute and object."]
+Pairs = Annotated[TableOrPath | None, "A table of candidate pairs, with the columns attribute and object."]
 OtherClasses = Annotated[StrPath | None, "For a zero-shot model: a class x attribute table to use in place of its own."]
 Shortlist = Annotated[
     int | None, "Compute distances only for the attributes of this many likely pairs: faster, and approximate."

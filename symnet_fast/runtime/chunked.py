@@ -1,7 +1,10 @@
 """What every scorer adds to its network: checks on the input, conversion, and a chunk of rows at a time."""
 
+import copy
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,9 +13,18 @@ from torch import Tensor, nn
 from symnet_fast.errors import SymNetError
 from symnet_fast.model.symnet import Rows, require_features
 from symnet_fast.ops.backends import Backend
+from symnet_fast.pickling import OnceHeldItsMembers, reduced
 
 
-class ChunkedScorer:
+class ChunkedScorer(OnceHeldItsMembers):
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._reduced()
+
+    def _pickle_as(self, public_name: str, model: object, **keywords: Any) -> None:
+        """A pickle names the backend that runs, which spares it a new trial."""
+        keywords |= {"device": str(self.device), "precision": self.precision, "backend": self.backend}
+        self._reduced: Callable[[], tuple[Any, ...]] = partial(reduced, public_name, copy.deepcopy(model), **keywords)
+
     def _run_on(self, backend: Backend, network: nn.Module, feature_dim: int, chunk_rows: Sequence[int]) -> None:
         """`chunk_rows` is for the CPU and for a GPU."""
         self.backend, self.precision, self.device = backend.name, backend.precision, backend.device

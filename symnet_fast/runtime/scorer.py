@@ -1,7 +1,6 @@
 """Scores features with a folded, packed SymNet on the fastest backend that suits the device."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import torch
@@ -18,7 +17,6 @@ from symnet_fast.ops.qualification.trial import Shape
 from symnet_fast.options.choices import WORLDS
 from symnet_fast.runtime.chunked import ChunkedScorer
 from symnet_fast.runtime.kernels import Kernels, kernels_on
-from symnet_fast.runtime.movers import parts_of_pickled_scorer
 from symnet_fast.runtime.network import Network, chunk_rows, eager_network
 from symnet_fast.runtime.pairs import PairRule, TopPairs, rule_for
 from symnet_fast.runtime.shortlist import logits_by_shortlist, require_attribute_head, require_room
@@ -57,6 +55,7 @@ class Scorer(ChunkedScorer):
         folded = self._fold(model)
         chosen = resolve(device, precision, backend, work_of(folded))
         self._assemble(folded, chosen, kernels_on(chosen, folded))
+        self._pickle_as("Scorer", model)
 
     def rmd(self, features: Rows) -> Tensor:
         """The relative moving distance d- minus d+, [B, A], of `features [B, F]`."""
@@ -220,12 +219,6 @@ class Scorer(ChunkedScorer):
 
         coupled, decoupled = self._score(features, compute)
         return coupled, decoupled
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        if "_network" in state:
-            vars(self).update(state)
-        else:
-            self._assemble(*parts_of_pickled_scorer(state))
 
     def _fold(self, model: SymNet) -> Folded:
         return fold(model)

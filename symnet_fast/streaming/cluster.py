@@ -18,11 +18,12 @@ import torch
 from symnet_fast.errors import SymNetError, import_extra
 from symnet_fast.formats.layout import Layout
 from symnet_fast.options.choices import LOCAL_RAY
-from symnet_fast.options.configs import Records
+from symnet_fast.options.configs import BackboneRequest, Records
 from symnet_fast.sources.source import Shard, Source
 from symnet_fast.streaming.journal import ScoredBatch
 from symnet_fast.streaming.pipeline import Pipeline
 from symnet_fast.tagging.tagger import Tagger
+from symnet_fast.tagging.task import Task
 
 _USUAL_CORES = 8  # of an actor on the CPU
 _MOST_TRIES = 4  # of one part; Ray would try for ever
@@ -45,7 +46,8 @@ class Cluster:
         if (device := str(tagger.task.compute.device)) not in ("cpu", "cuda"):
             raise SymNetError(f"with `ray`, `device` is cpu or cuda, not {device}; each actor gets a GPU of its own")
         self._address, self._cores, self._on_gpus = address, cores, device == "cuda"
-        self._tagger, self._options, self._source = tagger, options, source
+        self._task, self._request = tagger.task, tagger.extractor.spec.request
+        self._options, self._source = options, source
         self._on_error = on_error
         self._stack = ExitStack()
 
@@ -68,7 +70,15 @@ class Cluster:
         work.context.enable_progress_bars = False
         starts = self._ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=-1)(_Starts).remote()
         job = _Job(
-            self._tagger, self._options, self._on_error, parts, start, resources["num_cpus"], starts, _MOST_TRIES
+            self._task,
+            self._request,
+            self._options,
+            self._on_error,
+            parts,
+            start,
+            resources["num_cpus"],
+            starts,
+            _MOST_TRIES,
         )
         results = work.map_batches(
             _Worker,
@@ -114,7 +124,8 @@ class _Starts:
 
 
 class _Job(NamedTuple):
-    tagger: Tagger
+    task: Task[Any, Any]
+    request: BackboneRequest
     options: Records
     on_error: str
     parts: list[Shard]
@@ -145,9 +156,10 @@ class _Worker:
 
     def _results_of(self, part: Shard) -> Iterator[pa.Table]:
         job = self._job
-        pipeline = Pipeline.of(job.tagger, job.options, job.on_error)
+        tagger = Tagger.for_job(job.task, job.request)
+        pipeline = Pipeline.of(tagger, job.options, job.on_error)
         for scored in pipeline.stream(part.batches(job.start, pipeline.rows_at_once(part.has_photos))):
-            ran = {name: getattr(job.tagger, name) for name in _WHAT_RAN}
+            ran = {name: getattr(tagger, name) for name in _WHAT_RAN}
             yield _result(scored.facts() | ran, scored.records.serialize().to_pybytes())
 
 

@@ -51,12 +51,12 @@ def journal_path(out: Path) -> Path:
     return out.with_name(f".{out.name}.journal")
 
 
-def began_in_format_1(out: Path) -> bool:
-    """Such a job's world was closed unless it said otherwise, and nothing vetted the tags of narrowed candidates."""
+def version_of_unfinished(out: Path) -> int | None:
+    """Returns the format version of the journal beside `out`, or None if there is none that holds any work."""
     with suppress(FileNotFoundError), journal_path(out).open("rb") as file:
-        frames = list(islice(_frames(file, 0), 2))
-        return len(frames) == 2 and frames[0][0].get("format_version") == 1
-    return False
+        if len(frames := list(islice(_frames(file, 0), 2))) == 2:
+            return frames[0][0].get("format_version")
+    return None
 
 
 @contextmanager

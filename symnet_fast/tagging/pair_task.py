@@ -27,6 +27,16 @@ class PairTask(SymNetTask):
         require_room(self.shortlist, top_k)
         return top_k
 
+    def keywords(self) -> dict[str, Any]:
+        if self.chosen_pairs is None:
+            return super().keywords()
+        attributes, objects = self.chosen_pairs.nonzero().T.tolist()
+        pairs = {
+            "attribute": [self.model.attributes[index] for index in attributes],
+            "object": [self.model.objects[index] for index in objects],
+        }
+        return super().keywords() | {"pairs": pairs}
+
     def rank(self, features: Rows, top_k: int, objects: Tensor | None = None) -> TagBatch:
         return ranking_only(*self.scorer.ranked(features, self.rule, top_k, objects, self.shortlist))
 

@@ -23,6 +23,7 @@ from symnet_fast.model.symnet import Rows
 from symnet_fast.options import shared
 from symnet_fast.options.configs import BackboneRequest, Candidates, Compute
 from symnet_fast.options.signatures import checked
+from symnet_fast.pickling import OnceHeldItsMembers, reduced
 from symnet_fast.tagging.models import ModelOrPath, task_for
 from symnet_fast.tagging.task import Task
 
@@ -63,7 +64,7 @@ class Tag:
     groups: Mapping[str, "Tag"] = field(default_factory=dict, repr=False, hash=False)
 
 
-class Tagger:
+class Tagger(OnceHeldItsMembers):
     """Loads a model of any kind once, and tags images or features by name.
 
     Threads may share one, it can be pickled, and on the CPU it works in a forked process.
@@ -147,11 +148,8 @@ class Tagger:
             return np.stack([as_numpy(item) for item in items])
         return self.extractor.features(as_given(items))
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        if "reader" in state:  # as released pickles name it
-            state["extractor"] = state.pop("reader")
-        vars(self).update(state)
-        _alive.add(self)
+    def __reduce__(self) -> tuple[Any, ...]:
+        return reduced("Tagger", self.task.model, backbone=self.extractor.spec.request.backbone, **self.task.keywords())
 
     def _assemble(self, task: Task[Any, Any], request: BackboneRequest) -> None:
         self.task = task

@@ -35,7 +35,6 @@ class Task(ABC, Generic[Model, ScorerOfModel]):
     possible_objects: Mapping[str, int] = {}  # those that a row may name as known, by their names in lower case
     chosen_pairs: Tensor | None = None  # in place of the world's
     shortlist: int | None = None
-    vets_narrowed_tags = True  # against every pair; only a job that began in journal format 1 goes on without
 
     def __init__(self, model: Model, compute: Compute, candidates: Candidates) -> None:
         self.model: Model = model
@@ -43,10 +42,16 @@ class Task(ABC, Generic[Model, ScorerOfModel]):
         self.world = candidates.world or "open"
         self.unseen_share = candidates.unseen_share
         self.target_precision = candidates.target_precision
+        self.vets_narrowed_tags = candidates.vets_narrowed_tags
         self._choose(candidates)
 
     def __getstate__(self) -> dict[str, Any]:
         return {k: v for k, v in vars(self).items() if not isinstance(getattr(type(self), k, None), cached_property)}
+
+    def keywords(self) -> dict[str, Any]:
+        """Returns the options with which a `Tagger` of its model does the same."""
+        options = {name: getattr(self, name) for name in ("world", "unseen_share", "target_precision", "shortlist")}
+        return options | vars(self.compute) | {"device": str(self.compute.device)}
 
     @cached_property
     @abstractmethod
@@ -104,6 +109,6 @@ class Task(ABC, Generic[Model, ScorerOfModel]):
 def refuse_options(candidates: Candidates, *allowed: str) -> None:
     """For a model that ranks no pairs. Both of its worlds are the same, so either may be named."""
     for option, value in vars(candidates).items():
-        if option not in ("world", "encoding", *allowed) and value is not None:
+        if option not in ("world", "encoding", "vets_narrowed_tags", *allowed) and value is not None:
             lacks = "has no thresholds to accept tags by" if option == "target_precision" else "does not score pairs"
             raise SymNetError(f"this model {lacks}, so `{option}` does not apply")

@@ -14,9 +14,7 @@ from symnet_fast.model.symnet import SymNet
 from symnet_fast.training.recipes import Recipe
 
 CHECKPOINT_FILE = TensorFormat("checkpoint", version=2)
-# A key of a run's description. Release 0.1.0 wrote none: it took val rows as they came, and had another backbone.
-SPLIT_RULES = "split_rules"
-FORMER_DEFAULT_BACKBONE = "facebook/dinov2-small"
+SPLIT_RULES = "split_rules"  # the key of a run's description that says how its val rows were chosen
 
 _HEADS, _HEADS_LEARNING_RATE = ("object_head.", "attribute_head."), 1e-3
 
@@ -91,11 +89,6 @@ class TrainingState:
 def saved_settings(path: Path) -> dict[str, Any]:
     """Those of a checkpoint's run, whatever the defaults have become since."""
     return _settings_in(CHECKPOINT_FILE.read(path)[1])
-
-
-def began_under_former_rules(path: Path) -> bool:
-    """Such a run must get the same rows and features again."""
-    return path.exists() and SPLIT_RULES not in CHECKPOINT_FILE.read(path)[1]["run"]
 
 
 def _settings_in(header: dict[str, Any]) -> dict[str, Any]:

@@ -26,6 +26,7 @@ from symnet_fast.options.choices import SPLITS
 from symnet_fast.options.configs import LabelledData
 from symnet_fast.options.shared import FeaturesOrPath
 from symnet_fast.progress import Progress, silent
+from symnet_fast.released.features import with_ids_of
 from symnet_fast.sources.opening import of_listing, open_features
 from symnet_fast.sources.source import Source
 from symnet_fast.tables.frames import as_arrow
@@ -54,7 +55,7 @@ def labelled(
     if opened is None and (own_features := _own_features(labels, data, backbone)):
         opened, record = opened_features(own_features, backbone)
     if opened is not None:
-        dataset = with_features(labels, opened, default_split, on_error)
+        dataset = with_features(labels, with_ids_of(labels.table, opened), default_split, on_error)
     else:
         table, _ = one_row_an_image(labels, labels.table.only(labels.table.sound_rows(on_error)))
         with without_library_noise():  # the real data set will warn

@@ -20,11 +20,12 @@ from symnet_fast.formats.suffixes import has_suffix
 from symnet_fast.options.configs import BackboneRequest, Candidates, Compute, KnownObjects, Reading, Records
 from symnet_fast.options.shared import FeaturesOrPath
 from symnet_fast.progress import Progress
+from symnet_fast.released.jobs import candidates_to_resume_with
 from symnet_fast.sources.known_objects import with_objects
 from symnet_fast.sources.opening import open_source
 from symnet_fast.sources.source import Needs, Source
 from symnet_fast.streaming.cluster import Cluster
-from symnet_fast.streaming.journal import Journal, ScoredBatch, began_in_format_1, open_journal
+from symnet_fast.streaming.journal import Journal, ScoredBatch, open_journal
 from symnet_fast.streaming.pipeline import Pipeline, stamp_of
 from symnet_fast.streaming.records import records_for
 from symnet_fast.tables.opening import is_table
@@ -80,14 +81,8 @@ def run(
     require_record_format(out)
     if ray is None and ray_cores is not None:
         raise SymNetError("`ray_cores` needs `ray`")
-    candidates, is_former_job = job.candidates, resume and began_in_format_1(out)
-    if is_former_job:  # it keeps its meaning, so that its output is all of one kind
-        candidates = replace(candidates, world=candidates.world or "closed")
-        log.info(
-            f"note: an earlier release began this job, so it goes on by its rules, in the {candidates.world} world"
-        )
+    candidates = candidates_to_resume_with(out, job.candidates) if resume else job.candidates
     tagger = Tagger.for_job(task_for(model, job.compute, candidates), job.backbone)
-    tagger.task.vets_narrowed_tags = not is_former_job
     columns = records_for(tagger.task, job.records).columns
     if job.objects:
         tagger.task.require_known_objects()
@@ -178,7 +173,7 @@ def _describe(given: FeaturesOrPath, job: Job, tagger: Tagger, source: Source) -
         "backbone": None if tagger.task.model.backbone else job.backbone.backbone,
         "precision": _precision_of(job.compute, source),
         "columns": [job.reading.id_column, job.reading.images] if job.reading.id_column or job.reading.images else None,
-        "layout": "wide" if job.records.wide else None,  # a journal of 0.1.0 has none of these
+        "layout": "wide" if job.records.wide else None,
         "unseen share": job.candidates.unseen_share,
         "target precision": job.candidates.target_precision,
     }

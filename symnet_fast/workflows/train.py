@@ -15,12 +15,11 @@ from symnet_fast.backbones.text_encoder import encode_names
 from symnet_fast.backbones.text_tower import name_vectors
 from symnet_fast.datasets.dataset import Dataset
 from symnet_fast.datasets.digests import digests_of
-from symnet_fast.datasets.layouts import read_labels
 from symnet_fast.datasets.vocabulary import without_rare_labels
 from symnet_fast.datasets.word_vectors import read_word_vectors
 from symnet_fast.errors import SymNetError, require_choice, warn
 from symnet_fast.file_kinds import FileKind
-from symnet_fast.files import StrPath, copy_permissions, folder_of, replacing
+from symnet_fast.files import StrPath, copy_permissions, replacing
 from symnet_fast.model.config import BackboneRecord
 from symnet_fast.model.presets import find_preset
 from symnet_fast.model.symnet import SymNet
@@ -29,9 +28,10 @@ from symnet_fast.options.choices import Kind, StepName
 from symnet_fast.options.configs import BackboneRequest, LabelledData, RecipeChoice
 from symnet_fast.outputs import require_output
 from symnet_fast.progress import Progress
+from symnet_fast.released.jobs import takes_val_rows_as_they_come, with_former_backbone
 from symnet_fast.training.ablations import ABLATIONS, ablated
 from symnet_fast.training.recipes import Recipe, find_recipe
-from symnet_fast.training.state import FORMER_DEFAULT_BACKBONE, began_under_former_rules, saved_settings
+from symnet_fast.training.state import saved_settings
 from symnet_fast.training.trainer import History, Trainer
 from symnet_fast.workflows.held_out import held_out_message, require_trainable, with_calibration_rows
 from symnet_fast.workflows.inputs import features_given, labelled
@@ -77,9 +77,9 @@ def run(
     if choice.preset and find_preset(choice.preset).uses_glove and not (choice.word_vectors or choice.text_encoder):
         warn(f"the {choice.preset} preset was tuned with GloVe vectors; without `word_vectors`, attributes are one-hot")
 
-    is_former_run = began_under_former_rules(checkpoint)
-    if is_former_run and _takes_the_default_backbone(data, request):
-        request = replace(request, backbone=FORMER_DEFAULT_BACKBONE)
+    as_they_come = takes_val_rows_as_they_come(checkpoint)
+    if as_they_come and features_given(data) is None:
+        request = with_former_backbone(data, request)
 
     def vet(labels: Dataset) -> None:
         labels = without_rare_labels(labels, plan.min_count)
@@ -88,7 +88,7 @@ def run(
 
     given, record = labelled(data, resolve_backbone(request), progress, vet=vet)
     given = without_rare_labels(given, plan.min_count)
-    dataset = with_calibration_rows(given, data.name, plan.seed, as_they_come=is_former_run)
+    dataset = with_calibration_rows(given, data.name, plan.seed, as_they_come)
     final = _final_rows(given, dataset, data.name, plan.refit)
     recipe = _recipe(plan, dataset.kind, checkpoint)
     words = attribute_vectors(dataset, choice)
@@ -150,12 +150,6 @@ def text_vectors(
     except SymNetError as error:  # features may have come from a machine that has the backbone to one that lacks it
         warn(f"training without the text prior: {error}")
         return None
-
-
-def _takes_the_default_backbone(data: LabelledData, request: BackboneRequest) -> bool:
-    if folder_of(data.source) and read_labels(data).cached_features and not (request.stages or request.resize):
-        return False
-    return request.backbone is None and features_given(data) is None
 
 
 def _final_rows(given: Dataset, held: Dataset, name: Path, refit: bool) -> Dataset | None:

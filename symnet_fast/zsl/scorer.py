@@ -1,7 +1,6 @@
 """Scores features against a zero-shot model's classes, a chunk at a time."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import torch
@@ -64,6 +63,7 @@ class ClassScorer(ChunkedScorer):
             rows = chunk_rows(folded, with_backend=not work.unfused)
         self._network = ClassNetwork(evidence, model.rule(kept))
         self._run_on(chosen, self._network, model.feature_dim, rows)
+        self._pickle_as("zsl.ClassScorer", model, candidates=self.classes)
 
     def logits(self, features: Rows) -> Tensor:
         """[B, C], from `features [B, F]`. Their softmax is the probability of each of `classes`."""
@@ -74,13 +74,3 @@ class ClassScorer(ChunkedScorer):
         if not 1 <= k <= len(self.classes):
             raise SymNetError(f"k must be from 1 to {len(self.classes)}, the number of candidate classes, got {k}")
         return TopClasses(*self._score(features, lambda chunk: best_classes(self._network.logits(chunk), k)))
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        if "_network" in state:
-            vars(self).update(state)
-            return
-        scorer, self.classes = state["_symnet"], state["classes"]  # as 0.1.0 pickled them
-        evidence = state["_evidence"] if scorer is None else SymNetEvidence(scorer._network, state["_columns"])
-        self._network = ClassNetwork(evidence, state["_rule"])
-        backend = resolve(state["device"], state["precision"], state["backend"])
-        self._run_on(backend, self._network, state["feature_dim"], [scorer._chunk_rows] * 2 if scorer else CHUNK_ROWS)

@@ -1,1 +1,0 @@
-"""Only the module paths that released pickles and examples name."""

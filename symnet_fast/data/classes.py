@@ -1,3 +1,0 @@
-from symnet_fast.datasets.classes import ClassTable
-
-__all__ = ["ClassTable"]
