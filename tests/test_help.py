@@ -74,7 +74,8 @@ def test_a_message_names_options_as_flags():
 @pytest.mark.parametrize("command", ["ablate", "few-shot", "zsl table", "predict"])
 def test_a_message_advises_only_what_the_command_has(command, symnet, photos, animals, toy_model, tmp_path):
     (tmp_path / "bad.png").write_text("no image")
-    (tmp_path / "labels.csv").write_text("image,object,split\nbad.png,c00,train\n")
+    rows = "".join(f"bad.png,c0{number},{'train' if number < 4 else 'test'}\n" for number in range(6))
+    (tmp_path / "labels.csv").write_text("image,object,split\n" + rows)
     given = [toy_model, "bad.png"] if command == "predict" else ["labels.csv", "--classes", animals.classes]
     status, _, message = symnet(*command.split(), *given, "--backbone", photos.backbone)
     assert status == 2 and "is not an image" in message

@@ -208,7 +208,7 @@ def test_real_photos_give_their_published_features(test_data, symnet, name, file
     folder = test_data / "fashion"
     photos = sorted((folder / "photos").iterdir())[:6]
     table = write_table(Path("t.csv"), [[path] for path in photos], ["image"])
-    assert symnet("extract", table, "--out", "f.npy", "--backbone", name)[0] == 0
+    assert symnet("extract", table, "--out", "f.npy", "--backbone", name, "--precision", "fp32")[0] == 0
     ids = [record["id"] for record in records(folder / "labels.csv")]
     wanted = np.load(folder / f"{file}.npy")[[ids.index(path.stem) for path in photos]]
     assert relative_error(torch.from_numpy(np.load("f.npy")), torch.from_numpy(wanted).double()) < tolerance

@@ -252,7 +252,7 @@ def test_a_new_format_takes_one_class_and_one_entry(photos, score, monkeypatch):
 
 def test_features_that_a_release_named_after_the_folder_still_find_their_rows(files, photos):
     for shard in range(2):
-        labels = {"attribute": list("aba"), "object": list("xyx")}
+        labels = {"attribute": list("aba"), "object": list("xyx"), "split": ["train"] * 3}
         write_parquet(f"shards/{shard}.parquet", {"image": files[3 * shard : 3 * shard + 3], **labels})
     assert extracted_ids("shards", photos)[3] == "1.parquet#0"
     stored = json.loads(Path("f.json").read_text())

@@ -39,7 +39,7 @@ def test_ray_loses_a_worker_and_still_matches_one_process(tmp_path):
         assert [record | {"score": 0} for record in got] == [record | {"score": 0} for record in wanted]
         assert np.allclose([record["score"] for record in got], [record["score"] for record in wanted], atol=1e-6)
     assert "bad.parquet, row 1 (counting from 0): a feature is NaN" in facts["error"]
-    assert "workers died 1 times on" in facts["death"] and "bad.parquet, row group 0" in facts["death"]
+    assert "workers died 1 times on" in facts["death"] and "bad.parquet, in the input's rows 0 to 1" in facts["death"]
     assert read_records(tmp_path / "arrays.csv") == read_records(tmp_path / "one.csv")
     assert Path(facts["cache"]).name == socket.gethostname()
 

@@ -124,6 +124,7 @@ def test_a_journal_of_format_2_still_resumes(tmp_path):
     ]
 
 
+@pytest.mark.filterwarnings("ignore:no pair and no attribute is accepted")
 def test_an_export_and_a_pickled_tagger_from_then_keep_their_world():
     features = np.load(DATA / "features.npy")
     tags = torch.jit.load(CLOSED / "export.pt").tags(torch.from_numpy(features))
@@ -153,7 +154,7 @@ def test_a_checkpoint_of_the_former_default_backbone_resumes_with_it(photos, tmp
     def stop(_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("symnet_fast.workflows.train.FORMER_DEFAULT_BACKBONE", photos.backbone)
+    monkeypatch.setattr("symnet_fast.released.jobs._FORMER_DEFAULT_BACKBONE", photos.backbone)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr("symnet_fast.training.trainer.SPLIT_RULES", "seed")  # so that the key is not written
         symnet_fast.train(photos.labels, backbone=photos.backbone, out=tmp_path / "m", seed=2, on_epoch=stop)

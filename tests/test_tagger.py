@@ -84,7 +84,7 @@ def test_every_form_of_an_image_gives_the_same_tag_from_one_loading(model, paths
     assert_same([tag for form in forms for tag in tagger(form[0])], wanted[:1] * 5)
     assert_same(tagger([Image.open(paths[0])] * 9), wanted[:1] * 9)
     assert len(loads) == 1 and not list(feature_cache.glob("*.sqlite"))
-    (predicted,) = symnet_fast.predict(model, pixels[0])
+    (predicted,) = symnet_fast.predict(model, pixels[0], precision="fp32")
     assert predicted["pairs"][0]["score"] == pytest.approx(wanted[0].score, abs=1e-5)
 
 

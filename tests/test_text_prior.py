@@ -105,7 +105,7 @@ def test_the_accurate_choice_gives_siglips_own_logits_and_keeps_its_names(test_d
     rows["split"] = ["train"] * 3 + ["val"] * 5
     model = symnet_fast.train(rows, backbone="accurate", out=tmp_path / "m", epochs=1, refit=True)
     assert (model.backbone.name, model.feature_dim, model.text_vectors.shape) == (SIGLIP, 5 * 768, (4, 768))
-    symnet_fast.extract(photos[0], like=model, out=tmp_path / "f.npy")
+    symnet_fast.extract(photos[0], like=model, out=tmp_path / "f.npy", precision="fp32")
     image = torch.nn.functional.normalize(torch.from_numpy(np.load(tmp_path / "f.npy")[:, :768]))
 
     network, processor = (
