@@ -10,7 +10,7 @@ from pathlib import Path
 
 import chardet
 
-from symnet_fast.errors import SymNetError, log
+from symnet_fast.errors import SymNetError, log, warn
 from symnet_fast.limits import MOST_LINE_CHARACTERS
 
 # Spreadsheets pass over spaces and invisible characters to find a formula's sign, and some take its wide forms too.
@@ -22,7 +22,9 @@ ERROR_VALUES = frozenset(("#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM
 # Not Windows-1250, for which Western tables would often be taken.
 _CODE_PAGES = ("cp1252", "cp1251", "cp1253", "gb18030", "big5hkscs", "cp932", "cp949")
 _UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be")
+SAMPLED_BYTES = 1 << 16  # from which an encoding is found
 _INVISIBLE, _SPACES = re.compile("[\0\u200b\ufeff]"), re.compile(r"[^\S\n]+")
+_UNDECODED = re.compile("[\udc80-\udcff]")  # as `surrogateescape` leaves bytes
 # UTF-8 that no Windows-1252 text has by chance: a Latin accent, a dash or quote, or two other letters in a row.
 _PLAINLY_UTF8 = re.compile(rb"[\xc2\xc3\xc5][\x80-\xbf]|\xe2\x80[\x90-\xa6]|(?:[\xc4-\xef][\x80-\xbf]+){2}")
 
@@ -31,7 +33,22 @@ def text_lines(path: Path, code_page: str | None = None) -> Iterator[str]:
     """Yields each with a plain line end, except perhaps the last. `code_page` serves if it is not Unicode."""
     with path.open("rb") as raw:  # the first letter that tells may come late
         blocks = iter(partial(raw.read, 1 << 12), b"")
-        sample = next((block + raw.read(1 << 16) for block in blocks if not block.isascii()), b"")
+        sample = next((block + raw.read(SAMPLED_BYTES) for block in blocks if not block.isascii()), b"")
+    encoding = encoding_of(sample, path, code_page)
+    try:
+        with path.open(encoding=encoding, errors="strict" if "16" in encoding else "surrogateescape") as file:
+            for number, line in enumerate(iter(partial(file.readline, MOST_LINE_CHARACTERS + 1), ""), start=1):
+                if len(line) > MOST_LINE_CHARACTERS:
+                    raise SymNetError(f"{path}, line {number} is over the limit of {MOST_LINE_CHARACTERS:,} characters")
+                if not line.isascii() and is_misread(line, path, encoding, is_named=bool(code_page)):
+                    raise _mixed_encodings(path, number)
+                yield line
+    except UnicodeDecodeError as error:
+        raise _not_text(path) from error
+
+
+def encoding_of(sample: bytes, path: Path, code_page: str | None) -> str:
+    """Returns that of a file's text, from a part that is not ASCII. A note names any but Unicode."""
     choices = [*_UNICODE, *([code_page] if code_page else _CODE_PAGES)]
     try:
         found = chardet.detect(
@@ -49,16 +66,23 @@ def text_lines(path: Path, code_page: str | None = None) -> Iterator[str]:
     word = re.search(r"\w{0,20}[^\0-\x7f]\w{0,20}", sample.decode(encoding, "ignore"))
     if word and encoding not in _UNICODE:
         _mention_code_page(path, encoding, word[0])
-    try:
-        with path.open(encoding=encoding, errors="strict" if "16" in encoding else "surrogateescape") as file:
-            for number, line in enumerate(iter(partial(file.readline, MOST_LINE_CHARACTERS + 1), ""), start=1):
-                if len(line) > MOST_LINE_CHARACTERS:
-                    raise SymNetError(f"{path}, line {number} is over the limit of {MOST_LINE_CHARACTERS:,} characters")
-                if not line.isascii() and _is_misread(line, encoding):
-                    raise _mixed_encodings(path, number)
-                yield line
-    except UnicodeDecodeError as error:
-        raise _not_text(path) from error
+    return encoding
+
+
+def is_misread(text: str, path: Path, encoding: str, is_named: bool) -> bool:
+    """Says whether this part of a file is in another encoding. Against the user's word, a likeness only warns."""
+    if _UNDECODED.search(text):
+        return True
+    if not _looks_like_utf8(text, encoding):
+        return False
+    if is_named:
+        _warn_of_utf8(path, encoding)
+    return not is_named
+
+
+@cache
+def _warn_of_utf8(path: Path, encoding: str) -> None:
+    warn(f"some of {path} looks like UTF-8, but all of it is read as {encoding}; check its letters")
 
 
 @cache  # a command opens one table several times
@@ -70,17 +94,25 @@ def _not_text(path: Path) -> SymNetError:
     return SymNetError(f"{path} is not a text table; save it as CSV in UTF-8")
 
 
-def _is_misread(line: str, encoding: str) -> bool:
-    if re.search("[\udc80-\udcff]", line):
-        return True
+def _looks_like_utf8(text: str, encoding: str) -> bool:
     if encoding in ("cp1251", "cp1253"):  # their letters can look like UTF-8 in places, but hardly all along a line
-        return "\ufffd" not in line.encode(encoding).decode(errors="replace")
-    return encoding == "cp1252" and bool(_PLAINLY_UTF8.search(line.encode(encoding)))
+        is_valid_utf8 = "\ufffd" not in text.encode(encoding).decode(errors="replace")
+        return is_valid_utf8 and not _reads_as_words(text)
+    return encoding == "cp1252" and bool(_PLAINLY_UTF8.search(text.encode(encoding)))
+
+
+def _reads_as_words(text: str) -> bool:
+    """A short word may be valid UTF-8 by chance. Misread UTF-8 has signs, Latin letters or capitals within words."""
+    words = (word for word in re.findall(r"[A-Za-z\x80-\U0010ffff]+", text) if not word.isascii())
+    return all(
+        word.isalpha() and not re.search("[A-Za-z]", word) and (word.islower() or word.istitle() or word.isupper())
+        for word in words
+    )
 
 
 def _mixed_encodings(path: Path, misread: int) -> SymNetError:
     with path.open(encoding="utf-8", errors="surrogateescape") as file:
-        number = next((n for n, line in enumerate(file, start=1) if _is_misread(line, "utf-8")), misread)
+        number = next((n for n, line in enumerate(file, start=1) if _UNDECODED.search(line)), misread)
     return SymNetError(
         f"{path}, line {number}: this is not UTF-8, and the file is not all in one code page; "
         "save all of it as UTF-8, or name its `encoding`"

@@ -36,10 +36,18 @@ def _named(cell: int | list[int] | None, names: list[str], where: str) -> object
 
 @functools.lru_cache(16)
 def _class_names(description: bytes) -> dict[str, list[str]]:
-    found = {}
-    for column, feature in (json.loads(description).get("info", {}).get("features") or {}).items():
-        # A list is described as [feature], or as a Sequence or a List of one.
-        feature = feature[0] if isinstance(feature, list) else feature.get("feature", feature)
-        if isinstance(feature, dict) and feature.get("_type") == "ClassLabel" and feature.get("names"):
-            found[column] = list(map(str, feature["names"]))
-    return found
+    """Other tools write this key too, so whatever has another shape names no classes."""
+    try:
+        features = json.loads(description)["info"]["features"].items()
+    except (ValueError, LookupError, TypeError, AttributeError):
+        return {}
+    return {column: names for column, feature in features if (names := _names_in(feature))}
+
+
+def _names_in(feature: object) -> list[str]:
+    match feature:
+        case {"_type": "ClassLabel", "names": [*names]}:
+            return list(map(str, names))
+        case [{"_type": "ClassLabel"} as item] | {"feature": {"_type": "ClassLabel"} as item}:  # a list of them
+            return _names_in(item)
+    return []

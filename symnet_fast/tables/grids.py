@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from itertools import islice, zip_longest
+from itertools import chain, islice, zip_longest
 from statistics import median_high
 
 import pyarrow as pa
@@ -53,19 +53,22 @@ class Grid(Container):
         """
         candidates = []
         for reading in self.readings(columns):
-            first_rows, rows = [], reading()
+            first_rows, rows, header = [], reading(), None
             with suppress(Misread):
                 for _, cells in islice(rows, HEADER_WITHIN):
                     if columns.needed and columns.are_in(cells):
-                        return cells, rows
+                        header = cells
+                        break
                     first_rows.append(cells)
-            if widths := [sum(map(bool, cells)) for cells in first_rows]:
+            if header is not None:
+                return _below_any_title(header, rows, columns)
+            if widths := list(map(_width_of, first_rows)):
                 place = next(place for place, width in enumerate(widths) if width >= median_high(widths))
                 candidates.append((median_high(widths), first_rows[place], reading, place))
         if not candidates:
             raise SymNetError(f"{self.path} is empty; it needs a header and rows")
         _, header, reading, place = max(candidates, key=lambda candidate: candidate[0])
-        if photo := next((word for cell in header for word in cell.split() if has_suffix(word, IMAGES)), None):
+        if photo := _photo_in(header):
             raise SymNetError(
                 f"{self.path} has no header, since its first row names the photo {photo!r}; add a line that names "
                 "the columns, such as image and attributes, with a comma or a tab between the cells of every line"
@@ -73,6 +76,25 @@ class Grid(Container):
         if columns.needed:
             raise columns.missing_from(self.path, header)
         return header, islice(reading(), place + 1, None)
+
+
+def _below_any_title(header: list[str], rows: Rows, columns: Columns) -> tuple[list[str], Rows]:
+    """A title may have the few headings that a command needs. The true header is wider, and precedes every photo."""
+    first_rows = list(islice(rows, HEADER_WITHIN))
+    for place, (_, cells) in enumerate(first_rows):
+        if _photo_in(cells):
+            break
+        if _width_of(cells) > _width_of(header) and columns.are_in(cells):
+            return cells, chain(first_rows[place + 1 :], rows)
+    return header, chain(first_rows, rows)
+
+
+def _width_of(cells: list[str]) -> int:
+    return sum(map(bool, cells))
+
+
+def _photo_in(cells: list[str]) -> str | None:
+    return next((word for cell in cells for word in cell.split() if has_suffix(word, IMAGES)), None)
 
 
 def _fitted(header: list[str], rows: Rows) -> Rows:

@@ -20,21 +20,23 @@ AS_JSON = {b"symnet_fast": b"json"}
 
 class Records(Container):
     @abstractmethod
-    def records(self, numbers_as_text: bool) -> Iterator[tuple[int, Record]]:
+    def records(self, columns: Columns, numbers_as_text: bool) -> Iterator[tuple[int, Record]]:
         """Yields each with its line."""
 
     def batches(self, columns: Columns, rows: int) -> Iterator[RowBatch]:
-        for lines, cells in self._by_column(rows, numbers_as_text=False):
+        for lines, cells in self._by_column(columns, rows, numbers_as_text=False):
             yield RowBatch(as_arrow(cells), lines)
 
     def batches_to_read(self, columns: Columns, rows: int) -> Iterator[RowBatch]:
         """Numbers keep their spelling, which matters in an id or a size."""
-        for lines, cells in self._by_column(rows, numbers_as_text=True):
+        for lines, cells in self._by_column(columns, rows, numbers_as_text=True):
             schema = pa.schema(pa.field(name, pa.string(), metadata=AS_JSON) for name in cells)
             yield RowBatch(pa.table([list(map(json.dumps, column)) for column in cells.values()], schema=schema), lines)
 
-    def _by_column(self, rows: int, numbers_as_text: bool) -> Iterator[tuple[list[int], dict[str, list[Any]]]]:
-        for numbered in batched(self.records(numbers_as_text), rows):
+    def _by_column(
+        self, columns: Columns, rows: int, numbers_as_text: bool
+    ) -> Iterator[tuple[list[int], dict[str, list[Any]]]]:
+        for numbered in batched(self.records(columns, numbers_as_text), rows):
             lines, records = zip(*numbered, strict=True)
             names = dict.fromkeys(name for record in records for name in record)
             yield list(lines), {name: [record.get(name) for record in records] for name in names}

@@ -5,17 +5,22 @@ import re
 import tarfile
 import zlib
 from collections.abc import Iterable, Iterator
-from functools import partial
+from contextlib import suppress
+from functools import cache, cached_property, partial
 from itertools import groupby
 from pathlib import Path
 
-from symnet_fast.errors import SymNetError, quoted, warn
+from symnet_fast.errors import SymNetError, log, quoted, warn
+from symnet_fast.formats.folders import OF_THE_SYSTEM
 from symnet_fast.formats.suffixes import IMAGES, has_suffix
+from symnet_fast.formats.text import SAMPLED_BYTES, encoding_of, folded, is_misread
 from symnet_fast.limits import MOST_IMAGE_BYTES
+from symnet_fast.tables.columns import Columns
 from symnet_fast.tables.records import Record, Records, parsed_json
 
 _LABEL_FILES = (".json", ".txt", ".cls")
-_NO_SAMPLE = re.compile(r"(^|/)(__\w+(/|$)|\.[^/]*$|[^./]*$)")  # a tool's own folder, a hidden file, or no suffix
+_OF_A_TOOL = re.compile(r"(^|/)(__\w+__|\.[^./][^/]*)/")  # a folder like WebDataset's __meta__, or a hidden one
+_HIDDEN_OR_NO_SUFFIX = re.compile(r"(^|/)(\.[^/]*|[^./]*)$")
 
 
 class Tar(Records):
@@ -30,14 +35,15 @@ class Tar(Records):
     def is_empty(self) -> bool:
         return not any(_members(self.path, ()))
 
-    def records(self, numbers_as_text: bool) -> Iterator[tuple[int, Record]]:
+    def records(self, columns: Columns, numbers_as_text: bool) -> Iterator[tuple[int, Record]]:
         """A sample's key is its id. Its .json file's fields, and its .txt and .cls files, are columns."""
         passed_over = list[str]()
+        prefers_json_id = folded(columns.renamed.get("id", "")) == "id"
         for line, (key, files) in enumerate(_samples(self.path, _LABEL_FILES), start=1):
             record: Record = {"id": key, "image": _image_among(self.path, key, files)}
             passed_over += _other_images(self.path, record["image"], files)
             for name, content in files.items():
-                text = content.decode("utf-8-sig", errors="replace").strip()
+                text = self._text_of(name, content).strip()
                 if has_suffix(name, ".json"):
                     try:
                         fields = parsed_json(text, numbers_as_text)
@@ -49,6 +55,8 @@ class Tar(Records):
                     }
                 elif content:
                     record[name[len(key) + 1 :]] = text
+            if prefers_json_id:
+                record["id"] = next((record[name] for name in record if folded(name) == "json_id"), key)
             yield line, record
         if passed_over:
             count, examples = len(passed_over), quoted(passed_over, 3)
@@ -57,6 +65,29 @@ class Tar(Records):
     def photos(self) -> Iterator[bytes | None]:
         for key, files in _samples(self.path, IMAGES):
             yield files.get(_image_among(self.path, key, files))
+
+    def _text_of(self, name: str, content: bytes) -> str:
+        if content.isascii():
+            return content.decode()
+        with suppress(UnicodeDecodeError):
+            text = content.decode(self._found_encoding)
+            if not is_misread(text, self.path, self._found_encoding, is_named=bool(self.encoding)):
+                return text.removeprefix("\ufeff")
+        raise SymNetError(
+            f"{self.path}: the text files are not all in one encoding, since {name} is not {self._found_encoding}; "
+            "write them all as UTF-8, or name their `encoding`"
+        )
+
+    @cached_property
+    def _found_encoding(self) -> str:
+        """One label is too short to tell it, so all the shard's text files share one."""
+        sample = bytearray()
+        for _, content in _members(self.path, _LABEL_FILES):
+            if not content.isascii():
+                sample += content + b"\n"
+            if len(sample) >= SAMPLED_BYTES:
+                break
+        return encoding_of(bytes(sample), self.path, self.encoding)
 
 
 def _other_images(path: Path, image: str, names: Iterable[str]) -> list[str]:
@@ -95,12 +126,17 @@ def _samples(path: Path, read: tuple[str, ...]) -> Iterator[tuple[str, dict[str,
 
 
 def _members(path: Path, read: tuple[str, ...]) -> Iterator[tuple[str, bytes]]:
+    set_aside = 0
     try:
         with tarfile.open(path) as archive:
             while (member := archive.next()) is not None:
                 archive.members.clear()  # type: ignore[attr-defined]  # or memory would grow with the file
                 name = member.name.removeprefix("./")
-                if member.isdir() or _NO_SAMPLE.search(name):
+                if member.isdir() or _HIDDEN_OR_NO_SUFFIX.search(name):
+                    continue
+                if _OF_A_TOOL.search(name) or OF_THE_SYSTEM.search(name):
+                    if has_suffix(name, IMAGES):
+                        set_aside += 1
                     continue
                 if has_suffix(name, (*IMAGES, *_LABEL_FILES)) and member.size > MOST_IMAGE_BYTES:
                     raise SymNetError(
@@ -111,6 +147,13 @@ def _members(path: Path, read: tuple[str, ...]) -> Iterator[tuple[str, bytes]]:
             _require_end(archive)
     except (tarfile.TarError, EOFError, zlib.error) as error:
         raise SymNetError(f"{path} is not a whole tar file ({str(error).splitlines()[0]})") from error
+    if set_aside:
+        _mention_set_aside(path, set_aside)
+
+
+@cache  # a command reads one shard several times
+def _mention_set_aside(path: Path, images: int) -> None:
+    log.info(f"note: {images:,} images in {path} are passed over, because they lie in a tool's or a system's folder")
 
 
 def _require_end(archive: tarfile.TarFile) -> None:
