@@ -107,7 +107,7 @@ def test_shards_take_their_splits_from_their_names(png, pattern):
             write_hub_shard(path, {"attribute": [split], "object": ["o"]}, {})
     assert {row[0]: row[2] for row in labels_of("set")} == {"train": "train", "validation": "val", "test": "test"}
     shutil.copy(path, f"set/extra{path.suffix}")
-    with pytest.raises(SymNetError, match="the split is empty"):
+    with pytest.raises(SymNetError, match=r"extra.*this one's does not"):
         labels_of("set")
 
 

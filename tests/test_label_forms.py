@@ -234,6 +234,7 @@ def test_a_split_marks_the_rows_that_it_skips(toy, symnet):
     assert "line 2: it had a fault when the table was split" in symnet("data", "check", "s.csv")[2]
 
 
+@pytest.mark.filterwarnings("ignore:.*has no split column")
 def test_too_many_attributes_are_refused_before_any_image_is_read():
     table = {"image": ["missing.png"] * 10_001, "attribute": list(map(str, range(10_001))), "object": ["o"] * 10_001}
     with pytest.raises(SymNetError, match="10,001 attributes"):

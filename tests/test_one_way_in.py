@@ -250,6 +250,7 @@ def test_a_new_format_takes_one_class_and_one_entry(photos, score, monkeypatch):
     assert [(row["id"], row["price"]) for row in score("t.feather")] == [(columns["image"][0], 9.5)]
 
 
+@pytest.mark.filterwarnings("ignore:.*has no split column")
 def test_features_that_a_release_named_after_the_folder_still_find_their_rows(files, photos):
     for shard in range(2):
         labels = {"attribute": list("aba"), "object": list("xyx"), "split": ["train"] * 3}

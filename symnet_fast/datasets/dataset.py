@@ -17,6 +17,7 @@ SEPARATOR = "|"  # between the names in a cell of the `attributes` column
 
 SPLIT_NAMES = {name: name for name in SPLITS} | {
     "training": "train",
+    "dev": "val",
     "valid": "val",
     "validation": "val",
     "testing": "test",

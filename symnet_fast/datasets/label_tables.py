@@ -18,16 +18,16 @@ from symnet_fast.file_kinds import tag_columns
 from symnet_fast.formats.text import folded
 from symnet_fast.options.configs import LabelledData
 from symnet_fast.tables.columns import Columns, MissingColumns
-from symnet_fast.tables.opening import open_table
+from symnet_fast.tables.opening import OpenTable
 from symnet_fast.tables.table import Table
 
 # A column that says whether its row's tag applies, as in Open Images and CUB.
 _PRESENCE = re.compile(r"confidence|(is[ _]?)?present|value", re.IGNORECASE)
 
 
-def read_label_table(data: LabelledData, with_keys: bool, by_class: bool) -> Labels:
+def read_label_table(opened: OpenTable, data: LabelledData, with_keys: bool, by_class: bool) -> Labels:
     """`with_keys` also reads whatever could name the rows' images. Bad rows stay, with their faults."""
-    reader, named = _Reader(data, with_keys), data.columns
+    reader, named = _Reader(opened, data, with_keys), data.columns
     if by_class:
         with suppress(MissingColumns):
             return Labels(reader.read(["object"], {"object": named.object_column or "class"}))
@@ -57,7 +57,7 @@ def images_of(table: Table) -> list[tuple[str, ...]] | None:
         return None
     keys = [*names[:1], *(name for name in (*BOX_COLUMNS, "box width", "box height", "split") if name in table.columns)]
     cells = zip(*(table.columns[name] for name in keys), strict=True)
-    return [own if own[0] else ("", str(line)) for own, line in zip(cells, table.lines, strict=True)]
+    return [key if key[0] else ("", str(line)) for key, line in zip(cells, table.lines, strict=True)]
 
 
 def one_row_an_image(
@@ -83,9 +83,9 @@ def one_row_an_image(
 
 
 class _Reader:
-    def __init__(self, data: LabelledData, with_keys: bool) -> None:
+    def __init__(self, table: OpenTable, data: LabelledData, with_keys: bool) -> None:
         self._data, self._with_keys = data, with_keys
-        self._table = open_table(data.source, data.reading.encoding)
+        self._table = table
 
     def read(self, required: Sequence[str], renamed: dict[str, str] | None = None, needs_keys: bool = False) -> Table:
         """Tags need the keys, to find the rows that share an image."""
@@ -103,6 +103,7 @@ class _Reader:
         for name in {"attribute", "attributes"} & table.columns.keys():
             table.columns[name] = tags.with_choices_as_lists(table.columns[name])
         table.columns.setdefault("object", [""] * len(table))
+        table.columns["object"] = tags.single_choices(table, "object")
         return table
 
     def _refuse_tags_as_labels(self, table: Table) -> None:
@@ -153,7 +154,7 @@ class _Reader:
     def groups(self, headings: list[str]) -> Labels:
         table = self.read(names := list(map(folded, headings)))
         if all(tags.are_flags(table.columns[name]) for name in names):
-            return self._flagged(table, {own: table.columns[name] for own, name in zip(headings, names, strict=True)})
+            return self._flagged(table, {heading: table.columns[folded(heading)] for heading in headings})
         for heading, name in zip(headings, names, strict=True):
             if tags.with_choices_as_lists(table.columns[name]) != table.columns[name]:
                 raise SymNetError(
@@ -183,9 +184,8 @@ class _Reader:
         for heading, flags in table.others.items():
             if _PRESENCE.fullmatch(heading) and tags.are_flags(flags):
                 log.info(f"note: a row's tags count only where its {heading} says so")
-                lists = [
-                    own * len(flag) for own, flag in zip(lists, tags.flagged(table, {heading: flags}), strict=True)
-                ]
+                present = tags.flagged(table, {heading: flags})
+                lists = [row_tags if is_present else [] for row_tags, is_present in zip(lists, present, strict=True)]
         table.columns["attributes"] = list(map(SEPARATOR.join, lists))
         return Labels(table, attributes=names, has_tags=True)
 

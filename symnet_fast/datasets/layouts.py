@@ -8,15 +8,16 @@ from symnet_fast.datasets.classes import ClassTable, as_class_table
 from symnet_fast.datasets.dataset import SKIPPED, SPLIT_NAMES, Labels
 from symnet_fast.datasets.label_tables import read_label_table
 from symnet_fast.datasets.pair_lists import read_lists, split_folder
-from symnet_fast.errors import SymNetError, quoted, without_library_noise
+from symnet_fast.errors import SymNetError, quoted
 from symnet_fast.faults import Fault
 from symnet_fast.features.listing import in_folder
 from symnet_fast.files import folder_of
-from symnet_fast.formats.folders import file_names, image_names, split_of_folder
+from symnet_fast.formats.folders import split_of_folder
 from symnet_fast.formats.pickles import read_torch_file
 from symnet_fast.formats.text import clean
 from symnet_fast.options.configs import LabelledData
-from symnet_fast.tables.opening import table_names
+from symnet_fast.sources.kinds import Folder, label_needs, open_folder
+from symnet_fast.tables.opening import OpenTable, is_table, open_table, split_folders_without_one_table
 from symnet_fast.tables.table import Table
 
 _METADATA_KEYS = {"image": "image", "attribute": "attr", "object": "obj", "split": "set"}
@@ -32,29 +33,43 @@ def read_labels(
     described_by = classes or data.classes
     if data.columns.attribute_columns and described_by is not None:
         raise SymNetError("give `attribute_column` or `classes`, not both")
-    labels = _in_folder(folder, data) if (folder := folder_of(data.source)) else None
-    labels = labels or read_label_table(data, with_keys, by_class=described_by is not None)
+    folder = folder_of(data.source)
+    labels = _in_folder(folder, data) if folder else open_table(data.source, data.reading.encoding)
+    if isinstance(labels, OpenTable):
+        labels = read_label_table(labels, data, with_keys, by_class=described_by is not None)
     _check_splits(labels.table, uses_splits)
     return (
         labels if described_by is None else replace(labels, classes=as_class_table(described_by, data.reading.encoding))
     )
 
 
-def _in_folder(folder: Path, data: LabelledData) -> Labels | None:
-    """Returns None if it holds shards, or a table for each split, which are one table."""
+def _in_folder(folder: Path, data: LabelledData) -> Labels | OpenTable:
+    """Returns the labels of a known layout, or else the table that the folder's files make."""
     labels: Labels | None
     if (folder / "train_pairs.txt").exists() or any(folder.glob("*/train_pairs.txt")):
         labels = _benchmark(split_folder(folder).resolve())
     elif (labels := read_attribute_set(folder)) is None:
-        with without_library_noise():  # the folder is walked again
-            names = file_names(folder)
-        tables, has_photos_in_folders = table_names(names), any("/" in name for name in image_names(names))
-        if tables and (split_of_folder(tables[0]) or not has_photos_in_folders):
-            return None
-        labels = Labels(_pair_folders(folder))
+        opened = open_folder(folder, label_needs(data.reading))
+        if (table := opened.label_table) is not None:
+            opened.mention_beside_table()
+            return table
+        _refuse_uneven_tables(opened)
+        labels = Labels(_pair_folders(opened))
     if data.columns.are_named or data.reading.id_column or data.reading.images:
         raise SymNetError(f"{folder} is a folder in a known layout, so the options that name columns do not apply")
     return labels
+
+
+def _refuse_uneven_tables(folder: Folder) -> None:
+    """To read the splits that have their table would leave the others out."""
+    tables = split_folders_without_one_table(folder.names)
+    has_split_tables = any(split_of_folder(name) and is_table(name) for name in folder.names)
+    if tables and has_split_tables and not folder.has_pair_folders:
+        counts = ", and ".join(f"{name} has {count or 'none'}" for name, count in tables.items())
+        raise SymNetError(
+            f"each split's folder in {folder.path} needs one label table, but {counts}. "
+            "A .txt file does not count there, so name such a table .csv"
+        )
 
 
 def _check_splits(table: Table, are_used: bool) -> None:
@@ -64,6 +79,9 @@ def _check_splits(table: Table, are_used: bool) -> None:
     for row, cell in enumerate(table.columns.get("split", ())):
         if cell == SKIPPED:
             table.blame(row, Fault("no split", "it had a fault when the table was split, and so has no split"))
+        elif not cell and "split" not in table.headings:
+            message = "the other files' names give their splits, but this one's does not; put train, val or test in it"
+            table.blame(row, Fault("no split", message))
         elif cell.casefold() not in SPLIT_NAMES:
             message = f"the split is {repr(cell) if cell else 'empty'}; use train, val or test"
             table.blame(row, Fault("a bad split", message))
@@ -86,21 +104,23 @@ def _benchmark(splits: Path) -> Labels:
             for column, cell in (cells | {"image": f"images/{cells['image']}"}).items():
                 table.columns[column].append(cell)
     # MIT-States unpacks with spaces in its folders' names, where its records and features have underscores.
-    on_disk = {own.name.replace(" ", "_"): own.name for own in sorted(root.glob("images/*"))}
-    parts = [name.split("/", 2) for name in table.columns["image"]]
-    if (found := ["/".join([own[0], on_disk.get(own[1], own[1]), *own[2:]]) for own in parts]) != table.columns[
-        "image"
-    ]:
-        table.columns.update(id=["/".join(own[1:]) for own in parts], image=found)
+    on_disk = {folder.name.replace(" ", "_"): folder.name for folder in sorted(root.glob("images/*"))}
+    paths = [name.split("/", 2) for name in table.columns["image"]]
+    found = ["/".join([top, on_disk.get(folder, folder), *rest]) for top, folder, *rest in paths]
+    if found != table.columns["image"]:
+        table.columns.update(id=["/".join(parts[1:]) for parts in paths], image=found)
     if not table.lines:
         raise SymNetError(f"no record of {path} has a pair that is listed in {splits}")
     return Labels(table, listed, sorted([*root.glob("features.t7"), *root.glob("*_featurers.t7")]))  # sic
 
 
-def _pair_folders(folder: Path) -> Table:
+def _pair_folders(opened: Folder) -> Table:
     """They may lie in a folder for each split."""
+    folder = opened.path
     inner = "images/" if (folder / "images").is_dir() else ""
-    images = in_folder(folder / inner).names
+    images = in_folder(
+        folder / inner, [name.removeprefix(inner) for name in opened.names if name.startswith(inner)]
+    ).names
     splits = list(map(split_of_folder, images))
     below = [name.partition("/")[2] for name in images] if all(splits) else images
     if all(splits) and not any("/" in name for name in below):

@@ -45,6 +45,19 @@ def with_choices_as_lists(cells: list[str]) -> list[str]:
     ]
 
 
+def single_choices(table: Table, column: str) -> list[str]:
+    """Returns the cells of a column that takes one name. A row with several of Label Studio's choices gets a fault."""
+    cells = list(table.columns[column])
+    for row, cell in enumerate(cells):
+        if choices := _CHOICES.fullmatch(cell):
+            names = _items_of(choices[1], table.where(row))
+            if len(names) == 1:
+                cells[row] = names[0]
+            else:
+                table.blame(row, Fault(f"not one {column}", f"the {column} has {len(names)} choices, {cell}; keep one"))
+    return cells
+
+
 def are_lists(cells: Sequence[str]) -> bool:
     """As JSON, Python and NumPy print them."""
     filled = [cell for cell in cells if cell.casefold() not in _NO_LIST]
@@ -127,7 +140,7 @@ def _are_vectors(lists: Tags) -> bool:
 
 def _of_vectors(table: Table, vectors: Tags) -> tuple[Tags, list[str]]:
     names = [f"attribute_{place + 1}" for place in range(max(map(len, vectors)))]
-    vectors = [own or [""] * len(names) for own in vectors]
+    vectors = [vector or [""] * len(names) for vector in vectors]
     warn(
         f"{table.path} has vectors of flags, so its attributes are {names[0]} to {names[-1]}; "
         "to name them, give each a column"

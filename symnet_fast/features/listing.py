@@ -13,7 +13,7 @@ from symnet_fast.faults import Fault, FaultError, empty_cell, require_skipping
 from symnet_fast.features import images
 from symnet_fast.features.boxes import BOX_COLUMNS, Box, boxes_in, paths_in, use_whole_images
 from symnet_fast.files import is_path
-from symnet_fast.formats.folders import OF_THE_SYSTEM, file_names, image_names
+from symnet_fast.formats.folders import OF_THE_SYSTEM, file_names, image_names, split_of_folder
 from symnet_fast.formats.suffixes import IMAGES, has_suffix
 from symnet_fast.formats.text import with_slashes
 from symnet_fast.options.configs import Reading
@@ -128,7 +128,10 @@ def located(reading: Reading, table: object) -> Reading:
     """A pattern starts from the table's folder, or from the working folder if only that has its first folder."""
     if reading.images and is_path(table):
         start = Path(reading.images.partition("{")[0] + "_").parent
-        if not (root_of(Path(table)) / start).is_dir() and start.is_dir():
+        roots = [root_of(Path(table))]
+        if Path(table).is_dir():  # which may have a table in each split's folder
+            roots += [folder for folder in Path(table).iterdir() if split_of_folder(f"{folder.name}/")]
+        if start.is_dir() and not any((root / start).is_dir() for root in roots):
             return replace(reading, images=f"{Path.cwd()}/{reading.images}")
     return reading
 

@@ -1,6 +1,7 @@
 """Finds the inputs in a folder, and accounts for its other files."""
 
 import os
+import posixpath
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -9,6 +10,7 @@ from symnet_fast.errors import warn
 from symnet_fast.formats.suffixes import IMAGES, has_suffix
 
 _SPLIT = "train(?:ing)?|val(?:id(?:ation)?)?|test(?:ing)?"
+_SPLIT_FOLDER = re.compile(rf"(?:split=)?({_SPLIT}|dev)(?:[-_]?\d+)?", re.IGNORECASE)  # also train2017, or Hive's
 # The folders in which a NAS or an operating system keeps thumbnails, deleted files and snapshots.
 OF_THE_SYSTEM = re.compile(
     r"(^|/)(@eaDir|#recycle|#snapshot|@Recycle|@Recently-Snapshot|__MACOSX|\$RECYCLE\.BIN|System Volume Information)/",
@@ -47,16 +49,38 @@ def shard_names(names: Sequence[str], suffixes: tuple[str, ...] | str) -> list[s
     ]
 
 
-def split_in_name(name: str) -> str:
-    """Returns the last such word of a path like data/train-00000.parquet or test/0.tar, or nothing."""
-    words = re.findall(f"(?<![a-z])({_SPLIT})(?![a-z])", name.lower())
-    return words[-1] if words else ""
+def splits_in_names(names: Sequence[str]) -> list[str] | None:
+    """Returns the split of each file of one table, or None if their paths do not differ in that.
+
+    A split's own folder counts before a word in a name, since tools call any shard that they write "train".
+    """
+    by_word = list(map(_last_split_word, names))
+    by_folder = [_innermost_split_folder(name) or word for name, word in zip(names, by_word, strict=True)]
+    by_word_in_folder = [_last_split_word(posixpath.dirname(name)) for name in names]
+    for splits in (by_folder, by_word, by_word_in_folder):
+        if len(set(splits)) > 1 and set(splits) != {"dev", ""}:  # by itself, dev may mean anything
+            return splits
+    return None
 
 
 def split_of_folder(name: str) -> str:
-    """Returns the first folder of a path like valid/1.jpg, or nothing if that is no split."""
-    found = re.match(f"({_SPLIT})/", name, re.IGNORECASE)
-    return found[1] if found else ""
+    """Returns the split that the first folder of a path like valid/1.jpg stands for, or nothing."""
+    folder, slash, _ = name.partition("/")
+    found = _SPLIT_FOLDER.fullmatch(folder)
+    return found[1] if found and slash else ""
+
+
+def _innermost_split_folder(name: str) -> str:
+    splits = (split_of_folder(f"{folder}/") for folder in reversed(name.lower().split("/")[:-1]))
+    return next(filter(None, splits), "")
+
+
+def _last_split_word(name: str) -> str:
+    """The word dev counts only where there is no other, since COCO's test-dev is a test."""
+    for pattern in (_SPLIT, "dev"):
+        if words := re.findall(f"(?<![a-z])({pattern})(?![a-z])", name.lower()):
+            return str(words[-1])
+    return ""
 
 
 def in_natural_order(names: Iterable[str]) -> list[str]:

@@ -1,11 +1,8 @@
 """Decides what an input is: photos or features, in memory, in a file, in a table or in a folder."""
 
-import os
 import re
 import sys
-from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -13,24 +10,24 @@ from pathlib import Path
 import numpy as np
 from torch import Tensor
 
-from symnet_fast.errors import SymNetError, log, quoted
+from symnet_fast.errors import SymNetError, quoted
 from symnet_fast.features import matrices
-from symnet_fast.features.listing import Listing, as_given, in_folder, in_table, located, mention_unused
+from symnet_fast.features.listing import Listing, as_given, in_folder, located, mention_unused
 from symnet_fast.files import is_path, name_of, require_file
 from symnet_fast.formats.arrays import as_numpy
-from symnet_fast.formats.folders import file_names, image_names, in_natural_order, shard_names
+from symnet_fast.formats.folders import in_natural_order, shard_names
 from symnet_fast.formats.suffixes import IMAGES, has_suffix
 from symnet_fast.options.shared import FeaturesOrPath
 from symnet_fast.sources.features import Description, FeatureArray, FeatureTable
+from symnet_fast.sources.kinds import holds_features as holds_features
+from symnet_fast.sources.kinds import open_folder, series_of
 from symnet_fast.sources.photos import PhotoFiles, PhotoTable, photo_columns, surveyed
 from symnet_fast.sources.source import Needs, Source
 from symnet_fast.tables.columnar import Columnar
 from symnet_fast.tables.columns import Columns
-from symnet_fast.tables.opening import OpenTable, is_table, open_table, table_names
+from symnet_fast.tables.opening import OpenTable, is_table, open_table
 from symnet_fast.tables.parquet import Parquet
 from symnet_fast.tables.passed import PassedColumns
-
-_PHOTOS_LOOKED_FOR = 64
 
 
 def open_source(given: FeaturesOrPath, needs: Needs) -> Source:
@@ -73,39 +70,12 @@ def of_listing(listing: Listing) -> Source:
     return Source([PhotoFiles(listing.root, len(listing), listing)], [])
 
 
-def holds_features(table: OpenTable, needs: Needs) -> bool:
-    """A table of photos may have lists of its own, such as labels, boxes and its captions' vectors."""
-    container = table.containers[0]
-    if not isinstance(container, Columnar) or needs.only == "photos" or needs.reading.images:
-        return False
-    schema = container.schema
-    lists = [column for column in schema if matrices.is_list(column.type) and "box" not in column.name.casefold()]
-    if needs.only == "features":
-        return True
-    if not (container.has_photos or Columns(["image"]).are_in(schema.names)):
-        return bool(lists) or matrices.are_all_features(schema, needs.reading.id_column)
-    vectors = [column.name for column in lists if matrices.is_vector(column.type)]
-    if "features" in vectors or not vectors or container.has_photos or not needs.takes_other_vectors:
-        return "features" in vectors
-    has_photos = needs.has_backbone and _names_existing_photos(table)
-    scored = "its photos, not the vectors in" if has_photos else "no photos, but the vectors in"
-    log.info(f"note: of {table.path}, {scored} {quoted(vectors)} are scored")
-    return not has_photos
-
-
 def passed_names(container: Columnar, needs: Needs, has_features: bool) -> list[str]:
     """Returns those of all columns but the features, and the photos that are inside."""
     left_out = [container.photo_column]
     if has_features:
         left_out += Description(container, needs).feature_columns
     return [name for name in container.schema.names if name not in left_out]
-
-
-def _names_existing_photos(table: OpenTable) -> bool:
-    with suppress(SymNetError):
-        listing = in_table(next(table.pieces(photo_columns(Needs()), _PHOTOS_LOOKED_FOR)), "skip")
-        return any(os.path.isfile(listing.path(row)) for row in range(len(listing)))  # noqa: PTH113  (it may be too long)
-    return False
 
 
 def _of_table(table: OpenTable, needs: Needs) -> Source:
@@ -120,39 +90,31 @@ def _of_table(table: OpenTable, needs: Needs) -> Source:
     else:
         table, counts = surveyed(table, needs)
         for container in table.containers:
-            own_table = replace(table, path=container.path, containers=[container])
-            shards.append(PhotoTable(container.path, counts[container.path], own_table, needs))
+            of_one_file = replace(table, path=container.path, containers=[container])
+            shards.append(PhotoTable(container.path, counts[container.path], of_one_file, needs))
     kept = partial(passed_names, needs=needs, has_features=has_features)
     return Source(
         shards, files, partial(PassedColumns, table, photo_columns(needs), kept), table.containers[0].is_shard
     )
 
 
-def _of_folder(folder: Path, needs: Needs) -> Source:
-    """Photos may have their own labels or features beside them, and shards a preview. The more numerous count."""
-    names = file_names(folder)
-    photos = [] if needs.only == "features" else image_names(names)
-    arrays = [] if needs.only == "photos" else shard_names(names, ".npy")
-    shards = shard_names(names, ".parquet") if needs.only == "features" else shard_names(table_names(names), "")
-    table = open_table(folder, names=shards) if shards else None
-    table = table if table and table.containers[0].is_shard else None
-    # Otherwise it only describes inputs that are in other files.
-    holds_inputs = table is not None and (table.has_photos or holds_features(table, replace(needs, only=None)))
-    source = None
-    if arrays and not holds_inputs and (not photos or _rows_in(folder, arrays, needs.width) > len(photos)):
-        source = _of_arrays(folder, names, needs)
-    elif table is not None and (holds_inputs or not photos):
-        source = _of_table(table, needs)
-    if source is None and needs.only == "features":
-        raise SymNetError(f"{folder} holds no .npy or Parquet files of features")
-    if source is None or 0 < len(photos) >= source.rows:
-        _require_no_columns(folder, needs)
-        return of_listing(in_folder(folder, names))
-    if needs.only != "features":
-        mention_unused(
-            folder, shard_names(names, ""), [file.relative_to(folder).as_posix() for file in source.files], "shards"
-        )
-    return source
+def _of_folder(path: Path, needs: Needs) -> Source:
+    folder = open_folder(path, needs)
+    if folder.kind == "table":
+        assert folder.table is not None
+        if needs.only != "features":
+            folder.mention_beside_table()
+        return _of_table(folder.table, needs)
+    if folder.kind == "arrays":
+        source = _of_arrays(path, folder.names, needs)
+        if needs.only != "features":
+            used = [file.relative_to(path).as_posix() for file in source.files]
+            mention_unused(path, shard_names(folder.names, ""), used, "shards")
+        return source
+    if needs.only == "features":
+        raise SymNetError(f"{path} holds no .npy or Parquet files of features")
+    _require_no_columns(path, needs)
+    return of_listing(in_folder(path, folder.names))
 
 
 def _of_arrays(folder: Path, names: Sequence[str], needs: Needs) -> Source:
@@ -163,7 +125,7 @@ def _of_arrays(folder: Path, names: Sequence[str], needs: Needs) -> Source:
 
     arrays = in_natural_order(shard_names(names, ".npy"))
     arrays = [name for name in arrays if "img_emb" in name] or arrays  # clip-retrieval also writes text_emb
-    if len(series := set(map(_series_of, arrays))) > 1:
+    if len(series := set(map(series_of, arrays))) > 1:
         raise SymNetError(f"{folder} has the .npy files {quoted(sorted(series))}; give one file, or one series' folder")
     by_number = {number_of(name): Parquet(folder / name) for name in shard_names(names, ".parquet")}
     if not by_number:
@@ -178,19 +140,6 @@ def _of_arrays(folder: Path, names: Sequence[str], needs: Needs) -> Source:
     described = OpenTable(folder, [table for table in tables if table is not None])
     passed = partial(PassedColumns, described, Columns([])) if by_number else None
     return Source(shards, [file for shard in shards for file in shard.files], passed, is_sharded=True)
-
-
-def _series_of(name: str) -> str:
-    return re.sub(r"\d+", "#", name)
-
-
-def _rows_in(folder: Path, arrays: list[str], width: int | None) -> int:
-    """Counts those of the largest series of .npy files that could be the model's features."""
-    rows = Counter[str]()
-    for name in arrays:
-        with suppress(SymNetError), matrices.matrix_and_ids(folder / name, width) as (matrix, _):
-            rows[_series_of(name)] += matrix.shape[0]
-    return max(rows.values(), default=0)
 
 
 def _require_no_columns(path: Path, needs: Needs) -> None:

@@ -1,13 +1,11 @@
 """Shards of photos: files that are listed already, and tables that name or hold them."""
 
-from array import array
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 
-import numpy as np
 import pyarrow as pa
 
 from symnet_fast.errors import SymNetError
@@ -16,7 +14,9 @@ from symnet_fast.sources.source import Batch, Needs, Shard
 from symnet_fast.tables.columnar import Columnar
 from symnet_fast.tables.columns import Columns
 from symnet_fast.tables.container import ROWS_AT_ONCE
+from symnet_fast.tables.ids import id_clashes, repeated_ids
 from symnet_fast.tables.opening import OpenTable
+from symnet_fast.tables.table import Table
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class PhotoTable(Shard):
     def batches(self, start: int, step: int) -> Iterator[Batch]:
         columns, first = photo_columns(self.needs), self.first
         photos = None
-        if self.table.has_photos and columns.takes_photos_inside:
+        if self.table.gives_photos(columns):
             photos = islice(self.table.photos(), max(start - first, 0), None)
             step = min(step, MOST_HELD_PHOTOS)
         for piece in self.table.pieces(columns, max(step, ROWS_AT_ONCE)):
@@ -69,44 +69,32 @@ def photo_columns(needs: Needs) -> Columns:
 def surveyed(table: OpenTable, needs: Needs) -> tuple[OpenTable, Counter[Path]]:
     """Returns the table with ids that tell its photos apart, and each of its files' number of rows.
 
-    This pass also finds a fault in the table before hours go into its photos. It keeps 8 bytes for each id.
+    This pass also finds a fault in the table before hours go into its photos.
     """
-    columns, counts, hashes = photo_columns(needs), Counter[Path](), array("q")
+    columns = photo_columns(needs)
+    counts = Counter[Path]()
     if all(isinstance(container, Columnar) and not len(container) for container in table.containers):
         return table, counts
 
-    def listings() -> Iterator[Listing]:
-        return (in_table(piece, needs.reading.on_error) for piece in table.pieces(columns))
+    def pieces_with_ids() -> Iterator[Table]:
+        for piece in table.pieces(columns):
+            counts[piece.path] += len(in_table(piece, needs.reading.on_error))
+            if "id" in piece.columns or table.gives_photos(columns):
+                yield piece
 
-    for listing in listings():
-        assert listing.table is not None
-        counts[listing.table.path] += len(listing)
-        if table.has_photos or "id" in listing.table.columns:
-            hashes.extend(map(hash, listing.ids))
-    ordered = np.frombuffer(hashes, np.int64)
-    ordered.sort()
-    repeated = set(ordered[1:][ordered[1:] == ordered[:-1]].tolist())
-    if repeated and table.may_number_its_rows(columns):
+    repeated = repeated_ids(pieces_with_ids())
+    if table.needs_places_as_ids(columns, repeated):
         return table.with_places_as_ids(), counts
     if repeated:
-        require_one_photo_an_id(listings(), repeated)
+        require_one_photo_an_id((in_table(piece, "skip") for piece in table.pieces(columns)), repeated)
     return table, counts
 
 
 def require_one_photo_an_id(listings: Iterable[Listing], among: set[int] | None = None) -> None:
     """Rows may share an id if they name the same photo. `among` has the hashes of the ids to look at."""
-    first: dict[str, tuple[str, str]] = {}
-    for listing in listings:
-        if (table := listing.table) is None or "id" not in table.columns:
-            continue
-        for row, id_ in enumerate(listing.ids):
-            if (among is None or hash(id_) in among) and table.lines[row] not in table.faults:
-                name, place = first.setdefault(id_, (listing.names[row], table.where(row)))
-                if name != listing.names[row]:
-                    raise SymNetError(
-                        f"{table.where(row)}: the id {id_!r} is that of another image, on "
-                        f"{place.removeprefix(f'{table.path}, ')}; name a unique column with `id_column`"
-                    )
+    pieces = (listing.table for listing in listings if listing.table is not None)
+    if clash := next(id_clashes(pieces, among), None):
+        raise SymNetError(clash)
 
 
 def _batch_of(listing: Listing, first: int, objects: list[str] | None = None) -> Batch:

@@ -44,8 +44,8 @@ def text_of_batch(batch: RowBatch, container: Container, columns: Columns) -> Ta
         table.columns[name] = [_cell(table, row, name, value) for row, value in enumerate(_values(batch, place))]
     if columns.image_pattern:
         table.columns["image"] = columns.images_of(table.columns, len(table))
-    elif "image" in found and "/" in container.name and not container.has_photos:
-        table.columns["image"] = _from_the_top(container, table.columns["image"])
+    if "image" in table.columns and "/" in container.name and (columns.image_pattern or not container.has_photos):
+        table.columns["image"] = _from_the_top(container, table.columns["image"], bool(columns.image_pattern))
     if columns.with_others:
         taken = {place for (place,) in found.values()}
         for place, heading in enumerate(map(clean, header)):
@@ -75,10 +75,10 @@ def checked(table: Table, columns: Columns, earlier: Table | None = None) -> Tab
     return table
 
 
-def _from_the_top(container: Container, paths: list[str]) -> list[str]:
-    """Returns the paths of a file in a subfolder as the whole table has them. A shard's may be so already."""
+def _from_the_top(container: Container, paths: list[str], are_of_pattern: bool) -> list[str]:
+    """Returns the paths of a file in a subfolder as the whole table has them. A shard's or a pattern's may be so."""
     beside = (container.path.parent / with_slashes(path) for path in paths)
-    if container.is_shard and not any(map(os.path.isfile, beside)):
+    if (container.is_shard or are_of_pattern) and not any(map(os.path.isfile, beside)):
         return paths
     return [path and posixpath.join(posixpath.dirname(container.name), path) for path in paths]
 

@@ -4,6 +4,7 @@ from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import repeat
 
 import pyarrow as pa
 
@@ -65,7 +66,9 @@ class Columnar(Container):
         return self.photo_column is not None
 
     def photos(self) -> Iterator[bytes | None]:
-        assert self.photo_column is not None
+        if self.photo_column is None:  # its rows name files, among shards that hold their photos
+            yield from repeat(None, len(self))
+            return
         for batch in self.selected([self.photo_column], _PHOTOS_AT_ONCE):
             for cell in batch.cells[0].to_pylist():
                 yield cell["bytes"] if isinstance(cell, dict) else cell

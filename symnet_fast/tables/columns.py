@@ -15,11 +15,12 @@ _USUAL_HEADINGS = {
     "attributes": ["tags", "tag"],
 }
 _CORNERS, _SIZES = ("xmin", "ymin", "xmax", "ymax"), ("xmin", "ymin", "box width", "box height")
+BOX_NUMBERS = (*_CORNERS, *_SIZES[2:])
 # These count only whole.
 _USUAL_BOXES = [
-    *((_CORNERS, own) for own in ("xmin ymin xmax ymax", "x0 y0 x1 y1", "x1 y1 x2 y2", "left top right bottom")),
+    *((_CORNERS, box) for box in ("xmin ymin xmax ymax", "x0 y0 x1 y1", "x1 y1 x2 y2", "left top right bottom")),
     *((_SIZES, f"{at} {size}") for at in ("x y", "xmin ymin", "x1 y1", "left top") for size in ("width height", "w h")),
-    *((("other box",), own) for own in ("bbox", "xcenter", "centerx", "cx")),
+    *((("other box",), box) for box in ("bbox", "xcenter", "centerx", "cx")),
 ]
 _OPTIONS = {"attribute": "`attribute_column`", "object": "`object_column`", "image": "`images='{column}'`"}
 _FIELD = re.compile(r"\{([^{}]+)\}")
@@ -60,13 +61,14 @@ class Columns:
         loose = ["" if heading in taken else re.sub(r"[ _-]", "", heading) for heading in exact]
 
         def places(heading: str, among: list[str]) -> list[int]:
-            return [place for place, own in enumerate(among) if own == heading]
+            return [place for place, other in enumerate(among) if other == heading]
 
         found = {}
         for name, heading in ({name: name for name in self.optional} | self.needed).items():
-            usual = (places(own, loose) for own in _USUAL_HEADINGS.get(name, ()) if name not in self.renamed)
-            if own := places(folded(heading), exact) or next((own for own in usual if own), []):
-                found[name] = own
+            usual = () if name in self.renamed else _USUAL_HEADINGS.get(name, ())
+            matches = [places(folded(heading), exact), *(places(other, loose) for other in usual)]
+            if any(matches):
+                found[name] = next(filter(None, matches))
         if "xmin" in self.optional and not found.keys() >= set(_CORNERS):
             bare = [re.sub(r"^b?box(?=.)", "", heading) for heading in loose]
             for names, headings in _USUAL_BOXES:
@@ -79,7 +81,7 @@ class Columns:
 
     def missing_from(self, path: Path, header: Sequence[str], found: Collection[str] | None = None) -> MissingColumns:
         found = self.places_in(header) if found is None else found
-        lacking = {name: own for name, own in self.needed.items() if name not in found}
+        lacking = {name: heading for name, heading in self.needed.items() if name not in found}
         options = [_OPTIONS[name] for name in lacking if self.has_options and name in _OPTIONS]
         headings = list(filter(None, map(clean, header)))
         return MissingColumns(

@@ -1,5 +1,6 @@
 """Opens a table, whatever holds it: a file, a folder of shards, or memory."""
 
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -8,7 +9,7 @@ from pathlib import Path
 
 from symnet_fast.errors import SymNetError, log
 from symnet_fast.files import is_path, name_of, require_file
-from symnet_fast.formats.folders import file_names, in_natural_order, shard_names, split_in_name, split_of_folder
+from symnet_fast.formats.folders import file_names, in_natural_order, shard_names, split_of_folder, splits_in_names
 from symnet_fast.formats.suffixes import TARS, has_suffix
 from symnet_fast.limits import MOST_TABLE_BYTES
 from symnet_fast.options.shared import TableOrPath
@@ -18,6 +19,7 @@ from symnet_fast.tables.columns import Columns, MissingColumns
 from symnet_fast.tables.container import ROWS_AT_ONCE, Container
 from symnet_fast.tables.delimited import Delimited
 from symnet_fast.tables.frames import Frame, as_arrow
+from symnet_fast.tables.ids import id_clashes, repeated_ids
 from symnet_fast.tables.json_lines import JsonLines
 from symnet_fast.tables.parquet import Parquet
 from symnet_fast.tables.table import Table, joined
@@ -44,8 +46,16 @@ class OpenTable:
 
     @property
     def has_photos(self) -> bool:
-        """Says whether they are inside the table."""
-        return self.containers[0].has_photos
+        """Says whether any are inside the table."""
+        return any(container.has_photos for container in self.containers)
+
+    @property
+    def is_in_split_folders(self) -> bool:
+        return any(split_of_folder(container.name) for container in self.containers)
+
+    def gives_photos(self, columns: Columns) -> bool:
+        """Says whether a reading of these columns takes photos from inside the table."""
+        return columns.takes_photos_inside and self.has_photos
 
     def read(self, columns: Columns) -> Table:
         """Returns all the rows. Those of several files are numbered on from one file to the next."""
@@ -53,12 +63,9 @@ class OpenTable:
             if not container.is_shard and not isinstance(container, Frame):
                 _require_size(container.path)
         table = checked(joined(self.path, list(self._pieces(columns, ROWS_AT_ONCE))), columns)
-        if not (self.has_photos and columns.takes_photos_inside):
-            return table
-        ids = table.columns.get("id") or table.columns["image"]
-        if len(set(ids)) < len(ids) and self.may_number_its_rows(columns):
+        if "image" in table.columns and self.needs_places_as_ids(columns, repeated_ids([table])):
             return self.with_places_as_ids().read(columns)
-        return replace(table, photos=self.photos)
+        return replace(table, photos=self.photos) if self.gives_photos(columns) else table
 
     def pieces(self, columns: Columns, rows: int = ROWS_AT_ONCE) -> Iterator[Table]:
         """Streams the rows. A column that has appeared stays."""
@@ -75,11 +82,13 @@ class OpenTable:
             return bool(next(self.pieces(replace(columns, keeps_faults=True), rows=1)))
         return False
 
-    def may_number_its_rows(self, columns: Columns) -> bool:
-        """Each row with a photo inside is another photo, whatever its name. Ids that the user chose stay."""
-        return (
-            self.has_photos and columns.takes_photos_inside and "id" not in columns.renamed and not self.ids_are_places
-        )
+    def needs_places_as_ids(self, columns: Columns, repeated: set[int]) -> bool:
+        """Says whether its `repeated_ids` must give way. Ids that the user chose stay."""
+        if not repeated or self.ids_are_places or "id" in columns.renamed:
+            return False
+        if self.gives_photos(columns):  # each row is then another photo, whatever its name
+            return True
+        return self.is_in_split_folders and any(id_clashes(self.pieces(columns), repeated))  # each may count from 0
 
     def with_places_as_ids(self) -> "OpenTable":
         example = self.containers[0].place_of(1)
@@ -92,13 +101,14 @@ class OpenTable:
             header = [*first.schema.names, *(["image"] if first.has_photos and columns.takes_photos_inside else [])]
             if not columns.are_in(header):
                 raise columns.missing_from(self.path, list(dict.fromkeys(header)))
-        has_splits = "split" in columns.optional and len({split_in_name(own.name) for own in self.containers}) > 1
+        names = [container.name for container in self.containers]
+        splits = splits_in_names(names) if "split" in columns.optional else None
         is_empty = True
-        for container in self.containers:
+        for place, container in enumerate(self.containers):
             for batch in container.batches_to_read(columns, rows):
                 piece = text_of_batch(batch, container, columns)
-                if has_splits:
-                    piece.columns.setdefault("split", [split_in_name(container.name)] * len(piece))
+                if splits:
+                    piece.columns.setdefault("split", [splits[place]] * len(piece))
                 if self.ids_are_places:
                     piece.columns["id"] = list(map(container.place_of, batch.lines))
                 is_empty = False
@@ -115,7 +125,7 @@ def open_table(source: TableOrPath, encoding: str | None = None, names: Sequence
     if path.is_dir() and (found := table_names(file_names(path) if names is None else names)):
         containers = [_container_of(name)(path / name, name=name, encoding=encoding) for name in found]
         # A downloader leaves an empty shard where all its downloads failed.
-        return OpenTable(path, [own for own in containers if not own.is_empty] or containers)
+        return OpenTable(path, [container for container in containers if not container.is_empty] or containers)
     return OpenTable(path, [_container_of(path)(require_file(path), encoding=encoding)])
 
 
@@ -141,10 +151,24 @@ def table_names(names: Sequence[str]) -> list[str]:
     for suffixes, container in CONTAINERS.items():
         if container.is_shard and (shards := shard_names(names, suffixes)):
             return in_natural_order(shards)
-    tables = [name for name in names if name.count("/") == 1 and split_of_folder(name) and is_table(name)]
-    tables = [name for name in tables if not has_suffix(name, ".txt")]  # a photo's caption, or a note
-    folders = {name.partition("/")[0] for name in tables}
-    return tables if len(folders) == len(tables) else []
+    if split_folders_without_one_table(names):
+        return []
+    tables = _tables_one_folder_down(names)
+    # Under the same name, a table in a folder such as holdout/ is one more part. Its rows must not vanish.
+    file_names_in_use = {Path(name).name for name in tables if split_of_folder(name)}
+    return [name for name in tables if split_of_folder(name) or Path(name).name in file_names_in_use]
+
+
+def split_folders_without_one_table(names: Sequence[str]) -> dict[str, int]:
+    """Returns each one's number of tables."""
+    counts = Counter(name.partition("/")[0] for name in _tables_one_folder_down(names))
+    folders = dict.fromkeys(name.partition("/")[0] for name in names if split_of_folder(name))
+    return {folder: counts[folder] for folder in folders if counts[folder] != 1}
+
+
+def _tables_one_folder_down(names: Sequence[str]) -> list[str]:
+    """A .txt file is taken for a photo's caption, or a note."""
+    return [name for name in names if name.count("/") == 1 and is_table(name) and not has_suffix(name, ".txt")]
 
 
 def _container_of(path: Path | str) -> type[Container]:

@@ -10,29 +10,28 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from symnet_fast.backbones.spec import resolve_backbone
 from symnet_fast.datasets.dataset import Dataset
 from symnet_fast.datasets.digests import photo_digests
 from symnet_fast.datasets.label_tables import one_row_an_image
 from symnet_fast.datasets.labels import dataset_of, matched, read_splits
-from symnet_fast.datasets.layouts import read_labels
-from symnet_fast.faults import Fault
+from symnet_fast.errors import warn
+from symnet_fast.faults import Fault, empty_cell
 from symnet_fast.features import images
 from symnet_fast.features.boxes import Box
 from symnet_fast.features.listing import in_table
-from symnet_fast.options.configs import LabelledData
+from symnet_fast.options.configs import BackboneRequest, LabelledData
 from symnet_fast.progress import Progress
-from symnet_fast.sources.opening import open_features
-from symnet_fast.workflows.inputs import features_given
+from symnet_fast.tables.ids import id_clashes
+from symnet_fast.tables.table import Table
+from symnet_fast.workflows.inputs import labels_and_features
 
 FEWEST_IMAGES = 5  # to train on, below which a label is hardly learnt
 
 
 def run(data: LabelledData, progress: Progress) -> dict[str, Any]:
-    on_error, features = data.reading.on_error, features_given(data)
-    opened = None if features is None else open_features(features)
-    labels = read_labels(data, opened is None or opened.provenance is not None)
-    if opened is None and len(labels.cached_features) == 1:
-        opened = open_features(labels.cached_features[0])
+    on_error = data.reading.on_error
+    labels, opened, _ = labels_and_features(data, resolve_backbone(BackboneRequest()))
     digests: list[bytes | Fault] = []
     boxes, compared_by = None, None
     if opened is not None:
@@ -64,7 +63,20 @@ def run(data: LabelledData, progress: Progress) -> dict[str, Any]:
             if len({_label_of(dataset, row) for row in rows}) > 1
         ],
         "unreadable_images": list(map(str, unreadable.values())),
+        "bad_ids": _bad_ids(labels.table),
     }
+
+
+def _bad_ids(table: Table) -> list[str]:
+    """Training from photos has no use for ids, but `score` and `extract` refuse these rows."""
+    if not table.columns.keys() >= {"id", "image"}:
+        return []
+    empty = empty_cell(table.headings.get("id", "id"))
+    messages = [str(empty.at(table.where(row))) for row, id_ in enumerate(table.columns["id"]) if not id_]
+    messages += id_clashes([table])
+    if messages:
+        warn(f"`score` and `extract` would refuse the ids of {len(messages):,} rows. The first is {messages[0]}")
+    return messages
 
 
 def _digest_of_file(content: images.Content, path: Path) -> bytes:

@@ -1,7 +1,8 @@
 """Gets a workflow its labelled data, with features from a file, from memory or from images."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -16,17 +17,18 @@ from symnet_fast.datasets.digests import image_digest
 from symnet_fast.datasets.label_tables import one_row_an_image
 from symnet_fast.datasets.labels import dataset_of, read_class_labels, read_splits, with_features
 from symnet_fast.datasets.layouts import read_labels
-from symnet_fast.errors import SymNetError, quoted, without_library_noise
+from symnet_fast.errors import SymNetError, log, quoted, without_library_noise
 from symnet_fast.faults import Skips
 from symnet_fast.features.listing import Listing, in_table
 from symnet_fast.features.matrices import Features
 from symnet_fast.files import is_path
 from symnet_fast.model.config import BackboneRecord
 from symnet_fast.options.choices import SPLITS
-from symnet_fast.options.configs import LabelledData
+from symnet_fast.options.configs import LabelledData, Reading
 from symnet_fast.options.shared import FeaturesOrPath
 from symnet_fast.progress import Progress, silent
 from symnet_fast.released.features import with_ids_of
+from symnet_fast.sources.kinds import holds_features, label_needs
 from symnet_fast.sources.opening import of_listing, open_features
 from symnet_fast.sources.source import Source
 from symnet_fast.tables.frames import as_arrow
@@ -49,20 +51,38 @@ def labelled(
     Photos outside `only_split` are not read, and get zeros. `vet` may refuse the labels before any photo is read.
     """
     default_split = (only_split or "train") if uses_splits else None
-    on_error, features = data.reading.on_error, features_given(data)
-    opened, record = (None, None) if features is None else opened_features(features, backbone)
-    labels = read_labels(data, opened is None or opened.provenance is not None, classes, uses_splits)
-    if opened is None and (own_features := _own_features(labels, data, backbone)):
-        opened, record = opened_features(own_features, backbone)
-    if opened is not None:
-        dataset = with_features(labels, with_ids_of(labels.table, opened), default_split, on_error)
+    on_error = data.reading.on_error
+    labels, features, record = labels_and_features(data, backbone, classes, uses_splits)
+    if features is not None:
+        dataset = with_features(labels, features, default_split, on_error)
     else:
+        _require_photos(labels, data, backbone)
         table, _ = one_row_an_image(labels, labels.table.only(labels.table.sound_rows(on_error)))
-        with without_library_noise():  # the real data set will warn
-            vet(dataset_of(labels, table, np.empty((len(table), 0), np.float32), read_splits(table, default_split)))
         splits = read_splits(table, default_split)
+        with without_library_noise():  # the real data set will warn
+            vet(dataset_of(labels, table, np.empty((len(table), 0), np.float32), splits))
         dataset, record = _from_photos(labels, table, splits, only_split, Extractor(backbone), on_error, progress)
     return replace(dataset, stage_widths=record.stage_widths if record else ()), record
+
+
+def labels_and_features(
+    data: LabelledData, backbone: BackboneSpec, classes: ClassTable | None = None, uses_splits: bool = True
+) -> tuple[Labels, Features | None, BackboneRecord | None]:
+    """Returns the labels, any features that serve in place of their photos, and the backbone of those if known."""
+    if (given := features_given(data)) is not None:
+        if data.features is None:
+            _mention_feature_column(data)
+        features, record = opened_features(given, backbone)
+        labels = read_labels(data, features.provenance is not None, classes, uses_splits)
+        return labels, with_ids_of(labels.table, features), record
+    labels = read_labels(data, True, classes, uses_splits)
+    if _takes_feature_column(labels.table, data, backbone):
+        _mention_feature_column(data)
+        features, record = opened_features(data.source, backbone)
+        return labels, replace(features, provenance=None), record  # each row has its own, whatever its id
+    if len(cached := _cached_features(labels, backbone)) == 1:
+        return labels, *opened_features(cached[0], backbone)
+    return labels, None, None
 
 
 def _from_photos(
@@ -149,7 +169,7 @@ def features_given(data: LabelledData) -> FeaturesOrPath | None:
     if data.features is not None or is_path(data.source):
         return data.features
     table = as_arrow(data.source)
-    return table.select(["features"]) if "features" in table.column_names else None
+    return table.select(["features"]) if holds_features(open_table(table), label_needs(data.reading)) else None
 
 
 def class_images(
@@ -166,21 +186,35 @@ def class_images(
     return ClassImages(data.features_name, table, dataset.features, rows, dataset.split == "test", record)
 
 
-def _own_features(labels: Labels, data: LabelledData, backbone: BackboneSpec) -> FeaturesOrPath | None:
-    """Returns those that came with the labels, or None if the photos are to be read.
+def _takes_feature_column(table: Table, data: LabelledData, backbone: BackboneSpec) -> bool:
+    """Says whether the table's own column of features serves. If its photos do instead, a note says so."""
+    if "features" not in table.header or not holds_features(open_table(data.source), label_needs(Reading())):
+        return False
+    # A new model would record the backbone that the user chose as the vectors' maker, which it may not be.
+    chooses_backbone = backbone.feature_dim is None and backbone.is_chosen
+    if "image" in table.columns and (data.reading.images or chooses_backbone):
+        log.info(f"note: the photos of {data.name} serve, not its column 'features'; to use that, give `features`")
+        return False
+    return True
 
-    A benchmark's serve unless it has photos, and a backbone is known or asked for. A table's serve if it has no photos.
-    """
-    table, cached = labels.table, labels.cached_features
-    if "image" in table.columns and (backbone.is_chosen or not cached):
-        return None
-    if len(cached) > 1:
+
+def _mention_feature_column(data: LabelledData) -> None:
+    log.info(f"note: the column 'features' of {data.name} serves, not any photos; to use those, rename the column")
+
+
+def _cached_features(labels: Labels, backbone: BackboneSpec) -> Sequence[Path]:
+    """Returns a benchmark's own, unless it has photos, and a backbone is known or asked for."""
+    return [] if "image" in labels.table.columns and backbone.is_chosen else labels.cached_features
+
+
+def _require_photos(labels: Labels, data: LabelledData, backbone: BackboneSpec) -> None:
+    """Refuses labels that have no features, if the user must choose some, or there are no photos to make them from."""
+    if cached := _cached_features(labels, backbone):
         names = quoted([path.name for path in cached])
         raise SymNetError(f"{cached[0].parent} has the cached features {names}; choose one with `features`")
-    if cached:
-        return cached[0]
-    if "features" in table.header and open_table(data.source).containers[0].is_shard:
-        return data.source
+    table = labels.table
+    if "image" in table.columns:
+        return
     columns = f" among {quoted(list(table.others))}" if table.others else ""
     raise SymNetError(
         f"{data.name} has no image column{columns}; add one with each image's path, "

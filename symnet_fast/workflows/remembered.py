@@ -10,14 +10,14 @@ from typing import Any
 from symnet_fast.errors import SymNetError, log, quoted
 from symnet_fast.features.listing import located, root_of
 from symnet_fast.files import folder_of, name_of
-from symnet_fast.formats.folders import file_names
 from symnet_fast.formats.suffixes import IMAGES
 from symnet_fast.formats.text import folded, with_slashes
 from symnet_fast.model.symnet import SymNet
 from symnet_fast.options.configs import LabelColumns, LabelledData, Reading
 from symnet_fast.options.shared import TableOrPath
+from symnet_fast.sources.kinds import holds_features, label_needs, open_folder
 from symnet_fast.tables.columns import Columns
-from symnet_fast.tables.opening import OpenTable, open_table, table_names
+from symnet_fast.tables.opening import OpenTable, open_table
 
 _LABEL_OPTIONS = ("attribute_column", "object_column", "separator")
 _READ_ROWS, _SAMPLED_ROWS, _MOST_FOLDERS = 1 << 15, 128, 100
@@ -34,7 +34,8 @@ def columns_to_remember(data: LabelledData) -> dict[str, Any]:
 
 def with_columns_of(model: SymNet, data: LabelledData) -> LabelledData:
     """Unless the options name them, the columns of the model's training table serve where this table has them."""
-    if not model.columns or (folder_of(data.source) and not table_names(file_names(Path(data.source)))):
+    folder = folder_of(data.source)
+    if not model.columns or (folder and open_folder(folder, label_needs(data.reading)).label_table is None):
         return data
     remembered = LabelColumns(**{name: model.columns[name] for name in _LABEL_OPTIONS if name in model.columns})
     if remembered.are_named and not data.classes and not data.columns.are_named:
@@ -52,8 +53,10 @@ def with_images_of(remembered: Mapping[str, Any], table: TableOrPath, options: R
         options = replace(options, id_column=id_column)
     if not pattern or options.images or opened.has_columns(Columns(["image"])):
         return options
-    if not opened.has_columns(Columns([], image_pattern=pattern)):
+    if holds_features(opened, label_needs(options)) or not opened.has_columns(Columns([], image_pattern=pattern)):
         return options
+    if opened.is_in_split_folders:  # the pattern starts from each one, so one shows the way for all
+        opened = open_table(opened.containers[0].path, options.encoding)
     options = replace(options, images=_for_own_photos(pattern, opened) or pattern)
     folder, file_pattern = _split(str(located(options, table).images))
     folder = os.path.abspath(root_of(name_of(table)) / folder)  # noqa: PTH100  (it also resolves ..)
