@@ -94,6 +94,7 @@ def data_report(result: dict[str, Any]) -> str:
         "Images in more than one split": [" = ".join(rows) for rows in result["shared_between_splits"]],
         "Identical images with different labels": [" = ".join(rows) for rows in result["same_image_different_labels"]],
         "Images that cannot be read": result["unreadable_images"],
+        "Ids that score and extract refuse": result["bad_ids"],
         "Listed pairs with no image": result["listed_pairs_with_no_image"],
         "Attributes with no training image": result["untrained_attributes"],
         "Objects with no training image": result["untrained_objects"],

@@ -1,4 +1,4 @@
-"""Provenance and progress bars. They go to standard error, which leaves standard output for results."""
+"""Notes and progress bars. They go to standard error, which leaves standard output for results."""
 
 import functools
 import time

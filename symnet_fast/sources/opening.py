@@ -19,8 +19,7 @@ from symnet_fast.formats.folders import in_natural_order, shard_names
 from symnet_fast.formats.suffixes import IMAGES, has_suffix
 from symnet_fast.options.shared import FeaturesOrPath
 from symnet_fast.sources.features import Description, FeatureArray, FeatureTable
-from symnet_fast.sources.kinds import holds_features as holds_features
-from symnet_fast.sources.kinds import open_folder, series_of
+from symnet_fast.sources.kinds import holds_features, open_folder, series_of
 from symnet_fast.sources.photos import PhotoFiles, PhotoTable, photo_columns, surveyed
 from symnet_fast.sources.source import Needs, Source
 from symnet_fast.tables.columnar import Columnar

@@ -15,8 +15,9 @@ from symnet_fast.options import shared
 from symnet_fast.options.configs import BackboneRequest, Candidates, Compute, Reading, Records
 from symnet_fast.options.signatures import checked
 from symnet_fast.sources.features import Description, FeatureTable
+from symnet_fast.sources.kinds import holds_features
 from symnet_fast.sources.known_objects import ObjectsOfBatches
-from symnet_fast.sources.opening import holds_features, passed_names
+from symnet_fast.sources.opening import passed_names
 from symnet_fast.sources.photos import PhotoTable, require_one_photo_an_id
 from symnet_fast.sources.source import Batch, Needs
 from symnet_fast.streaming.pipeline import Pipeline
