@@ -10,6 +10,7 @@ from .api.tagging import predict as predict
 from .api.tagging import retrieve as retrieve
 from .api.tagging import score as score
 from .api.training import check_data as check_data
+from .api.training import distill as distill
 from .api.training import extract as extract
 from .api.training import import_czsl as import_czsl
 from .api.training import train as train

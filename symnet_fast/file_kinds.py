@@ -18,6 +18,7 @@ class FileKind(Enum):
     MODEL = "a model"
     ZERO_SHOT_MODEL = "a zero-shot model"
     CHECKPOINT = "a checkpoint"
+    STUDENT_CHECKPOINT = "a student's checkpoint"
     LOG = "a log of losses"
     EXPORT = "an export"
     FEATURES = "a file of extracted features"
@@ -40,6 +41,7 @@ _OF_TENSORS = {
     b"model": FileKind.MODEL,
     b"zero-shot model": FileKind.ZERO_SHOT_MODEL,
     b"checkpoint": FileKind.CHECKPOINT,
+    b"student checkpoint": FileKind.STUDENT_CHECKPOINT,
 }
 _TENSOR_HEADER = re.compile(rb'.{8}\{"__metadata__":\{"symnet_fast":"\{\\"kind\\": \\"([\w -]+)', re.DOTALL)
 _ONNX_DESCRIPTION = b"\x0a\x0bsymnet_fast\x12"  # a key of the metadata, as protobuf writes it

@@ -129,7 +129,7 @@ def paste_outputs(page, results):
 
 def _abridged(printed):
     """Without progress, other libraries' warnings, the epochs after the first, and this machine's folders."""
-    printed = re.sub(r"(?m)^[a-z -]+: [\d,]+ of [\d,]+ after \d+ s\n", "", printed)
+    printed = re.sub(r"(?m)^[a-z -]+: [\d,]+ of [\d,]+ after \d+ s.*\n", "", printed)
     printed = re.sub(r"(?m)^.*/site-packages/.*Warning: .*\n.*\n", "", printed)
     printed = re.sub(r"(?m)^(epoch .*\n)(epoch .*\n)+", r"\1...\n", printed)
     printed = re.sub(rf"{re.escape(tempfile.gettempdir())}/\w+|{re.escape(str(ROOT))}", "...", printed)

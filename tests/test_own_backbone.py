@@ -15,7 +15,8 @@ from support import random_model, read_records, relative_error, write_table
 import symnet_fast
 from symnet_fast import SymNetError, Tagger, zsl
 from symnet_fast.backbones import towers
-from symnet_fast.backbones.own_weights import spec_of_network
+from symnet_fast.backbones.own_weights import with_own_weights
+from symnet_fast.model.config import BackboneRecord
 
 timm = pytest.importorskip("timm")
 
@@ -32,7 +33,8 @@ def network_of(seed, architecture="test_efficientnet", **options):
 
 
 def model_on(network):
-    spec = spec_of_network(network, SIDE)
+    mean, std = (list(network.pretrained_cfg[name]) for name in ("mean", "std"))
+    spec = with_own_weights(network, BackboneRecord("", SIDE, mean, std, jpeg_margin=1))
     model = random_model(feature_dim=spec.feature_dim)
     model.backbone, model.backbone_weights = spec.record, spec.weights
     return model

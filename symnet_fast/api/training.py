@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from symnet_fast.api.models import ModelOrPath
+from symnet_fast.errors import SymNetError
 from symnet_fast.file_kinds import FileKind
 from symnet_fast.files import StrPath
 from symnet_fast.options import choices, shared
@@ -15,6 +16,8 @@ from symnet_fast.progress import silent
 if TYPE_CHECKING:
     from symnet_fast.model.symnet import SymNet
     from symnet_fast.workflows.extract import Extracted
+
+USUAL_STUDENT = "timm/mobilenetv3_large_100.ra_in1k"
 
 
 @checked(out=FileKind.FEATURES)
@@ -31,6 +34,7 @@ def extract(
     cache: shared.Cache = True,
     stages: shared.Stages = False,
     resize: shared.Resize = None,
+    image_size: shared.ImageSize = None,
     device: shared.Device = "cpu",
     precision: shared.Precision = "auto",
     progress: shared.Progress = silent,
@@ -38,7 +42,7 @@ def extract(
     """Writes the features of a folder's or a table's images to `out`, and their ids and backbone beside it."""
     from symnet_fast.workflows.extract import run
 
-    request = BackboneRequest(backbone, device, precision, cache, stages, resize)
+    request = BackboneRequest(backbone, device, precision, cache, stages, resize, image_size)
     return run(source, Reading(id_column, images, encoding, on_error), request, like, Path(out), progress)
 
 
@@ -87,6 +91,7 @@ def train(
     cache: shared.Cache = True,
     stages: shared.Stages = False,
     resize: shared.Resize = None,
+    image_size: shared.ImageSize = None,
     epochs: shared.Epochs = None,
     settings: shared.Settings = None,
     preset: shared.Preset = None,
@@ -95,7 +100,7 @@ def train(
     ablation: Annotated[str | None, "One of the paper's variants."] = None,
     step: Annotated[choices.StepName, "fused, or reference for the model as the paper writes it."] = "auto",
     refit: Annotated[bool, "Then train again, on your val rows too. It is the default for data that has none."] = False,
-    resume: Annotated[bool, "Continue an interrupted run."] = False,
+    resume: shared.Resume = False,
     seed: shared.Seed = 0,
     device: shared.Device = "cpu",
     precision: shared.Precision = "auto",
@@ -107,10 +112,54 @@ def train(
 
     reading = Reading(id_column, images, encoding, on_error)
     labelled = LabelledData(data, features, classes, reading, LabelColumns(attribute_column, object_column, separator))
-    request = BackboneRequest(backbone, device, precision, cache, stages, resize)
+    request = BackboneRequest(backbone, device, precision, cache, stages, resize, image_size)
     recipe = RecipeChoice(preset, epochs, settings, word_vectors, text_encoder)
     plan = Plan(recipe, ablation, step, seed, min_count, refit, resume)
     return run(labelled, request, plan, Path(out), progress, on_epoch)
+
+
+@checked(out=FileKind.MODEL)
+def distill(
+    model: Annotated[ModelOrPath, "The teacher: a model from `symnet train`, usually on a large backbone."],
+    photos: Annotated[shared.TableOrPath, "Photos to learn from, which need no labels: a folder, a table or shards."],
+    *,
+    out: shared.ModelOut,
+    labels: Annotated[
+        shared.TableOrPath | None, "Labelled photos, usually the teacher's. Their val and test rows are never learnt."
+    ] = None,
+    student: Annotated[str, "The hub name or folder of the timm network that learns."] = USUAL_STUDENT,
+    image_size: Annotated[int, "The side of the square that the student sees."] = 128,
+    epochs: Annotated[int | None, "Passes over the photos. By default, fewer for more photos."] = None,
+    classes: shared.Classes = None,
+    attribute_column: shared.AttributeColumn = (),
+    object_column: shared.ObjectColumn = None,
+    separator: shared.Separator = None,
+    id_column: shared.IdColumn = None,
+    images: shared.Images = None,
+    encoding: shared.Encoding = None,
+    on_error: shared.OnError = "stop",
+    backbone: Annotated[str | None, "The teacher's backbone, if it records none or that has moved."] = None,
+    cache: shared.Cache = True,
+    resume: shared.Resume = False,
+    seed: shared.Seed = 0,
+    device: shared.Device = "cpu",
+    precision: shared.Precision = "auto",
+    on_comparison: Annotated[
+        Callable[[dict[str, Any]], None], "Receives what `symnet distill --json` prints: both models' figures."
+    ] = silent,
+    progress: shared.Progress = silent,
+) -> "SymNet":
+    """Teaches a small backbone to tag as `model` does, saves the student to `out` and returns it."""
+    from symnet_fast.workflows.distill import Plan, run
+
+    reading = Reading(id_column, images, encoding, on_error)
+    columns = LabelColumns(attribute_column, object_column, separator)
+    if labels is None and (columns.are_named or classes):
+        raise SymNetError("the options that say where the labels are need `labels`")
+    labelled = None if labels is None else LabelledData(labels, None, classes, reading, columns)
+    request = BackboneRequest(backbone, device, precision, cache)
+    plan = Plan(student, image_size, epochs, seed, resume)
+    return run(model, photos, labelled, reading, request, plan, Path(out), progress, on_comparison)
 
 
 @checked(out=FileKind.MODEL)

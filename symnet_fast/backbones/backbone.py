@@ -77,7 +77,12 @@ def _moments(stages: Sequence[Tensor], mean: Callable[[Tensor], Tensor], spreads
     """Each stage's means, and then perhaps each one's standard deviations, which describe texture."""
     means = [mean(values) for values in stages]
     centred = (values - own[:, :, None, None] for values, own in zip(stages, means, strict=True))
-    return [*means, *(mean(values * values).sqrt() for values in centred)] if spreads else means
+    return [*means, *(_root(mean(values * values)) for values in centred)] if spreads else means
+
+
+def _root(variances: Tensor) -> Tensor:
+    """A student learns through it, and the root's gradient at 0 is infinite."""
+    return (variances + 1e-5 if variances.requires_grad else variances).sqrt()
 
 
 def _coverage(ends: Tensor, cells: int) -> Tensor:
@@ -113,7 +118,8 @@ def load_backbone(spec: BackboneSpec) -> Backbone:
 
 
 def _pretrained(choice: Choice, spec: BackboneSpec) -> Backbone:
-    tower, find_preprocessing = load_tower(choice.name)
+    image_size = spec.record.image_size if spec.record else spec.request.image_size
+    tower, find_preprocessing = load_tower(choice.name, image_size)
     if spec.record is not None:
         return Backbone(replace(spec.record, name=choice.name), tower)
     record = replace(
@@ -124,16 +130,29 @@ def _pretrained(choice: Choice, spec: BackboneSpec) -> Backbone:
         has_text_tower=tower.has_text_tower and spec.pooling == "image",
     )
     backbone = Backbone(record, tower)
+    if image_size:
+        backbone.record = replace(record, image_size=image_size)
+        _require_size(backbone)
     if spec.stages or choice.stages:
-        backbone.record = _with_stages(backbone)
+        backbone.record = with_stages(backbone)
     return backbone
+
+
+def _require_size(backbone: Backbone) -> None:
+    record = backbone.record
+    try:
+        backbone(_probe_picture(record.image_size))
+    except (AssertionError, RuntimeError, ValueError) as error:  # each network objects in its own way
+        raise SymNetError(
+            f"the backbone {record.name!r} cannot take images of {record.image_size} pixels; give another `image_size`"
+        ) from error
 
 
 def _probe_picture(size: int) -> Tensor:
     return (torch.arange(3 * size * size) * 37 % 251 / 250).view(1, 3, size, size)
 
 
-def _with_stages(backbone: Backbone) -> BackboneRecord:
+def with_stages(backbone: Backbone) -> BackboneRecord:
     """A stage ends where the resolution drops. The last one is left out, because the usual features come from it."""
     _, last, maps = backbone.tower(backbone.normalised(_probe_picture(backbone.record.image_size)), None)
     shapes = [as_map(values).shape for values in maps]

@@ -82,6 +82,12 @@ class Extractor:
                 self.engine = engine
             return self.engine
 
+    def without_cache(self) -> "Extractor":
+        """Returns one that shares the loaded backbone, and computes every photo."""
+        uncached = Extractor(self.spec)
+        uncached.engine = self.load()
+        return uncached
+
     def features(self, listing: Listing) -> NDArray[np.float32]:
         """Returns a row for every image. One that cannot be read is an error."""
         matrices = []

@@ -9,15 +9,14 @@ from symnet_fast.formats.tensor_files import fingerprint
 from symnet_fast.model.config import BackboneRecord, name_of_weights
 
 
-def spec_of_network(network: Any, image_size: int) -> BackboneSpec:
-    """Returns a spec with a copy of the weights of a network that has no classifier.
+def with_own_weights(network: Any, record: BackboneRecord) -> BackboneSpec:
+    """Returns a spec with a copy of the weights of a network that has no classifier, and the record's preprocessing.
 
     An `Extractor` runs it. A SymNet takes its `record` as `backbone`, and its `weights` as `backbone_weights`.
     """
-    config = network.pretrained_cfg
     weights = {key: tensor.cpu().clone() for key, tensor in network.state_dict().items()}
-    name = name_of_weights(config["architecture"], fingerprint(weights, None))
-    record = BackboneRecord(name, image_size, list(config["mean"]), list(config["std"]), jpeg_margin=1)
+    name = name_of_weights(network.pretrained_cfg["architecture"], fingerprint(weights, None))
+    record = replace(record, name=name, probe=[])
     spec = BackboneSpec(name, record=record, weights=weights)
     backbone = load_backbone(spec)
     return replace(spec, record=backbone.record, feature_dim=backbone.feature_dim)

@@ -45,7 +45,8 @@ class BackboneSpec:
     @property
     def is_chosen(self) -> bool:
         """Says whether the user or a model has asked for anything. If not, any stored features will do."""
-        return bool(self.record or self.request.backbone or self.request.resize or self.request.stages)
+        request = self.request
+        return bool(self.record or request.backbone or request.resize or request.stages or request.image_size)
 
     def for_boxes(self) -> Self:
         """Returns the spec for images with boxes, which choose RoI pooling where there is no model to follow."""
@@ -95,5 +96,7 @@ def checked_record(spec: BackboneSpec, stored: dict[str, Any], path: StrPath) ->
 def _require_same_choices(request: BackboneRequest, record: BackboneRecord, origin: str) -> None:
     if request.resize not in (None, record.resize):
         raise SymNetError(f"{origin} {record}, which `resize` cannot change")
+    if request.image_size not in (None, record.image_size):
+        raise SymNetError(f"{origin} {record}, which `image_size` cannot change")
     if request.stages and not record.stages:
         raise SymNetError(f"{origin} {record}, which `stages` cannot change")

@@ -73,7 +73,8 @@ def as_map(values: Tensor) -> Tensor:
 Loaded = tuple[Tower, Callable[[], BackboneRecord]]
 
 
-def load_tower(name: str) -> Loaded:
+def load_tower(name: str, image_size: int | None = None) -> Loaded:
+    """A transformer from timm is shaped for the `image_size`."""
     import_extra("torchvision", "images")  # both libraries need it, and transformers hides why it failed
 
     def load(source: str) -> Loaded:
@@ -81,7 +82,7 @@ def load_tower(name: str) -> Loaded:
         config = Path(source, "config.json") if is_folder else Path(hub.hf_hub_download(source, "config.json"))
         facts = json.loads(config.read_text(encoding="utf-8"))
         if "pretrained_cfg" in facts:
-            return _from_timm(name, f"{'local-dir' if is_folder else 'hf-hub'}:{source}")
+            return _from_timm(name, f"{'local-dir' if is_folder else 'hf-hub'}:{source}", image_size)
         if facts.get("model_type") == "vit_mae":
             raise SymNetError(
                 f"the backbone {name!r} is a ViTMAE, which hides random patches of each image; "
@@ -113,8 +114,9 @@ def tower_with_weights(record: BackboneRecord, weights: dict[str, Tensor]) -> To
     return TimmTower(network)
 
 
-def _from_timm(name: str, source: str) -> Loaded:
-    network = import_extra("timm", "images").create_model(source, pretrained=True)
+def _from_timm(name: str, source: str, image_size: int | None) -> Loaded:
+    config = {} if image_size is None else {"input_size": (3, image_size, image_size)}
+    network = import_extra("timm", "images").create_model(source, pretrained=True, pretrained_cfg_overlay=config)
     network.reset_classifier(0)
     return TimmTower(network), partial(preprocessing.of_timm, name, network.pretrained_cfg)
 

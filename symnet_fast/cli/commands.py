@@ -8,6 +8,7 @@ import symnet_fast
 from symnet_fast import zsl
 from symnet_fast.cli import reports, zsl_reports
 from symnet_fast.cli.application import app, command
+from symnet_fast.cli.distilling_report import distilling_report
 from symnet_fast.cli.evaluation_reports import demo_report, evaluation_report
 from symnet_fast.cli.runner import Outcome
 from symnet_fast.cli.terminal import note
@@ -79,6 +80,19 @@ def train(out: Path, **options: Any) -> Outcome:
         note=f"Trained on the {record['backend']} backend.\n"
         f"Saved {saved}, with val_{metric} {value:.3f} after calibration. The losses are in {log_path(out)}."
     )
+
+
+@command(
+    "distill MODEL PHOTOS [--json]",
+    "teacher.safetensors photos --labels labels.csv --out small.safetensors",
+    symnet_fast.distill,
+)
+def distill(out: Path, **options: Any) -> Outcome:
+    """Teach a small, fast model to tag as a large one does."""
+    comparison: dict[str, Any] = {}
+    symnet_fast.distill(out=out, on_comparison=comparison.update, **options)
+    saved = f"Saved the student to {out} ({out.stat().st_size / 1e6:.0f} MB)."
+    return Outcome(distilling_report(comparison), comparison, saved)
 
 
 @command("evaluate MODEL DATA [--json]", "model.safetensors labels.csv --features f.npy", symnet_fast.evaluate)

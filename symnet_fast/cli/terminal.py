@@ -4,7 +4,7 @@ import functools
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 from symnet_fast.progress import Progress
 
@@ -35,14 +35,27 @@ def progress_bar(label: str) -> Iterator[Progress]:
         yield lambda done, total: bar.update(task, completed=done, total=total)
 
 
+class _Step(NamedTuple):
+    total: int
+    done: int  # when it was first heard of, which in a resumed job is not 0
+    began: float
+
+
 class _ProgressLines:
     """They come further and further apart, so that a job of hours leaves a short log."""
 
     def __init__(self, label: str) -> None:
-        self._label, self._began, self._due = label, 0.0, float(_FIRST_LINE_SECONDS)
+        self._label = label
+        self._began = 0.0
+        self._due = float(_FIRST_LINE_SECONDS)
+        self._step = _Step(total=-1, done=0, began=0.0)
 
     def __call__(self, done: int, total: int) -> None:
-        self._began = self._began or time.monotonic()
-        if (seconds := time.monotonic() - self._began) >= self._due and 0 < done < total:
+        now = time.monotonic()
+        self._began = self._began or now
+        if total != self._step.total or done <= self._step.done:  # a command may have several steps
+            self._step = _Step(total, done, now)
+        elif (seconds := now - self._began) >= self._due and done < total:
             self._due = seconds + min(seconds, _MOST_SECONDS_APART)
-            note(f"{self._label}: {done:,} of {total:,} after {seconds:.0f} s")
+            left = (now - self._step.began) * (total - done) / (done - self._step.done)
+            note(f"{self._label}: {done:,} of {total:,} after {seconds:.0f} s, with about {left:.0f} s left")

@@ -45,7 +45,7 @@ def _why_unreadable(path: Path, wanted: str, error: Exception) -> str:
     found = kind_of_file(path)
     if found == FileKind.EXPORT:
         return f"{path} is an export, which other programs run; give the {wanted} that it was exported from"
-    if found not in (None, FileKind.MODEL, FileKind.ZERO_SHOT_MODEL, FileKind.CHECKPOINT):
+    if found not in (None, FileKind.MODEL, FileKind.ZERO_SHOT_MODEL, FileKind.CHECKPOINT, FileKind.STUDENT_CHECKPOINT):
         return f"{path} is {found.value}, not a {wanted}; check the order of the arguments"
     if found is None and path.stat().st_size:
         return f"{path} is not a symnet_fast {wanted}, or its start is damaged"

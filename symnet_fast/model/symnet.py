@@ -123,6 +123,11 @@ class SymNet(nn.Module):
         return "groups" if self.groups else "attributes" if self.multi_attribute else "pairs"
 
     @property
+    def promises_precision(self) -> bool:
+        """A student that learnt from no labels cannot know how often its tags are right."""
+        return self.training_record.get("distilled", {}).get("labelled_photos") != 0
+
+    @property
     def pair_table(self) -> PairTable:
         return PairTable(self.seen_pairs, self.known_pairs, self.pair_prior, self.unseen_bias, self.calibration)
 

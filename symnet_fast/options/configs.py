@@ -96,6 +96,7 @@ class BackboneRequest:
     cache: bool = True
     stages: bool = False
     resize: str | None = None
+    image_size: int | None = None
 
 
 @dataclass(frozen=True)

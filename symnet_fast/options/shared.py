@@ -60,11 +60,13 @@ Backbone = Annotated[
 ]
 Stages = Annotated[bool, "Add the backbone's earlier stages, which keep colour and texture, to its features."]
 Resize = Annotated[choices.Resize | None, "stretch, the default, keeps the whole image; crop takes its middle."]
+ImageSize = Annotated[int | None, "The side of the square that the backbone sees. By default, its makers' choice."]
 Cache = Annotated[bool, "Keep images' features on disk, for later and for interrupted runs."]
 
 # Training
 Preset = Annotated[str | None, "The paper's settings for a benchmark."]
 Epochs = Annotated[int | None, "The most epochs to train."]
+Resume = Annotated[bool, "Continue an interrupted run."]
 Settings = Annotated[Mapping[str, Any] | None, "Settings to change, by name."]
 WordVectors = Annotated[StrPath | None, "A GloVe or word2vec text file. Without one, attributes are one-hot."]
 TextEncoder = Annotated[str | None, "A hub name or folder, in place of word vectors."]

@@ -16,7 +16,7 @@ Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
 
 _FOLDERS_OR_NAMES = ("backbone", "text_encoder")
-_LEAST = {"seed": 0, "seeds": 1, "random_splits": 0, "jobs": 1, "ray_cores": 1}
+_LEAST = {"seed": 0, "epochs": 1, "seeds": 1, "random_splits": 0, "jobs": 1, "ray_cores": 1, "image_size": 16}
 
 
 class Option(NamedTuple):

@@ -13,7 +13,6 @@ from symnet_fast.model.acceptance import thresholds_at
 from symnet_fast.model.symnet import Rows
 from symnet_fast.names import group_slices, values_of
 from symnet_fast.options.configs import Candidates, LabelledData
-from symnet_fast.progress import Progress, silent
 from symnet_fast.runtime.tags import attribute_tags
 from symnet_fast.tagging.attribute_task import AttributeTask
 from symnet_fast.tagging.columns import ACCEPTANCES, DETAILS, Column, Columns, GroupColumn
@@ -48,13 +47,11 @@ class GroupTask(AttributeTask):
             acceptances["object_accepted"] = ACCEPTANCES["object_accepted"]
         return columns if self.target_precision is None else columns | acceptances
 
-    def score_split(
-        self, dataset: Dataset, split: str, origin: LabelledData, progress: Progress = silent
-    ) -> ScoredSplit:
+    def require_kind(self, dataset: Dataset, origin: LabelledData) -> None:
         others = {*map(str.casefold, dataset.groups)} - {*map(str.casefold, self.model.groups)}
         if others:
             raise SymNetError(f"the model has no group {quoted(sorted(others))}; it has {quoted([*self.model.groups])}")
-        return super().score_split(dataset, split, origin, progress)
+        super().require_kind(dataset, origin)
 
     def figures(self, scored: ScoredSplit, counting: Counting = Counting()) -> dict[str, Any]:
         of_attributes = super().figures(scored, counting)

@@ -63,11 +63,14 @@ class SymNetTask(Task[SymNet, Scorer]):
     def score_split(
         self, dataset: Dataset, split: str, origin: LabelledData, progress: Progress = silent
     ) -> ScoredSplit:
+        self.require_kind(dataset, origin)
+        return score_split(self.model, self.scorer, dataset, split, origin, progress)
+
+    def require_kind(self, dataset: Dataset, origin: LabelledData) -> None:
         if dataset.kind != self.model.kind:
             raise SymNetError(
                 f"{origin.name} has another kind of labels than the model was trained on; it needs {self.labels_needed}"
             )
-        return score_split(self.model, self.scorer, dataset, split, origin, progress)
 
     @abstractmethod
     def figures(self, scored: ScoredSplit, counting: Counting = Counting()) -> dict[str, Any]:
@@ -84,6 +87,11 @@ class SymNetTask(Task[SymNet, Scorer]):
     def _choose(self, candidates: Candidates) -> None:
         if candidates.classes is not None:
             raise SymNetError("`classes` needs a zero-shot model; make one from a SymNet with `symnet zsl train`")
+        if self.target_precision is not None and not self.model.promises_precision:
+            raise SymNetError(
+                "this model was distilled with no labels, so it cannot promise a `target_precision`; "
+                "distill it again with `labels`"
+            )
         self.possible_objects = {name.casefold(): index for index, name in enumerate(self.model.objects)}
 
     @abstractmethod

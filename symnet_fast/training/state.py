@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from symnet_fast.errors import SymNetError, quoted
+from symnet_fast.errors import SymNetError, quoted, warn
 from symnet_fast.formats.tensor_files import TensorFormat, under
 from symnet_fast.model.symnet import SymNet
 from symnet_fast.training.recipes import Recipe
@@ -63,8 +63,7 @@ class TrainingState:
         for role, model in self._models.items():
             tensors |= {f"{role}/{name}": tensor for name, tensor in model.state_dict().items()}
         for role, optimizer in self._optimizers.items():
-            for index, moments in optimizer.state_dict()["state"].items():
-                tensors |= {f"{role}/{index}/{name}": tensor for name, tensor in moments.items()}
+            tensors |= moments_of(role, optimizer)
         CHECKPOINT_FILE.write(path, tensors, {"run": run, "history": self.history})
 
     def restore(self, path: Path, run: dict[str, Any]) -> dict[str, Any]:
@@ -79,11 +78,30 @@ class TrainingState:
         for role, model in self._models.items():
             model.load_state_dict(under(role, tensors))
         for role, optimizer in self._optimizers.items():
-            own = under(role, tensors)
-            moments = {int(index): under(index, own) for index in {name.partition("/")[0] for name in own}}
-            optimizer.load_state_dict(optimizer.state_dict() | {"state": moments})
+            load_moments(under(role, tensors), optimizer)
         self.history = header["history"]
         return header["run"]
+
+
+def moments_of(role: str, optimizer: torch.optim.Optimizer) -> dict[str, Tensor]:
+    state = optimizer.state_dict()["state"]
+    return {f"{role}/{index}/{name}": tensor for index, moments in state.items() for name, tensor in moments.items()}
+
+
+def load_moments(tensors: dict[str, Tensor], optimizer: torch.optim.Optimizer) -> None:
+    moments = {int(index): under(index, tensors) for index in {name.partition("/")[0] for name in tensors}}
+    optimizer.load_state_dict(optimizer.state_dict() | {"state": moments})
+    for parameter, state in optimizer.state.items():  # a fused optimiser takes them to lie in memory as it does
+        for name in state.keys() - {"step"}:
+            state[name] = torch.empty_like(parameter).copy_(state[name])
+
+
+def require_resuming(checkpoint: Path, resume: bool) -> None:
+    """Refuses to replace an unfinished run, and warns if there is none to continue."""
+    if checkpoint.exists() and not resume:
+        raise SymNetError(f"{checkpoint} holds an unfinished run; continue it with `resume`, or delete it")
+    if resume and not checkpoint.exists():
+        warn(f"there is no checkpoint {checkpoint}, so training starts from the beginning")
 
 
 def saved_settings(path: Path) -> dict[str, Any]:

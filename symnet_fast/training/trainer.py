@@ -4,6 +4,7 @@ import hashlib
 import json
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from itertools import compress
 from pathlib import Path
 
@@ -17,7 +18,7 @@ from symnet_fast.metrics.attributes import varies
 from symnet_fast.model.symnet import SymNet
 from symnet_fast.options.choices import SPLITS, Kind
 from symnet_fast.progress import Progress
-from symnet_fast.training.batches import Batches
+from symnet_fast.training.batches import Batches, Taught, TaughtBatches
 from symnet_fast.training.cooccurrence import PRIOR_WEIGHTS, pair_prior
 from symnet_fast.training.grid import Grid, choose_grid
 from symnet_fast.training.multi_attribute import MultiAttribute
@@ -35,7 +36,11 @@ OnEpoch = Callable[[History], None]
 
 
 class Trainer:
-    """Trains on the "train" rows and selects on the "val" rows. Of other rows it reads only which pairs exist."""
+    """Trains on the "train" rows and selects on the "val" rows. Of other rows it reads only which pairs exist.
+
+    With `taught` images it learns from those instead, and the train rows only say which pairs are seen, and how often.
+    `known_pairs` join the closed world.
+    """
 
     def __init__(
         self,
@@ -45,15 +50,23 @@ class Trainer:
         seed: int,
         device: torch.device,
         step: str = "auto",
+        taught: Taught | None = None,
+        known_pairs: torch.Tensor | None = None,
     ) -> None:
         train, val = data.only("train"), data.only("val")
         _check_recipe(recipe, data.kind)
-        _check_coverage(train)
         self._recipe, self._seed, self._device, self._train, self._val = recipe, seed, device, train, val
         self._grid = choose_grid(step, recipe.architecture, device)
-        self._batches = batches = Batches(train, recipe.batch_size, device)
-        self._objective = objective_for(recipe, batches, self._grid)
-        self._validation = _validation_for(val, recipe, batches.pair_counts, device)
+        if taught is None:
+            _check_coverage(train)
+            batches = Batches(train, recipe.batch_size, device)
+            self._objective = objective_for(recipe, batches, self._grid)
+        else:  # a teacher's probabilities are corrected for the pairs' counts already
+            batches = TaughtBatches(taught, train, recipe.batch_size, device)
+            self._objective = objective_for(replace(recipe, pair_correction=False), batches, self._grid)
+        self._batches = batches
+        pair_counts = torch.from_numpy(train.pair_counts()).to(device, torch.float32)
+        self._validation = _validation_for(val, recipe, pair_counts, device)
         with seeded(seed, 0, device):
             model = SymNet(
                 data.attributes,
@@ -64,12 +77,14 @@ class Trainer:
                 multi_attribute=data.is_multi_attribute,
                 groups=data.groups,
             )
-        model.seen_pairs.copy_(batches.pair_counts > 0)
+        model.seen_pairs.copy_(pair_counts > 0)
         if not data.is_multi_attribute:
             model.known_pairs.copy_(torch.from_numpy(data.pairs_in(*SPLITS)))
+        if known_pairs is not None:
+            model.known_pairs |= known_pairs.cpu()
         model.to(device)
         if recipe.pair_correction:
-            model.pair_prior.copy_(pair_prior(batches.pair_counts, PRIOR_WEIGHTS[0]))
+            model.pair_prior.copy_(pair_prior(pair_counts, PRIOR_WEIGHTS[0]))
         if recipe.standardize:
             model.standardize.fit(batches.features, data.stage_widths)
         self._state = TrainingState(model, recipe)

@@ -1,5 +1,8 @@
 """Decides which rows a run validates on, and tells the user of any that it moves."""
 
+from dataclasses import replace
+from pathlib import Path
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -8,6 +11,8 @@ from symnet_fast.datasets.likeness import first_copies
 from symnet_fast.datasets.splits import SPARE, hold_out_validation, with_both_groups, without_trained_copies
 from symnet_fast.errors import SymNetError, log, warn
 from symnet_fast.files import StrPath
+
+_CLASSES_STAY_OUT = ". They are whole classes, which `zsl train` calibrates on; `refit` would train on them too"
 
 
 def with_validation(dataset: Dataset, data: StrPath, seed: int) -> Dataset:
@@ -30,6 +35,24 @@ def with_calibration_rows(dataset: Dataset, data: StrPath, seed: int, as_they_co
             "train rows join them, and then the model is trained again with those"
         )
     return held
+
+
+def final_rows(given: Dataset, held: Dataset, name: Path, refit: bool) -> Dataset | None:
+    """Returns what a second model trains on, or None if the first, which trains on `held`, is the one to keep."""
+    was_split, keeps_classes_out = "val" in given.split, _holds_out_classes(held)
+    if not was_split:
+        refits = refit or not keeps_classes_out
+        ending = ", and then the model is trained again with them" if refits else _CLASSES_STAY_OUT
+        warn(held_out_message(held, name) + ending)
+    if refit:
+        return replace(given, split=np.where(given.split == "val", "train", given.split))
+    has_lent_rows = (held.split[given.split == "train"] != "train").any()
+    return given if has_lent_rows and not keeps_classes_out else None
+
+
+def _holds_out_classes(dataset: Dataset) -> bool:
+    trained, held = (dataset.object[dataset.split == split] for split in ("train", "val"))
+    return dataset.kind == "attributes" and not np.isin(held, trained).any()
 
 
 def held_out_message(dataset: Dataset, data: StrPath) -> str:

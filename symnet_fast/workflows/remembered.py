@@ -9,15 +9,15 @@ from typing import Any
 
 from symnet_fast.errors import SymNetError, log, quoted
 from symnet_fast.features.listing import located, root_of
-from symnet_fast.files import folder_of, name_of
-from symnet_fast.formats.suffixes import IMAGES
+from symnet_fast.files import folder_of, is_path, name_of
+from symnet_fast.formats.suffixes import IMAGES, has_suffix
 from symnet_fast.formats.text import folded, with_slashes
 from symnet_fast.model.symnet import SymNet
 from symnet_fast.options.configs import LabelColumns, LabelledData, Reading
-from symnet_fast.options.shared import TableOrPath
+from symnet_fast.options.shared import FeaturesOrPath, TableOrPath
 from symnet_fast.sources.kinds import holds_features, label_needs, open_folder
 from symnet_fast.tables.columns import Columns
-from symnet_fast.tables.opening import OpenTable, open_table
+from symnet_fast.tables.opening import OpenTable, is_table, open_table
 
 _LABEL_OPTIONS = ("attribute_column", "object_column", "separator")
 _READ_ROWS, _SAMPLED_ROWS, _MOST_FOLDERS = 1 << 15, 128, 100
@@ -122,3 +122,11 @@ def _without_this_machine(pattern: str, table_folder: Path) -> str:
     shares_a_folder = os.path.commonpath([folder, table_folder]) != table_folder.anchor
     kept = os.path.relpath(folder, table_folder) if shares_a_folder else Path(folder).name
     return Path(kept, file_pattern).as_posix()
+
+
+def with_remembered_images(remembered: Mapping[str, Any], given: FeaturesOrPath, reading: Reading) -> Reading:
+    """Applies `with_images_of` to an input that is one table's file, unless that may hold features."""
+    is_table_file = is_path(given) and is_table(str(given)) and Path(given).is_file()
+    if not is_table_file or has_suffix(str(given), ".parquet"):
+        return reading
+    return with_images_of(remembered, given, reading)

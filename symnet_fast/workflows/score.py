@@ -16,7 +16,6 @@ from symnet_fast.faults import Skips
 from symnet_fast.features.listing import Listing
 from symnet_fast.files import folder_of, is_path, name_of, require_file
 from symnet_fast.formats.layout import Layout
-from symnet_fast.formats.suffixes import has_suffix
 from symnet_fast.options.configs import BackboneRequest, Candidates, Compute, KnownObjects, Reading, Records
 from symnet_fast.options.shared import FeaturesOrPath
 from symnet_fast.progress import Progress
@@ -28,11 +27,10 @@ from symnet_fast.streaming.cluster import Cluster
 from symnet_fast.streaming.journal import Journal, ScoredBatch, open_journal
 from symnet_fast.streaming.pipeline import Pipeline, stamp_of
 from symnet_fast.streaming.records import records_for
-from symnet_fast.tables.opening import is_table
 from symnet_fast.tables.writers import require_record_format, write_records
 from symnet_fast.tagging.models import ModelOrPath, task_for
 from symnet_fast.tagging.tagger import Tagger
-from symnet_fast.workflows.remembered import with_images_of
+from symnet_fast.workflows.remembered import with_remembered_images
 
 
 @dataclass(frozen=True)
@@ -88,7 +86,7 @@ def run(
         tagger.task.require_known_objects()
     # With Ray, the GPUs may be elsewhere.
     pipeline = Pipeline.of(tagger, job.records, job.reading.on_error) if ray is None else None
-    job = replace(job, reading=_with_remembered_images(given, job.reading, tagger))
+    job = replace(job, reading=with_remembered_images(getattr(tagger.task.model, "columns", {}), given, job.reading))
     if ray is not None and is_path(given):
         given = Path(given).resolve()  # the workers have other working folders
     source = _open(given, job, tagger)
@@ -140,14 +138,6 @@ class _Tally:
         self.scored += batch.scored
         self._progress(batch.end, self._source.rows)
         return batch.records
-
-
-def _with_remembered_images(given: FeaturesOrPath, reading: Reading, tagger: Tagger) -> Reading:
-    """For a table like the one that the model was trained on."""
-    is_table_file = is_path(given) and is_table(str(given)) and Path(given).is_file()
-    if not is_table_file or has_suffix(str(given), ".parquet"):  # which may hold features
-        return reading
-    return with_images_of(getattr(tagger.task.model, "columns", {}), given, reading)
 
 
 def _open(given: FeaturesOrPath, job: Job, tagger: Tagger) -> Source:

@@ -2,7 +2,7 @@
 
 import csv
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -31,13 +31,11 @@ from symnet_fast.progress import Progress
 from symnet_fast.released.jobs import takes_val_rows_as_they_come, with_former_backbone
 from symnet_fast.training.ablations import ABLATIONS, ablated
 from symnet_fast.training.recipes import Recipe, find_recipe
-from symnet_fast.training.state import saved_settings
+from symnet_fast.training.state import require_resuming, saved_settings
 from symnet_fast.training.trainer import History, Trainer
-from symnet_fast.workflows.held_out import held_out_message, require_trainable, with_calibration_rows
+from symnet_fast.workflows.held_out import final_rows, require_trainable, with_calibration_rows
 from symnet_fast.workflows.inputs import features_given, labelled
 from symnet_fast.workflows.remembered import columns_to_remember
-
-_CLASSES_STAY_OUT = ". They are whole classes, which `zsl train` calibrates on; `refit` would train on them too"
 
 
 def checkpoint_path(out: StrPath) -> Path:
@@ -89,7 +87,7 @@ def run(
     given, record = labelled(data, resolve_backbone(request), progress, vet=vet)
     given = without_rare_labels(given, plan.min_count)
     dataset = with_calibration_rows(given, data.name, plan.seed, as_they_come)
-    final = _final_rows(given, dataset, data.name, plan.refit)
+    final = final_rows(given, dataset, data.name, plan.refit)
     recipe = _recipe(plan, dataset.kind, checkpoint)
     words = attribute_vectors(dataset, choice)
 
@@ -127,10 +125,7 @@ def _checkpoints_of(out: Path, resume: bool) -> tuple[Path, Path]:
     refit_checkpoint = require_output(checkpoint.with_suffix(".refit.checkpoint"), FileKind.CHECKPOINT)
     if not checkpoint.exists():
         refit_checkpoint.unlink(missing_ok=True)  # it goes with the first checkpoint, which the user has deleted
-        if resume:
-            warn(f"there is no checkpoint {checkpoint}, so training starts from the beginning")
-    elif not resume:
-        raise SymNetError(f"{checkpoint} holds an unfinished run; continue it with `resume`, or delete it")
+    require_resuming(checkpoint, resume)
     return checkpoint, refit_checkpoint
 
 
@@ -150,24 +145,6 @@ def text_vectors(
     except SymNetError as error:  # features may have come from a machine that has the backbone to one that lacks it
         warn(f"training without the text prior: {error}")
         return None
-
-
-def _final_rows(given: Dataset, held: Dataset, name: Path, refit: bool) -> Dataset | None:
-    """Returns what a second model trains on, or None if the first, which trains on `held`, is the one to keep."""
-    was_split, keeps_classes_out = "val" in given.split, _holds_out_classes(held)
-    if not was_split:
-        refits = refit or not keeps_classes_out
-        ending = ", and then the model is trained again with them" if refits else _CLASSES_STAY_OUT
-        warn(held_out_message(held, name) + ending)
-    if refit:
-        return replace(given, split=np.where(given.split == "val", "train", given.split))
-    has_lent_rows = (held.split[given.split == "train"] != "train").any()
-    return given if has_lent_rows and not keeps_classes_out else None
-
-
-def _holds_out_classes(dataset: Dataset) -> bool:
-    trained, held = (dataset.object[dataset.split == split] for split in ("train", "val"))
-    return dataset.kind == "attributes" and not np.isin(held, trained).any()
 
 
 def _recipe(plan: Plan, kind: Kind, checkpoint: Path) -> Recipe:

@@ -1,0 +1,1 @@
+"""Teaches a small backbone to tag as a large model does."""
