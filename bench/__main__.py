@@ -28,6 +28,8 @@ COMMANDS = {
     "gpu": "bench.gpu.command",
     "accuracy": "bench.accuracy.pairs",
     "attributes": "bench.accuracy.attributes",
+    "distill": "bench.distilling.command",
+    "distill-steps": "bench.distilling.steps",
     "tags": "bench.tags.command",
     "retrieval": "bench.retrieval",
     "ablations": "bench.ablations",

@@ -1,4 +1,4 @@
-"""Writes the saved results into the README and the manual, and draws their plot.
+"""Writes the saved results into the README and the manual, and draws their plots.
 
 What stands between `<!-- table RESULT/TABLE -->` and `<!-- end -->` is replaced by that table of results/RESULT.json.
 The marker may hold more words, quoted as in a shell:
@@ -13,6 +13,7 @@ import re
 import shlex
 import textwrap
 from collections import defaultdict
+from collections.abc import Callable
 from pathlib import Path
 
 from bench import plots
@@ -21,6 +22,10 @@ from bench.tables import markdown
 
 ROOT = Path(__file__).parents[1]
 
+_PICTURES: dict[str, tuple[Callable[..., None], list[str]]] = {
+    "speed.png": (plots.draw_speed, ["precisions"]),
+    "choices.png": (plots.draw_choices, ["distill-fashion", "distill-cards", "distill-grocery"]),
+}
 _PAGE_WIDTH = 120
 _MARKER = re.compile(r"^<!-- table (.*) -->$", re.MULTILINE)
 _BLOCK = re.compile(_MARKER.pattern + r"(?:\n(?!<!-- table ).*)*?\n<!-- end -->$", re.MULTILINE)
@@ -47,11 +52,13 @@ def run(options: argparse.Namespace) -> Tables:
             stale.append(page.name)
             if not options.check:
                 page.write_text(current, encoding="utf-8")
-    picture, result = ROOT / "docs/pictures/speed.png", Result.load(RESULTS / "precisions.json")
-    if not plots.shows(picture, result):
-        stale.append(picture.name)
-        if not options.check:
-            plots.draw_speed(result, picture)
+    for name, (draw, sources) in _PICTURES.items():
+        picture = ROOT / "docs/pictures" / name
+        results = [Result.load(RESULTS / f"{source}.json") for source in sources]
+        if not plots.shows(picture, *results):
+            stale.append(name)
+            if not options.check:
+                draw(picture, *results)
     if options.check and stale:
         raise SystemExit(f"out of date: {', '.join(stale)}; run `python -m bench docs`")
     return {"rewritten": [{"File": name} for name in stale]}

@@ -1,4 +1,4 @@
-"""Draws the README's plot of speed against the rivals."""
+"""Draws the README's plots: speed against the rivals, and accuracy against speed."""
 
 import hashlib
 from pathlib import Path
@@ -10,12 +10,22 @@ _OURS = "symnet_fast"
 _PRECISIONS = ("fp32", "bf16", "int8")
 
 
-def shows(picture: Path, result: Result) -> bool:
+# By set, the column that measures it and that column's title.
+_ACCURACIES = {
+    "fashion": ("AUC", "Fashion, AUC"),
+    "cards": ("AUC", "Cards, AUC"),
+    "grocery": ("Right", "Grocery, % right"),
+}
+_FINE_TUNE = "Plain fine-tune"
+_BLUE, _GREY = "#1f6feb", "#8c959f"
+
+
+def shows(picture: Path, *results: Result) -> bool:
     """A picture holds a digest of its figures, since its pixels differ between releases of matplotlib."""
-    return picture.exists() and _digest(result).encode() in picture.read_bytes()
+    return picture.exists() and _digest(*results).encode() in picture.read_bytes()
 
 
-def draw_speed(result: Result, picture: Path) -> None:
+def draw_speed(picture: Path, result: Result) -> None:
     from matplotlib.figure import Figure as Plot
 
     speeds = {str(row["Contender"]): cell for row in result.tables[_TABLE] if isinstance(cell := row[_PRESET], Figure)}
@@ -29,7 +39,7 @@ def draw_speed(result: Result, picture: Path) -> None:
         bars = axes.barh(
             [name.removesuffix(f" {precision}") for name in names],
             [speeds[name].value for name in names],
-            color=["#1f6feb" if name.startswith(_OURS) else "#b8bec6" for name in names],
+            color=[_BLUE if name.startswith(_OURS) else "#b8bec6" for name in names],
             height=0.72,
         )
         axes.bar_label(bars, fmt="{:,.0f}", padding=3, fontsize=9)
@@ -48,5 +58,29 @@ def draw_speed(result: Result, picture: Path) -> None:
     plot.savefig(picture, dpi=110, metadata={"Source": _digest(result), "Software": None})
 
 
-def _digest(result: Result) -> str:
-    return hashlib.sha256(repr((result.machine, result.tables[_TABLE])).encode()).hexdigest()
+def draw_choices(picture: Path, *results: Result) -> None:
+    from matplotlib.figure import Figure as Plot
+
+    plot = Plot(figsize=(9, 3.3), layout="constrained", facecolor="white")
+    for axes, result in zip(plot.subplots(1, len(results), squeeze=False)[0], results, strict=True):
+        rows = {str(row["Model"]): row for row in result.tables["test"]}
+        column, title = _ACCURACIES[str(rows["Student"]["Set"])]
+        for model, row in rows.items():
+            speed = rows["Student" if model == _FINE_TUNE else model]["Photos/s"]  # they are one network
+            point = float(speed or 0), float(row[column] or 0)
+            colour = _BLUE if model == "Student" else _GREY
+            axes.plot(*point, "o", color=colour, markersize=8, fillstyle="none" if model == _FINE_TUNE else "full")
+            side = 1 if point[0] < 100 else -1
+            place = {"xytext": (8 * side, 0), "textcoords": "offset points", "ha": "left" if side > 0 else "right"}
+            axes.annotate(f"{model} {point[1]:.0f}", point, va="center", fontsize=9, **place)
+        axes.set(xscale="log", xlim=(7, 1500), title=title, xlabel="Photos a second")
+        axes.xaxis.set_major_formatter("{x:,.0f}")
+        axes.margins(y=0.12)
+        axes.spines[["top", "right"]].set_visible(False)
+    hardware = f"{results[0].machine['Threads']} threads of an {results[0].machine['Processor']}"
+    plot.supxlabel(f"From JPEG files to tags, on {hardware}", fontsize=8.5, color="#57606a")
+    plot.savefig(picture, dpi=110, metadata={"Source": _digest(*results), "Software": None})
+
+
+def _digest(*results: Result) -> str:
+    return hashlib.sha256(repr([(result.machine, result.tables) for result in results]).encode()).hexdigest()

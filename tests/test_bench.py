@@ -147,3 +147,20 @@ def test_the_cuda_gpu_benchmark_checks_and_reports_every_contender(bench, monkey
     tables = Result.load(tmp_path / "found.json").tables
     assert "90% of the fp16 matrix product" in capsys.readouterr().out and len(tables["contenders"]) == 5
     assert [row["Failure"].partition(":")[0] for row in tables["failures"]] == [f"{contenders.MMA} is wrong"]
+
+
+@pytest.mark.filterwarnings("ignore::symnet_fast.SymNetWarning")
+def test_the_student_is_measured_beside_its_rivals_on_half_of_the_test_rows(bench, photos, tmp_path, monkeypatch):
+    from tiny_backbones import save_backbone
+
+    monkeypatch.setenv("SYMNET_ENGINE", "torch")
+    monkeypatch.setattr("symnet_fast.distilling.comparison._MOST_TIMED_PHOTOS", 0)
+    save_backbone("timm", student := tmp_path / "student")
+    networks = ["--teacher", photos.backbone, "--frozen", student, "--student", student]
+    tables = bench("distill", photos.labels, "--work", tmp_path, "--epochs", 1, "--even-names", *networks).tables
+    assert [row["Model"] for row in tables["test"]][2:] == ["Student", "Plain fine-tune"]
+    assert tables["jobs"][0]["Minutes"] == tables["jobs"][1]["Minutes"]
+    free, labelled = ((tmp_path / "labels" / name).read_text() for name in ("photos.csv", "labels.csv"))
+    assert (free.count(".png"), labelled.count(",test")) == (6, 6) and "036.png" in free and "036.png" not in labelled
+    steps = bench("distill-steps", "--student", student, "--rounds", 1, "--no-bf16").tables["steps"]
+    assert [row["Step"] for row in steps if float(row["fp32"]) > 0] == ["Plain torch", "distill"]

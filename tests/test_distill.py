@@ -200,8 +200,37 @@ def test_labels_with_no_val_rows_lend_some_and_get_them_back(shop, lessons, tmp_
     labels = write_table(tmp_path / "labels.csv", rows, ("image", "attribute", "object", "split"))
     with pytest.warns(SymNetWarning, match="has no val rows"):
         model, comparison = shop.distill(tmp_path / "s", labels=labels)
-    assert comparison["split"] == "val" and len(lessons) == 96 + 48 - comparison["images"]
+    assert comparison["split"] == "val" and len(lessons) < 96 + 48 - comparison["images"]
     assert model.seen_pairs.all() and comparison["teacher"]["trained_images"] > 0
+
+
+@pytest.mark.filterwarnings("ignore:.*has no val rows")
+def test_a_train_row_that_shows_a_test_photo_is_not_lent_and_then_learnt(shop, tmp_path):
+    tested = [(shop.root / image, *rest) for image, *rest in shop.rows if rest[-1] == "test"]
+    trained = [(shop.root / image, *rest) for image, *rest in shop.rows if rest[-1] == "train"]
+    copies = [(shutil.copy(image, tmp_path), colour, shape, "train") for image, colour, shape, _ in tested]
+    labels = write_table(tmp_path / "l.csv", trained + copies + tested, ("image", "attribute", "object", "split"))
+    model, comparison = shop.distill(tmp_path / "s", labels=labels)
+    assert comparison["student"]["trained_images"] == 0 and not model.seen_pairs.all()
+
+
+def test_a_val_pair_that_the_teacher_trained_on_is_not_taught(shop, lessons, tmp_path):
+    """Blue tall bars stand for new pairs, and this teacher knows them better than it would a new one."""
+    teacher = shop.train(shop.labels, tmp_path / "t", refit=True)
+    shop.distill(tmp_path / "s", teacher=teacher)
+    learnt = {pixels.tobytes() for pixels in lessons}
+    is_learnt = [pixels_of(shop.photos / f"{number}.png") in learnt for number in range(48)]
+    is_blue_and_tall = [row[1:3] == ("blue", "tall") for row in shop.rows[:48]]
+    assert np.mean(np.equal(is_learnt, is_blue_and_tall)) < 0.1
+
+
+def test_a_transformer_can_learn(shop, tmp_path):
+    timm = pytest.importorskip("timm")
+    timm.models._hub.save_for_hf(
+        timm.create_model("test_vit", num_classes=0), tmp_path / "vit", safe_serialization=True
+    )
+    model, _ = shop.distill(tmp_path / "s", student=str(tmp_path / "vit"), epochs=1)
+    assert (model.backbone.own_architecture, model.backbone.image_size) == ("test_vit", 32)
 
 
 def test_a_resumed_run_ends_as_an_unbroken_one(shop, tmp_path, monkeypatch):

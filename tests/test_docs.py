@@ -9,6 +9,7 @@ import public_surface
 import pytest
 from doc_examples import PAGES, QUICKSTART, ROOT, blocks_of, run_page, run_quickstart
 
+from symnet_fast.api.training import USUAL_STUDENT
 from symnet_fast.backbones.pretrained import NAMED_CHOICES, Choice
 from symnet_fast.training.ablations import ABLATIONS
 from symnet_fast.training.recipes import find_recipe
@@ -19,7 +20,7 @@ each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 
 @pytest.fixture(scope="module")
 def quickstart(tmp_path_factory):
-    """Runs it, with a tiny local backbone under the names `fast` and `accurate`. Gives its feature cache and folder."""
+    """Runs it, with a tiny local backbone in place of each one on the hub. Gives its feature cache and folder."""
     from tiny_backbones import save_backbone
 
     pytest.importorskip("matplotlib")
@@ -29,6 +30,8 @@ def quickstart(tmp_path_factory):
         patch.setenv("SYMNET_CACHE", str(folder / "cache"))
         for name in NAMED_CHOICES:
             patch.setitem(NAMED_CHOICES, name, Choice(str(folder / "backbone"), stages=True))
+        save_backbone("timm", folder / "student")
+        patch.setitem(NAMED_CHOICES, USUAL_STUDENT, Choice(str(folder / "student")))
         yield folder / "cache", run_quickstart(folder)[1]
 
 

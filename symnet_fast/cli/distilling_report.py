@@ -29,10 +29,15 @@ def distilling_report(comparison: dict[str, Any]) -> str:
     ]
     if not has_labels:
         lines.append("With no labels, this measures agreement with the teacher, and promises no precision.")
-    elif teacher["trained_images"]:
+    elif comparison["split"] == "val":
+        lines.append(
+            "These rows set the student's thresholds, which flatters its precision. If they were train rows, the saved "
+            "student has since been trained on them too. For a fair measure, give the labels test rows."
+        )
+    if has_labels and teacher["trained_images"]:
         lines.append(
             f"The teacher has trained on {teacher['trained_images']:,} of these photos, which flatters it. "
-            "To compare the two fairly, give the labels test rows."
+            "So they cannot show whether the student is accurate enough to take its place."
         )
     if comparison["objections"]:
         lines.append(f"The student is not worth taking: {', and '.join(comparison['objections'])}.")

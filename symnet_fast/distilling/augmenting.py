@@ -13,9 +13,10 @@ _MOST_STRETCH, _MOST_OVERHANG, _MOST_TURN = 0.12, 0.03, math.radians(6)
 _SHARE_OF_SIDE = 7 / 8
 
 
-def varied(images: Tensor, random: np.random.Generator) -> Tensor:
+def varied(images: Tensor, random: np.random.Generator, keeps_size: bool = False) -> Tensor:
     """Returns a zoomed, shifted and turned view of each of `images [B, 3, S, S]`, with its channels last in memory."""
-    count, side = len(images), round(images.shape[2] * _SHARE_OF_SIDE)
+    count = len(images)
+    side = images.shape[2] if keeps_size else round(images.shape[2] * _SHARE_OF_SIDE)
     zoom = random.uniform(*_ZOOMS, count)
     stretch = np.exp(random.uniform(-_MOST_STRETCH, _MOST_STRETCH, count))
     width, height = zoom * stretch, zoom / stretch

@@ -3,10 +3,12 @@
 import time
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 
 from symnet_fast.backbones.extractor import Extractor
 from symnet_fast.datasets.dataset import Dataset
+from symnet_fast.datasets.digests import digests_of
 from symnet_fast.errors import without_library_noise
 from symnet_fast.features.listing import Listing
 from symnet_fast.options.configs import LabelledData
@@ -27,6 +29,11 @@ class Side(NamedTuple):
 def compared(teacher: Side, student: Side, timed_photos: Listing, origin: LabelledData) -> dict[str, Any]:
     """Returns what `symnet distill --json` prints."""
     has_labels = student.task.model.promises_precision
+    trained_rows = teacher.task.model.trained_rows
+    if has_labels and trained_rows is not None:
+        untrained = np.flatnonzero(~np.isin(digests_of(teacher.rows), trained_rows.cpu().numpy()).any(axis=1))
+        if 2 * len(untrained) >= len(teacher.rows):  # or else the teacher's figures say that they flatter it
+            teacher, student = (side._replace(rows=side.rows.rows(untrained)) for side in (teacher, student))
     of_teacher, of_student = (
         figures_of(side.task, side.rows, origin) | speed_of(side.task, side.extractor, timed_photos)
         for side in (teacher, student)

@@ -80,7 +80,7 @@ class Schooling:
             group["lr"] = _LEARNING_RATE * share
         batch = self._batch(step)
         images = as_images(batch.pop("pixels"))
-        views = varied(images, np.random.default_rng([self._seed, 1, step]))
+        views = varied(images, np.random.default_rng([self._seed, 1, step]), self._student.has_fixed_size)
         loss = self._student.loss(views, **batch)
         self._optimizer.zero_grad()
         loss.backward()

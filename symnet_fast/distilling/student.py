@@ -33,6 +33,7 @@ class Student(nn.Module):
     def __init__(self, backbone: Backbone, teacher: SymNet, teacher_width: int) -> None:
         super().__init__()
         self.backbone = backbone.requires_grad_()
+        self.has_fixed_size = bool(backbone.tower.network.pretrained_cfg.get("fixed_input_size"))
         spare_slow_convolutions(backbone)
         self._scoring = teacher.architecture.attribute_scoring
         self._group_sizes = list(teacher.groups.values())

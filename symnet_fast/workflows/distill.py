@@ -35,13 +35,14 @@ from symnet_fast.progress import Progress
 from symnet_fast.sources.opening import open_source
 from symnet_fast.sources.source import Needs, Source
 from symnet_fast.tables.container import batched
+from symnet_fast.tables.opening import is_table
 from symnet_fast.tagging.models import ModelOrPath, symnet_task_for
 from symnet_fast.training.batches import Taught
 from symnet_fast.training.seeds import seeded
 from symnet_fast.training.state import require_resuming
 from symnet_fast.workflows.distill_photos import Gathering
 from symnet_fast.workflows.held_out import final_rows
-from symnet_fast.workflows.remembered import columns_to_remember, with_columns_of, with_remembered_images
+from symnet_fast.workflows.remembered import columns_to_remember, with_columns_of, with_images_of
 
 _MOST_UNLABELLED_ROWS = 20_000  # that the SymNet on top learns from, because it holds their features in memory
 
@@ -131,7 +132,9 @@ def _open(photos: TableOrPath, reading: Reading, teacher: SymNet, is_beside_labe
     is_features = isinstance(photos, np.ndarray | torch.Tensor) or (is_path(photos) and has_suffix(str(photos), ".npy"))
     if is_features:
         raise SymNetError(f"{name_of(photos)} holds features, and a student learns from photos; give those")
-    return open_source(photos, Needs(with_remembered_images(teacher.columns, photos, reading), only="photos"))
+    if not is_path(photos) or (is_table(str(photos)) and Path(photos).is_file()):
+        reading = with_images_of(teacher.columns, photos, reading)
+    return open_source(photos, Needs(reading, only="photos"))
 
 
 def _taught_backbone(

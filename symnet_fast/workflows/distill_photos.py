@@ -2,6 +2,7 @@
 
 import hashlib
 from array import array
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,13 +12,12 @@ from numpy.typing import NDArray
 from symnet_fast.backbones.extractor import Extractor
 from symnet_fast.datasets.dataset import Dataset
 from symnet_fast.datasets.digests import image_digest
-from symnet_fast.datasets.splits import SPARE
 from symnet_fast.datasets.vocabulary import known_labels
 from symnet_fast.distilling.lessons import Pixels, RecordFile, decoded
 from symnet_fast.distilling.lookalikes import Lookalikes, thumbnails_of
 from symnet_fast.distilling.targets import Targets, targets_of, with_labels
 from symnet_fast.errors import SymNetError, log, quoted, warn
-from symnet_fast.faults import FaultError, Skips
+from symnet_fast.faults import Skips
 from symnet_fast.features.listing import Listing
 from symnet_fast.options.configs import LabelledData
 from symnet_fast.progress import Progress
@@ -27,6 +27,7 @@ from symnet_fast.training.batches import Taught
 from symnet_fast.workflows.held_out import require_trainable, with_calibration_rows
 from symnet_fast.workflows.inputs import labelled, row_names
 
+_UNLEARNT = "unlearnt"  # the split of a train row that is set aside
 _PHOTOS_AT_ONCE = 256
 _FEWEST_PHOTOS = 20  # to distill from with no labels
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.12, 2000  # of those, half to choose and calibrate on, and half to measure on
@@ -56,25 +57,28 @@ class Gathering:
         self._progress = progress
         self._thumbnails: list[torch.Tensor] = []
         self._example_digests: set[bytes] = set()
+        # Thresholds for new pairs are set on val pairs that no train row has. If the teacher has trained on those, its
+        # tags would teach them better than any new pair, and the thresholds would be too low.
+        self._untaught_pairs = np.zeros(task.model.seen_pairs.shape, bool)
 
     def labelled_examples(self, data: LabelledData, seed: int) -> Examples:
         """Their train rows become the first lessons."""
         log.info(f"The teacher reads the photos of {data.name}.")
         dataset, _ = labelled(data, self._extractor.spec, self._progress, vet=lambda rows: self._known(rows, data))
         given = self._known(dataset, data)
-        if (pictures := row_names(data, given).pictures) is None:
-            raise SymNetError(f"{data.name} has no photos, which a student needs; add an image column, or `images`")
-        for listing in pictures.in_parts(_PHOTOS_AT_ONCE):
-            _, pixels, faults = decoded(listing, self._side)
-            for fault in faults:  # the teacher has just read it
-                raise FaultError(fault)
+        is_left_out = (dataset.split != "train") & ~np.isin(dataset.lines, given.lines)  # type: ignore[arg-type]
+        left_out = [thumbnails_of(pixels) for _, pixels in self._photos_of(dataset.rows(is_left_out), data)]
+        readable = []
+        for places, pixels in self._photos_of(given, data):
+            readable += places
             self._add_examples(pixels)
-        held = with_calibration_rows(given, data.name, seed)
-        thumbnails, is_learnt = torch.cat(self._thumbnails), held.split == "train"
-        self._held_out = Lookalikes(thumbnails[~is_learnt])
-        if (is_copy := is_learnt & self._held_out.among(thumbnails)).any():
-            log.info(f"note: {is_copy.sum():,} train rows are not learnt from, because they look like held-out photos")
-            given, held = (replace(rows, split=np.where(is_copy, SPARE, rows.split)) for rows in (given, held))
+        given, thumbnails = given.rows(np.array(readable)), torch.cat(self._thumbnails)
+        given = _without_lookalikes(given, thumbnails, left_out)
+        held = _without_lookalikes(with_calibration_rows(given, data.name, seed), thumbnails, left_out)
+        self._held_out = Lookalikes(_held_out_of(held, thumbnails, left_out))
+        if held.kind == "pairs":
+            teacher_saw = self._task.model.seen_pairs.cpu().numpy()
+            self._untaught_pairs = held.pairs_in("val") & ~held.pairs_in("train") & teacher_saw
         require_trainable(held, data.name)
         learnt = np.flatnonzero(held.split == "train")
         for rows in np.split(learnt, range(_PHOTOS_AT_ONCE, len(learnt), _PHOTOS_AT_ONCE)):
@@ -110,7 +114,7 @@ class Gathering:
     def add_photos(self, source: Source, on_error: str) -> Listing:
         """Makes a lesson of each photo that is no example and looks like no held-out one. Returns some sound photos."""
         log.info(f"The teacher tags the {source.rows:,} photos to learn from.")
-        done = held_out = 0
+        done = held_out = untaught = 0
         sound = None
         with Skips(on_error, has_photos=True) as skips:
             for listing in (part for _, whole in source.listings() for part in whole.in_parts(_PHOTOS_AT_ONCE)):
@@ -128,19 +132,41 @@ class Gathering:
                 photos = listing.only([readable[place] for place in new])
                 for block in self._extractor.blocks(photos, range(len(photos))):
                     skips.add(*block.faults.values())
-                    self._add_lessons(pixels[new[block.rows]], self._targets_of(block.features))
+                    targets = self._targets_of(block.features)
+                    is_taught = ~self._untaught_pairs[targets.attributes.argmax(axis=1), targets.objects.argmax(axis=1)]
+                    untaught += int((~is_taught).sum())
+                    rows = np.array(block.rows, np.int64)[is_taught]
+                    self._add_lessons(pixels[new[rows]], Targets(*(values[is_taught] for values in targets)))
                     if photos.is_of_files:
-                        self.image_digests.extend(image_digest(photos, row) for row in block.rows)
+                        self.image_digests.extend(image_digest(photos, row) for row in rows)
         if sound is None:
             raise SymNetError(f"none of the {source.rows:,} photos could be read; check their paths")
         if held_out:
             log.info(f"note: {held_out:,} of them are not learnt from, because they look like held-out photos")
+        if untaught:
+            log.info(f"note: {untaught:,} are not learnt from, because their pairs stand for new ones in calibration")
         if len(self.lessons) < 2:
             raise SymNetError("all the photos look like the held-out ones, so none is left to learn from")
         return sound
 
     def targets_of_examples(self, rows: Dataset) -> Targets:
         return with_labels(self._targets_of(rows.features), rows)
+
+    def _photos_of(self, rows: Dataset, data: LabelledData) -> Iterator[tuple[list[int], Pixels]]:
+        """Yields the rows that can be read, with their pixels. A table of features may name photos that cannot."""
+        if not len(rows):
+            return
+        if (pictures := row_names(data, rows).pictures) is None:
+            raise SymNetError(f"{data.name} has no photos, which a student needs; add an image column, or `images`")
+        first = 0
+        with Skips(data.reading.on_error, has_photos=True) as skips:
+            for listing in pictures.in_parts(_PHOTOS_AT_ONCE):
+                readable, pixels, faults = decoded(listing, self._side)
+                skips.add(*faults)
+                yield [first + row for row in readable], pixels
+                first += len(listing)
+        if len(skips) == len(rows):
+            raise SymNetError(f"none of the photos of {data.name} could be read; check their paths")
 
     def _targets_of(self, features: NDArray[np.floating]) -> Targets:
         return targets_of(self._task.model, self._task.scorer, features)
@@ -176,6 +202,22 @@ class Gathering:
         best = self._task.rank(features, 1)  # which also weighs the pairs' prior
         attribute, object_ = (indices[:, 0].long().cpu().numpy() for indices in (best.attributes, best.objects))
         return replace(tagged, attribute=attribute, object=object_)
+
+
+def _held_out_of(data: Dataset, thumbnails: torch.Tensor, others: list[torch.Tensor]) -> torch.Tensor:
+    is_held_out = ~np.isin(data.split, ("train", _UNLEARNT))
+    return torch.cat([thumbnails[torch.from_numpy(is_held_out)], *others])
+
+
+def _without_lookalikes(data: Dataset, thumbnails: torch.Tensor, others: list[torch.Tensor]) -> Dataset:
+    """Sets aside the train rows that look like a held-out row, or like one of the `others`."""
+    held_out = _held_out_of(data, thumbnails, others)
+    if not len(held_out):
+        return data
+    is_copy = (data.split == "train") & Lookalikes(held_out).among(thumbnails)
+    if is_copy.any():
+        log.info(f"note: {is_copy.sum():,} train rows are set aside, because they look like held-out photos")
+    return replace(data, split=np.where(is_copy, _UNLEARNT, data.split))
 
 
 def _digest_of(pixels: Pixels) -> bytes:
