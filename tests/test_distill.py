@@ -13,6 +13,7 @@ from support import read_records, relative_error, write_table
 
 import symnet_fast
 from symnet_fast import SymNetError, SymNetWarning
+from symnet_fast.cli.distilling_report import distilling_report
 from symnet_fast.distilling import schooling
 from symnet_fast.distilling.comparison import objections_to
 from symnet_fast.distilling.fast_steps import fast_forward, spare_slow_convolutions
@@ -199,9 +200,10 @@ def test_labels_with_no_val_rows_lend_some_and_get_them_back(shop, lessons, tmp_
     rows = [(shop.root / image, colour, shape, "train") for image, colour, shape, _ in shop.rows]
     labels = write_table(tmp_path / "labels.csv", rows, ("image", "attribute", "object", "split"))
     with pytest.warns(SymNetWarning, match="has no val rows"):
-        model, comparison = shop.distill(tmp_path / "s", labels=labels)
+        model, comparison = shop.distill(tmp_path / "s", labels=labels, teacher=shop.train(labels, tmp_path / "t"))
+    assert "cannot show whether the student is accurate enough" in distilling_report(comparison)
     assert comparison["split"] == "val" and len(lessons) < 96 + 48 - comparison["images"]
-    assert model.seen_pairs.all() and comparison["teacher"]["trained_images"] > 0
+    assert model.seen_pairs.all() and comparison["teacher"]["trained_images"] == comparison["images"]
 
 
 @pytest.mark.filterwarnings("ignore:.*has no val rows")

@@ -74,7 +74,7 @@ def test_a_message_names_options_as_flags():
 @pytest.mark.parametrize("command", ["ablate", "few-shot", "zsl table", "predict"])
 def test_a_message_advises_only_what_the_command_has(command, symnet, photos, animals, toy_model, tmp_path):
     (tmp_path / "bad.png").write_text("no image")
-    rows = "".join(f"bad.png,c0{number},{'train' if number < 4 else 'test'}\n" for number in range(6))
+    rows = "".join(f"bad.png,c0{number % 6},{'train' if number % 6 < 4 else 'test'}\n" for number in range(48))
     (tmp_path / "labels.csv").write_text("image,object,split\n" + rows)
     given = [toy_model, "bad.png"] if command == "predict" else ["labels.csv", "--classes", animals.classes]
     status, _, message = symnet(*command.split(), *given, "--backbone", photos.backbone)

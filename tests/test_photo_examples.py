@@ -111,6 +111,6 @@ def test_a_bad_file_is_named_and_the_others_are_tagged(example, tmp_path):
     for name, content in contents.items():
         (tmp_path / name).write_bytes(content)
     done = run(example.program, example.folder / "m", tmp_path, "absent.jpg")
-    assert done.returncode == 1 and len(done.stdout.splitlines()) == 2 and "good.jpg" in done.stdout
+    assert done.returncode == 1 and done.stdout.count("\n") == 2 and "good.jpg" in done.stdout
     assert all(f"{name}: " in done.stderr for name in {*contents, "absent.jpg"} - {"good.jpg"})
     assert run(example.program, tmp_path / "notes.txt", tmp_path).returncode == 2

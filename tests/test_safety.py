@@ -1,6 +1,7 @@
 """Nothing that is saved is lost, and nothing damaged is trusted."""
 
 import json
+import re
 import shutil
 import sqlite3
 from pathlib import Path
@@ -122,4 +123,4 @@ def test_a_loop_of_links_and_a_full_disk_name_their_paths(toy, toy_model, symnet
 def test_progress_shows_when_the_output_is_piped(toy, toy_model, symnet, monkeypatch):
     monkeypatch.setattr(terminal, "_FIRST_LINE_SECONDS", 0)
     notes = symnet("train", toy.labels, "--features", toy.features, "--epochs", 1, "--out", "m")[2]
-    assert "train: 1 of " in notes and "Calibrating" in notes
+    assert re.search(r"train: \d+ of \d+ after \d+ s, with about \d+ s left", notes) and "Calibrating" in notes

@@ -115,8 +115,9 @@ def tower_with_weights(record: BackboneRecord, weights: dict[str, Tensor]) -> To
 
 
 def _from_timm(name: str, source: str, image_size: int | None) -> Loaded:
-    config = {} if image_size is None else {"input_size": (3, image_size, image_size)}
-    network = import_extra("timm", "images").create_model(source, pretrained=True, pretrained_cfg_overlay=config)
+    network = import_extra("timm", "images").create_model(source, pretrained=True)
+    if image_size not in (None, network.pretrained_cfg["input_size"][-1]) and hasattr(network, "set_input_size"):
+        network.set_input_size(img_size=(image_size, image_size))
     network.reset_classifier(0)
     return TimmTower(network), partial(preprocessing.of_timm, name, network.pretrained_cfg)
 

@@ -33,7 +33,8 @@ class Student(nn.Module):
     def __init__(self, backbone: Backbone, teacher: SymNet, teacher_width: int) -> None:
         super().__init__()
         self.backbone = backbone.requires_grad_()
-        self.has_fixed_size = bool(backbone.tower.network.pretrained_cfg.get("fixed_input_size"))
+        network = backbone.tower.network
+        self.has_fixed_size: bool = hasattr(network, "set_input_size") or network.pretrained_cfg.get("fixed_input_size")
         spare_slow_convolutions(backbone)
         self._scoring = teacher.architecture.attribute_scoring
         self._group_sizes = list(teacher.groups.values())
