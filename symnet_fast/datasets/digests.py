@@ -33,6 +33,11 @@ def digests_of(data: Dataset) -> NDArray[np.int64]:
     return of_features[:, None] if data.image_digests is None else np.stack([of_features, data.image_digests], axis=1)
 
 
+def are_among(data: Dataset, digests: NDArray[np.int64]) -> NDArray[np.bool_]:
+    """Says of each row whether its features or its image have one of these digests."""
+    return np.asarray(np.isin(digests_of(data), digests).any(axis=1))
+
+
 def _digest(content: bytes) -> int:
     return int.from_bytes(hashlib.sha256(content).digest()[:8], signed=True)
 

@@ -8,10 +8,11 @@ import torch
 
 from symnet_fast.backbones.extractor import Extractor
 from symnet_fast.datasets.dataset import Dataset
-from symnet_fast.datasets.digests import digests_of
+from symnet_fast.datasets.digests import are_among
 from symnet_fast.errors import without_library_noise
 from symnet_fast.features.listing import Listing
 from symnet_fast.options.configs import LabelledData
+from symnet_fast.tagging.deployed import at_target
 from symnet_fast.tagging.symnet_task import SymNetTask
 
 _TARGET_PRECISION = 0.9
@@ -31,7 +32,7 @@ def compared(teacher: Side, student: Side, timed_photos: Listing, origin: Labell
     has_labels = student.task.model.promises_precision
     trained_rows = teacher.task.model.trained_rows
     if has_labels and trained_rows is not None:
-        untrained = np.flatnonzero(~np.isin(digests_of(teacher.rows), trained_rows.cpu().numpy()).any(axis=1))
+        untrained = np.flatnonzero(~are_among(teacher.rows, trained_rows.cpu().numpy()))
         if 2 * len(untrained) >= len(teacher.rows):  # or else the teacher's figures say that they flatter it
             teacher, student = (side._replace(rows=side.rows.rows(untrained)) for side in (teacher, student))
     of_teacher, of_student = (
@@ -64,9 +65,8 @@ def figures_of(task: SymNetTask, data: Dataset, origin: LabelledData) -> dict[st
     if not whole.labelled.any():  # no row has a label in every group
         return figures | {"accuracy": deployed.of_kind["attribute"]}
     if whole.accepted and task.model.promises_precision:
-        accepted = whole.accepted[_TARGET_PRECISION][whole.labelled]
-        figures["accepted"] = float(accepted.mean())
-        figures["precision"] = float(whole.right[whole.labelled][accepted].mean()) if accepted.any() else None
+        point = at_target(whole, _TARGET_PRECISION)
+        figures |= {"accepted": point["coverage"], "precision": point["precision"]}
     return figures | {"accuracy": whole.accuracy}
 
 

@@ -96,12 +96,12 @@ class Deployed:
         figures["by_coverage"] = {name: _by_coverage(part) for name, part in self.parts.items()}
         if self.whole.accepted:
             figures["by_target"] = {
-                name: [_at_target(part, target) for target in part.accepted] for name, part in self.parts.items()
+                name: [at_target(part, target) for target in part.accepted] for name, part in self.parts.items()
             }
         return self.of_kind | figures
 
 
-def _at_target(part: Part, target: float) -> dict[str, float | None]:
+def at_target(part: Part, target: float) -> dict[str, float | None]:
     accepted = part.accepted[target][part.labelled]
     precision = float(part.right[part.labelled][accepted].mean()) if accepted.any() else None
     return {"target": target, "precision": precision, "coverage": float(accepted.mean())}

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from symnet_fast.datasets.dataset import Dataset
-from symnet_fast.datasets.digests import digests_of
+from symnet_fast.datasets.digests import are_among
 from symnet_fast.datasets.vocabulary import known_labels
 from symnet_fast.errors import SymNetError, quoted, warn
 from symnet_fast.features.matrices import feature_row, why_unscored
@@ -68,7 +68,7 @@ class ScoredSplit:
             if rows.split[0] == "train":
                 warn(f"the model has probably trained on these {len(rows):,} train rows, so the figures flatter it")
             return None
-        count = int(np.isin(digests_of(rows), model.trained_rows.cpu().numpy()).any(axis=1).sum())
+        count = int(are_among(rows, model.trained_rows.cpu().numpy()).sum())
         if count:
             warn(
                 f"the model has trained on {count:,} of these {len(rows):,} rows, so the figures flatter it; "
