@@ -20,6 +20,7 @@ function(add_vector_width name)
 endfunction()
 
 add_cpu_source(logits.cpp -ffp-contract=off)
+add_cpu_source(resize.cpp -ffp-contract=off)
 
 # An older compiler or assembler builds the package without these.
 function(add_dot_product name instruction)

@@ -16,6 +16,8 @@ struct VectorKernels {
   float (*max_of_sum)(const float* x, const float* y, int64_t n);
   // sum(exp(x + y + offset - peak)), added in that order so that the largest term is exactly exp(0)
   float (*sum_of_exp)(const float* x, const float* y, float offset, float peak, int64_t n);
+  // blended[i] = sum(weights[line] * lines[line][i]), as resize.h lays them out
+  void (*blend_lines)(const uint8_t* lines, int64_t length, const int32_t* weights, int64_t count, uint8_t* blended);
 };
 
 extern const VectorKernels kPortableKernels, kAvx2Kernels, kAvx512Kernels;

@@ -53,6 +53,19 @@ struct Simd {
   }
   static SYMNET_INLINE void store_bits(void* p, Bits v) { __builtin_memcpy(p, &v, sizeof v); }
 
+  // One byte to each lane.
+  static SYMNET_INLINE Ints load_bytes(const uint8_t* p) {
+#ifdef __AVX512F__
+    if constexpr (Lanes == 16) return (Ints)_mm512_maskz_cvtepu8_epi32(0xffff, _mm_loadu_si128((const __m128i*)p));
+#endif
+#ifdef __AVX2__
+    if constexpr (Lanes == 8) return (Ints)_mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i*)p));
+#endif
+    typename VectorTypes<Lanes>::LowBytes bytes;
+    __builtin_memcpy(&bytes, p, sizeof bytes);
+    return __builtin_convertvector(bytes, Ints);
+  }
+
   // Reads p[0, count) and nothing beyond; `count` may exceed the vector or be negative.
   static SYMNET_INLINE Vec load_some(const float* p, int64_t count, float filler) {
     if (__builtin_expect(count >= Lanes, true)) return load(p);

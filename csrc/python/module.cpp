@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "cpu/kernels.h"
+#include "cpu/resize.h"
 #include "cpu/std_threads.h"
 #include "python/cuda_module.h"
 
@@ -171,6 +172,23 @@ Floats linear(py::array inputs, PackedArrays weights, bool relu, ThreadCount thr
   return y;
 }
 
+Array<uint8_t> stretch(py::array photo, int64_t side, const IsaName& isa) {
+  const Array<uint8_t> pixels = checked<uint8_t>("pixels", photo);
+  if (pixels.ndim() != 3 || pixels.shape(2) != 4 || pixels.size() == 0 || side < 1) {
+    throw std::invalid_argument("pixels must be [height, width, 4], and these and the side at least 1");
+  }
+  Array<uint8_t> square(Dims{side, side, 3});
+  // Every instruction set gives the same bytes, so SYMNET_CPU_ISA has no say.
+  const cpu::IsaList all = cpu::compiled_isas();
+  const auto is_supported = [](const cpu::Isa& own) { return own.supported; };
+  const cpu::Isa& chosen = isa ? cpu::find_isa(isa->c_str()) : *std::find_if(all.begin(), all.end(), is_supported);
+  {
+    py::gil_scoped_release release;
+    cpu::stretch(chosen, pixels.data(), pixels.shape(0), pixels.shape(1), side, square.mutable_data());
+  }
+  return square;
+}
+
 py::dict build_info() {
   using namespace py::literals;
   using Names = std::vector<std::string>;
@@ -209,6 +227,8 @@ PYBIND11_MODULE(_C, m) {
   m.def("pack_linear", &pack_linear, "Rounds a dense layer to 16-bit integers, for linear.", "weight"_a, "bias"_a);
   m.def("linear", &linear, "A packed layer's outputs, [B, outputs].", "x"_a, "packed"_a, "relu"_a = false,
         py::kw_only(), threads, isa);
+  m.def("stretch", &stretch, "Resizes uint8 RGBX [H, W, 4] to RGB [side, side, 3], as Pillow's bicubic filter does.",
+        "pixels"_a, "side"_a, py::kw_only(), isa);
 #ifdef SYMNET_CUDA_COMPILER
   define_cuda(m.def_submodule("cuda"));
 #endif
