@@ -24,6 +24,11 @@ pytestmark = [
 ]
 
 
+def with_stray_bytes(jpeg):
+    """The decoder warns of these before it meets any other fault."""
+    return jpeg.replace(b"\xff\xdb", b"stray\xff\xdb", 1)
+
+
 def write_jpegs(folder):
     """Every orientation, scale of decoding and kind of JPEG."""
     random = np.random.default_rng(0)
@@ -40,6 +45,14 @@ def write_jpegs(folder):
         picture(width, height).save(folder / f"{width}.jpg", progressive=width > 100)
     for width in (33, 131):
         (folder / f"no-end-{width}.jpg").write_bytes((folder / f"{width}.jpg").read_bytes()[:-2])
+    picture(45, 27).save(folder / "turned-by-xmp.jpg", xmp=b'<rdf:Description tiff:Orientation="6"/>')
+    turned = (folder / "turned-6.jpg").read_bytes()
+    (folder / "comment-first.jpg").write_bytes(turned[:2] + b"\xff\xfe\0\x07hello" + turned[2:])
+    (folder / "stray-no-end.jpg").write_bytes(with_stray_bytes((folder / "no-end-33.jpg").read_bytes()))
+    for factors in ("4x2", "3x1"):  # which Pillow cannot write
+        picture(50, 35).save(plain := folder.with_name("plain.ppm"))
+        cjpeg = Path(LIBRARIES, "bin", "cjpeg")
+        assert run(cjpeg, "-sample", factors, "-outfile", folder / f"{factors}.jpg", plain).returncode == 0
     for mode in ("L", "CMYK"):
         picture(30, 40).convert(mode).save(folder / f'{mode}, "é".jpg')
     picture(40, 30).save(folder / "camera.jpg", exif=adobe_rgb_mark())
@@ -108,6 +121,7 @@ def test_a_bad_file_is_named_and_the_others_are_tagged(example, tmp_path):
     contents = {"cut.jpg": whole[: len(whole) // 2], "empty.jpg": b"", "good.jpg": whole, "notes.txt": b"no picture"}
     contents |= {"no-last-scan.jpg": whole[: whole.rindex(b"\xff\xc4")], "no-last-bytes.jpg": whole[:-4]}
     contents["cut-baseline.jpg"] = (example.folder / "photos" / "33.jpg").read_bytes()[:-4]
+    contents["stray-and-cut.jpg"] = with_stray_bytes(contents["cut.jpg"])
     for name, content in contents.items():
         (tmp_path / name).write_bytes(content)
     done = run(example.program, example.folder / "m", tmp_path, "absent.jpg")

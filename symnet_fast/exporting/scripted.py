@@ -45,6 +45,8 @@ class ChunkedExport(nn.Module):
         else:
             if pixels.dtype != torch.uint8 or pixels.dim() != 4 or pixels.size(3) != 3 or 0 in pixels.shape[1:]:
                 raise ValueError(f"pixels must be uint8 RGB of shape [B, H, W, 3], got the shape {pixels.shape}")
+            if not self.resizer.crops and pixels.size(1) == pixels.size(2) == self.resizer.side:
+                return pixels.to(self.network.device()).permute(0, 3, 1, 2) / 255
             # One at a time, because a photo may be large.
             images = [self.resizer.forward(own.to(self.network.device())) for own in pixels.split(1)]
             return torch.cat(images).contiguous(memory_format=torch.channels_last)

@@ -1,5 +1,6 @@
 """The two TorchScript formats: one calls the fused operators, and the other only built-in ones."""
 
+import copy
 import io
 from functools import partial
 from pathlib import Path
@@ -19,17 +20,23 @@ class TracedBackbone(nn.Module):
     def __init__(self, backbone: Backbone) -> None:
         super().__init__()
         side = backbone.record.image_size
-        self.traced = torch.jit.trace(backbone, torch.zeros(2, 3, side, side), check_trace=False)
+        images = torch.zeros(2, 3, side, side).contiguous(memory_format=torch.channels_last)
+        channels_last = copy.deepcopy(backbone).to(memory_format=torch.channels_last)
+        # Freezing folds each BatchNorm into its convolution.
+        frozen = torch.jit.freeze(torch.jit.trace(channels_last, images, check_trace=False), ["training"])
+        self.traced = torch.jit._recursive.wrap_cpp_module(frozen._c)  # or it could not be part of another module
         _follow_the_input(self.traced.graph)
         self.feature_dim = backbone.feature_dim
 
     def forward(self, images: Tensor) -> Tensor:
         """A transformer cannot reshape an empty batch."""
-        return self.traced(images) if images.size(0) > 0 else images.new_zeros([0, self.feature_dim])
+        if images.size(0) == 0:
+            return images.new_zeros([0, self.feature_dim])
+        return self.traced(images.contiguous(memory_format=torch.channels_last))
 
 
 def _follow_the_input(graph: Any) -> None:
-    """Tracing turns `images.device`, and tensors that a network caches, into constants that stay on the CPU."""
+    """Tracing turns `images.device`, and freezing turns the weights, into constants that `to` does not move."""
     torch._C._jit_pass_inline(graph)
     constants, (_, images) = graph.findAllNodes("prim::Constant"), graph.inputs()
     graph.setInsertPoint(next(graph.nodes()))

@@ -1,109 +1,30 @@
 // Reads a JPEG file as symnet_fast's Python does, with libjpeg-turbo, libexif and Little CMS.
 #pragma once
 
-#include <libexif/exif-data.h>
-#include <turbojpeg.h>
-
 #include <algorithm>
-#include <bitset>
+#include <csetjmp>
 #include <cstdint>
+#include <cstdio>
 #include <filesystem>
 #include <fstream>
 #include <iostream>
-#include <map>
-#include <memory>
 #include <stdexcept>
 #include <string>
-#include <string_view>
 #include <vector>
 
+// These need <cstdio>, and the first before the second.
+// clang-format off
+#include <jpeglib.h>
+#include <jerror.h>
+// clang-format on
+
 #include "colour.h"
+#include "segments.h"
 
 struct Photo {
   int width = 0, height = 0;
   std::vector<uint8_t> rgb;
 };
-
-struct Exif {
-  int orientation = 1;        // from 1 to 8, as cameras record it. Any other number means upright
-  bool is_adobe_rgb = false;  // which cameras mark here, with no profile
-};
-
-inline Exif exif_of(const std::vector<uint8_t>& file) {
-  const std::unique_ptr<ExifData, decltype(&exif_data_unref)> data(exif_data_new_from_data(file.data(), file.size()),
-                                                                   exif_data_unref);
-  Exif exif;
-  if (!data) return exif;
-  const ExifEntry* turn = exif_content_get_entry(data->ifd[EXIF_IFD_0], EXIF_TAG_ORIENTATION);
-  if (turn && turn->format == EXIF_FORMAT_SHORT && turn->size >= 2) {
-    exif.orientation = exif_get_short(turn->data, exif_data_get_byte_order(data.get()));
-  }
-  const ExifEntry* rules =
-      exif_content_get_entry(data->ifd[EXIF_IFD_INTEROPERABILITY], EXIF_TAG_INTEROPERABILITY_INDEX);
-  exif.is_adobe_rgb = rules && rules->size >= 3 && std::equal(rules->data, rules->data + 3, "R03");
-  return exif;
-}
-
-constexpr uint8_t kProgressiveFrame = 0xC2, kEndOfImage = 0xD9, kStartOfScan = 0xDA, kApp2 = 0xE2;
-
-struct Segment {
-  uint8_t marker;
-  std::string_view body;
-};
-
-// The whole segments, up to and including the end marker if there is one.
-inline std::vector<Segment> segments_of(const std::vector<uint8_t>& file) {
-  std::vector<Segment> segments;
-  for (size_t at = 2; at + 2 <= file.size();) {
-    const uint8_t marker = file[at + 1];
-    if (file[at] != 0xFF || marker == 0xFF || marker == 0 || (marker & 0xF8) == 0xD0) {  // padding, or a scan's data
-      ++at;
-      continue;
-    }
-    if (marker == kEndOfImage) segments.push_back({marker, {}});
-    if (marker == kEndOfImage || at + 4 > file.size()) break;
-    const size_t length = file[at + 2] << 8 | file[at + 3];
-    if (length < 2 || at + 2 + length > file.size()) break;
-    segments.push_back({marker, {reinterpret_cast<const char*>(file.data()) + at + 4, length - 2}});
-    at += 2 + length;
-  }
-  return segments;
-}
-
-// The ICC profile, which may be spread over several numbered segments. It is empty if there is none.
-inline std::string profile_of(const std::vector<Segment>& segments) {
-  constexpr std::string_view kLabel("ICC_PROFILE\0", 12);  // the part's number and the count of parts follow
-  std::map<uint8_t, std::string_view> parts;
-  for (const auto& [marker, body] : segments) {
-    if (marker == kStartOfScan) break;
-    if (marker == kApp2 && body.starts_with(kLabel) && body.size() > kLabel.size() + 2) {
-      parts[body[kLabel.size()]] = body.substr(kLabel.size() + 2);
-    }
-  }
-  std::string profile;
-  for (const auto& [number, part] : parts) profile += part;
-  return profile;
-}
-
-// Whether the scans bring the last bit of each coefficient of each component.
-inline bool has_every_scan(const std::vector<Segment>& segments) {
-  std::map<char, std::bitset<64>> brought;  // by component
-  bool is_progressive = false;
-  for (const auto& [marker, body] : segments) {
-    if (marker >= 0xC0 && marker <= kProgressiveFrame) {
-      is_progressive = marker == kProgressiveFrame;
-      for (size_t at = 6; at < body.size(); at += 3) brought[body[at]].reset();
-    } else if (marker == kStartOfScan && body.size() > 3 && !(is_progressive && body.back() & 0x0F)) {
-      const size_t end = body.size() - 3;
-      const int first = is_progressive ? uint8_t(body[end]) : 0, last = is_progressive ? uint8_t(body[end + 1]) : 63;
-      for (size_t at = 1; at < end; at += 2) {
-        for (int coefficient = first; coefficient <= std::min(last, 63); ++coefficient)
-          brought[body[at]].set(coefficient);
-      }
-    }
-  }
-  return !brought.empty() && std::ranges::all_of(brought, [](const auto& component) { return component.second.all(); });
-}
 
 inline Photo upright(Photo stored, int orientation) {
   if (orientation < 2 || orientation > 8) return stored;
@@ -121,45 +42,89 @@ inline Photo upright(Photo stored, int orientation) {
   return photo;
 }
 
+// libjpeg's own interface, because TurboJPEG's reports only a file's first warning, and refuses unusual subsampling.
+class Decoder : public jpeg_decompress_struct {
+ public:
+  bool has_lacked_data = false;  // and filled in for it
+
+  Decoder() : jpeg_decompress_struct() {
+    err = jpeg_std_error(&errors_);
+    errors_.error_exit = [](j_common_ptr self) { std::longjmp(of(self).failure_, 1); };
+    errors_.emit_message = [](j_common_ptr self, int) {
+      const int code = self->err->msg_code;
+      of(self).has_lacked_data |= code == JWRN_HIT_MARKER || code == JWRN_MUST_RESYNC || code == JWRN_JPEG_EOF;
+    };
+    client_data = this;
+    run([&] { jpeg_create_decompress(this); });
+  }
+  Decoder(const Decoder&) = delete;
+  ~Decoder() { jpeg_destroy_decompress(this); }
+
+  // An error jumps out of `calls`, so that must hold nothing with a destructor.
+  template <typename Calls>
+  void run(const Calls& calls) {
+    if (setjmp(failure_) == 0) return calls();
+    char message[JMSG_LENGTH_MAX];
+    errors_.format_message(reinterpret_cast<j_common_ptr>(static_cast<j_decompress_ptr>(this)), message);
+    throw std::runtime_error(message);
+  }
+
+ private:
+  static Decoder& of(j_common_ptr self) { return *static_cast<Decoder*>(self->client_data); }
+
+  jpeg_error_mgr errors_;
+  std::jmp_buf failure_;
+};
+
 // A large photo is decoded at a half, a quarter or an eighth of its size, as long as no side falls below `least_side`.
-inline Photo read_jpeg(const std::filesystem::path& path, int least_side) {
+inline Photo read_jpeg(const std::filesystem::path& path, unsigned least_side) {
   std::vector<uint8_t> file(std::filesystem::file_size(path));
   if (!std::ifstream(path, std::ios::binary).read(reinterpret_cast<char*>(file.data()), file.size())) {
     throw std::runtime_error("it cannot be read");
   }
   const std::vector<Segment> segments = segments_of(file);
   std::string profile = profile_of(segments);
-  // Some phones leave the end marker out. Once it is supplied, the decoder warns if the last scan is cut short.
-  const bool supplies_end = has_every_scan(segments) && segments.back().marker != kEndOfImage;
-  if (supplies_end) file.insert(file.end(), {0xFF, kEndOfImage});  // the segments' bodies are invalid from here
-  const std::unique_ptr<void, decltype(&tjDestroy)> decoder(tjInitDecompress(), tjDestroy);
-  const auto check = [&](int status) {  // a mere warning leaves the picture whole, unless the file is cut short
-    const std::string_view message = status ? tjGetErrorStr2(decoder.get()) : "";
-    const bool is_cut_short = supplies_end || message == "Premature end of JPEG file";
-    if (status && (tjGetErrorCode(decoder.get()) == TJERR_FATAL || is_cut_short)) {
-      throw std::runtime_error(std::string(message));
-    }
-  };
-  int width = 0, height = 0, subsampling = 0, colours = 0, shrink = 8;
-  check(tjDecompressHeader3(decoder.get(), file.data(), file.size(), &width, &height, &subsampling, &colours));
-  if (width < 1 || int64_t{width} * height > 80'000'000) throw std::runtime_error("it is empty or over 80 megapixels");
-  while (shrink > 1 && std::min(width, height) / shrink < least_side) shrink /= 2;
+  const Exif exif = exif_of(segments);
+  // Some phones leave the end marker out. Once it is supplied, the decoder tells whether the last scan is cut short.
+  const bool lacks_end = segments.empty() || segments.back().marker != kEndOfImage;
+  const bool lacks_scans = lacks_end && !has_every_scan(segments);
+  if (lacks_end) file.insert(file.end(), {0xFF, kEndOfImage});  // the segments' bodies are invalid from here
 
-  Photo photo{(width + shrink - 1) / shrink, (height + shrink - 1) / shrink, {}};
-  const bool is_cmyk = colours == TJCS_CMYK || colours == TJCS_YCCK;
-  const Exif exif = exif_of(file);
+  Decoder decoder;
+  decoder.run([&] {
+    jpeg_mem_src(&decoder, file.data(), file.size());
+    jpeg_read_header(&decoder, TRUE);
+    const unsigned side = std::min(decoder.image_width, decoder.image_height);
+    decoder.scale_num = 1;
+    for (decoder.scale_denom = 8; decoder.scale_denom > 1 && side / decoder.scale_denom < least_side;) {
+      decoder.scale_denom /= 2;
+    }
+    jpeg_calc_output_dimensions(&decoder);
+  });
+  Photo photo{static_cast<int>(decoder.output_width), static_cast<int>(decoder.output_height), {}};
+  const size_t pixels = size_t(photo.width) * photo.height;
+  if (pixels > 80'000'000 || size_t(decoder.image_width) * decoder.image_height > 178'000'000) {
+    throw std::runtime_error("it has too many pixels");
+  }
+
+  const bool is_cmyk = decoder.num_components == 4;
   if (profile.empty() && exif.is_adobe_rgb && !is_cmyk) profile = adobe_rgb_profile();
   const ToSrgb* to_srgb = nullptr;
   try {
-    to_srgb = conversion_for(profile, is_cmyk ? 4 : colours == TJCS_GRAY ? 1 : 3);
+    to_srgb = conversion_for(profile, decoder.num_components);
   } catch (const std::invalid_argument& error) {
     std::cerr << path.string() + " is read without its colour profile, because that " + error.what() + '\n';
   }
-  const size_t pixels = size_t(photo.width) * photo.height, channels = to_srgb ? to_srgb->channels() : is_cmyk ? 4 : 3;
-  const int format = channels == 1 ? TJPF_GRAY : channels == 3 ? TJPF_RGB : TJPF_CMYK;
+  const size_t channels = to_srgb ? to_srgb->channels() : is_cmyk ? 4 : 3;
+  decoder.out_color_space = channels == 1 ? JCS_GRAYSCALE : channels == 3 ? JCS_RGB : JCS_CMYK;
   photo.rgb.resize(pixels * channels);
-  check(tjDecompress2(decoder.get(), file.data(), file.size(), photo.rgb.data(), photo.width, 0, photo.height, format,
-                      TJFLAG_ACCURATEDCT));
+  decoder.run([&] {
+    for (jpeg_start_decompress(&decoder); decoder.output_scanline < decoder.output_height;) {
+      JSAMPROW row = &photo.rgb[size_t(decoder.output_scanline) * photo.width * channels];
+      jpeg_read_scanlines(&decoder, &row, 1);
+    }
+  });
+  if (lacks_scans || (lacks_end && decoder.has_lacked_data)) throw std::runtime_error("it is cut short");
   if (to_srgb) {
     photo.rgb = (*to_srgb)(photo.rgb);
   } else if (is_cmyk) {  // its inks are stored inverted, so they multiply

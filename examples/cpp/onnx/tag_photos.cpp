@@ -8,7 +8,6 @@
 #include <nlohmann/json.hpp>
 
 #include "job.h"
-#include "jpeg.h"
 
 // The export's description of itself, with the names that its outputs' indices refer to.
 nlohmann::json facts_of(const Ort::Session& session) {
@@ -21,15 +20,17 @@ nlohmann::json facts_of(const Ort::Session& session) {
   return facts;
 }
 
-// One photo's outputs. Which of them a file has depends on its kind and on the export's options.
+// A batch's outputs. Which of them a file has depends on its kind and on the export's options.
 struct Outputs {
   const std::vector<std::string>& names;
   std::vector<Ort::Value> values;
 
   template <typename T>
-  std::optional<T> at(const std::string& name, size_t place) const {
+  std::optional<T> at(const std::string& name, size_t row, size_t place) const {
     const size_t index = std::ranges::find(names, name) - names.begin();
-    return index < names.size() ? std::optional(values[index].GetTensorData<T>()[place]) : std::nullopt;
+    if (index == names.size()) return std::nullopt;
+    const size_t width = values[index].GetTensorTypeAndShapeInfo().GetShape()[1];
+    return values[index].GetTensorData<T>()[row * width + place];
   }
 };
 
@@ -54,21 +55,36 @@ int main(int argc, char** argv) try {
   const size_t groups = facts.value("groups", nlohmann::json()).size(), top_k = facts.at("top_k");
   const std::string accepted = groups ? "attribute_accepted" : "accepted";
 
-  return tag_files({argv + 2, argv + argc}, [&](const std::filesystem::path& path) {
-    Photo photo = read_jpeg(path, facts.at("resizing").at("least_jpeg_side"));
-    const int64_t shape[] = {1, photo.height, photo.width, 3};
-    const Ort::Value pixels = Ort::Value::CreateTensor(memory, photo.rgb.data(), photo.rgb.size(), shape, 4);
-    const char* input = "pixels";
-    const Outputs got{names, session.Run(Ort::RunOptions(), &input, &pixels, 1, wanted.data(), wanted.size())};
-
-    std::vector<Record> records;
+  const auto records_of = [&](const Outputs& got, size_t row) {
+    Records records;
     for (size_t place = 0; place < std::max<size_t>(groups, 1) * top_k; place += top_k) {
       const auto name = [&](const char* kind) {  // both the output of indices and the list of names are called this
-        return facts.contains(kind) ? facts[kind].at(*got.at<int64_t>(kind, place)).get<std::string>() : "";
+        return facts.contains(kind) ? facts[kind].at(*got.at<int64_t>(kind, row, place)).get<std::string>() : "";
       };
-      records.push_back({name("attributes"), name("objects") + name("classes"), got.at<float>("scores", place),
-                         got.at<float>("attribute_scores", place), got.at<float>("object_scores", place),
-                         got.at<bool>("unseen", place), got.at<bool>("unknown", place), got.at<bool>(accepted, place)});
+      const auto score = [&](const char* output) { return got.at<float>(output, row, place); };
+      const auto flag = [&](const std::string& output) { return got.at<bool>(output, row, place); };
+      records.push_back({name("attributes"), name("objects") + name("classes"), score("scores"),
+                         score("attribute_scores"), score("object_scores"), flag("unseen"), flag("unknown"),
+                         flag(accepted)});
+    }
+    return records;
+  };
+
+  const int least_side = facts.at("resizing").at("least_jpeg_side");
+  return tag_files({argv + 2, argv + argc}, least_side, [&](std::span<const Photo> photos) {
+    // Photos of one size make a batch.
+    std::map<std::pair<int, int>, std::vector<size_t>> by_size;
+    for (size_t place = 0; place < photos.size(); ++place)
+      by_size[{photos[place].height, photos[place].width}].push_back(place);
+    std::vector<Records> records(photos.size());
+    for (const auto& [size, places] : by_size) {
+      std::vector<uint8_t> rgb;
+      for (const size_t place : places) rgb.insert(rgb.end(), photos[place].rgb.begin(), photos[place].rgb.end());
+      const int64_t shape[] = {std::ssize(places), size.first, size.second, 3};
+      const Ort::Value pixels = Ort::Value::CreateTensor(memory, rgb.data(), rgb.size(), shape, 4);
+      const char* input = "pixels";
+      const Outputs got{names, session.Run(Ort::RunOptions(), &input, &pixels, 1, wanted.data(), wanted.size())};
+      for (size_t row = 0; row < places.size(); ++row) records[places[row]] = records_of(got, row);
     }
     return records;
   });
