@@ -142,5 +142,5 @@ $(VENV)/.built: $(VENV)/.tools $(BUILD_INPUTS)
 
 # Installing the extras builds the package too.
 $(VENV)/.dev: $(VENV)/.tools pyproject.toml
-	$(PIP_INSTALL) --no-build-isolation --editable ".[bench,dev,heic,images,plot,ray]" $(TORCH) $(TORCHVISION)
+	$(PIP_INSTALL) --no-build-isolation --editable ".[bench,dev,heic,images,plot,ray,s3]" $(TORCH) $(TORCHVISION)
 	touch $@ $(VENV)/.built

@@ -3,6 +3,7 @@
 import importlib
 import logging
 import os
+import re
 import sys
 import traceback
 import warnings
@@ -14,9 +15,30 @@ from typing import Any
 # What runs, and hints. The command line shows these; a program sees them by enabling the level INFO.
 log = logging.getLogger("symnet_fast")
 
+# A Path keeps only one of a URL's two slashes. A password may hold a slash, but a port is no password.
+_START_OF_URL = re.compile(r"\b(https?|s3):/+(?:[^/\s]*@|[^/\s:]*:(?!\d+/)\S*@)?", re.IGNORECASE)
+_QUERY = re.compile(r"(\?|#(?=\w+=))[^\s'\"]*[^\s'\",.:;)]")  # or a fragment that is written like one
+
+
+def without_secrets(text: str) -> str:
+    """Takes the users, passwords and queries out of any URLs, since these may grant access."""
+    text, urls = _START_OF_URL.subn(r"\1://", text)
+    return _QUERY.sub("?...", text) if urls else text
+
+
+def _clean_record(record: logging.LogRecord) -> bool:
+    record.msg = without_secrets(str(record.msg))
+    return True
+
+
+log.addFilter(_clean_record)
+
 
 class SymNetError(ValueError):
     """A mistake in what the user supplied. It is a ValueError, whose message names the cause and any remedy."""
+
+    def __init__(self, message: object = "") -> None:
+        super().__init__(without_secrets(str(message)))
 
 
 class SymNetWarning(UserWarning):
@@ -30,7 +52,7 @@ def warn(message: str) -> None:
     """It points at the line of the user's program."""
     frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
     own = takewhile(lambda frame: frame.f_globals.get("__name__", "").startswith("symnet_fast."), frames)
-    warnings.warn(message, SymNetWarning, stacklevel=len(list(own)) + 1)
+    warnings.warn(without_secrets(message), SymNetWarning, stacklevel=len(list(own)) + 1)
 
 
 @contextmanager

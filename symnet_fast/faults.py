@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from typing import Self
 
-from symnet_fast.errors import SymNetError, log, warn
+from symnet_fast.errors import SymNetError, log, warn, without_secrets
 
 _NAMED_ONE_BY_ONE, _COUNTED_REASONS = 10, 5
 
@@ -16,7 +16,7 @@ class Fault:
     place: str = ""  # in the user's files, unless the message names a photo that no table lists
 
     def __str__(self) -> str:
-        return f"{self.place}: {self.message}" if self.place else self.message
+        return without_secrets(f"{self.place}: {self.message}" if self.place else self.message)
 
     def at(self, place: str) -> "Fault":
         return replace(self, place=place)

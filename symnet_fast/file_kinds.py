@@ -11,6 +11,8 @@ from contextlib import suppress
 from enum import Enum
 from pathlib import Path
 
+from symnet_fast.storage import open_file
+
 
 class FileKind(Enum):
     """The values are for messages."""
@@ -81,9 +83,9 @@ def tag_columns(headings: Sequence[str]) -> list[str]:
 
 def checksum_of_ends(path: Path) -> str:
     """It ties a .npy file to its notes without reading what may be tens of gigabytes."""
-    with path.open("rb") as file:
+    with open_file(path, is_read_in_order=False) as file:
         start = file.read(_END_BYTES)
-        file.seek(max(path.stat().st_size - _END_BYTES, 0))
+        file.seek(max(file.seek(0, 2) - _END_BYTES, 0))
         return hashlib.sha256(start + file.read()).hexdigest()
 
 

@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeGuard
 
+from symnet_fast import storage
 from symnet_fast.errors import SymNetError
 
 StrPath = str | os.PathLike[str]
@@ -31,13 +32,24 @@ def name_of(source: object) -> Path:
 
 def folder_of(source: object) -> Path | None:
     """None unless it is the path of a folder."""
-    return Path(source) if is_path(source) and Path(source).is_dir() else None
+    return Path(source) if is_path(source) and storage.is_folder(Path(source)) else None
+
+
+def require_input(path: object) -> Path:
+    """Returns the path of a table or a shard, which may lie on S3."""
+    if not (is_path(path) and storage.is_on_s3(path)):
+        return require_file(path)
+    if not storage.is_file(Path(path)):
+        raise SymNetError(f"{path} does not exist, or is a folder with no table; check the path")
+    return Path(path)
 
 
 def require_file(path: object) -> Path:
     if not is_path(path):
         raise SymNetError(f"expected the path of a file, got {type(path).__name__}")
     path = Path(path)
+    if _is_remote(path):
+        raise SymNetError(f"{path} must be on this machine; download it, or list it in a table if it is a photo")
     _refuse_loop(path)
     if path.is_dir():
         raise SymNetError(f"{path} is a folder; give the path of a file")
@@ -49,7 +61,9 @@ def require_file(path: object) -> Path:
 
 
 def require_writable(path: StrPath) -> Path:
-    _refuse_loop(path := Path(path))
+    if _is_remote(path := Path(path)):
+        raise SymNetError(f"cannot write {path}; write to this machine, and upload the file")
+    _refuse_loop(path)
     if path.exists() and not path.is_file():
         raise SymNetError(f"{path} is a folder or a device; give a file name to write to")
     if not path.parent.is_dir():
@@ -57,6 +71,10 @@ def require_writable(path: StrPath) -> Path:
     if not os.access(path.parent, os.W_OK):
         raise SymNetError(f"cannot write {path}: the folder {path.parent} is not writable")
     return path
+
+
+def _is_remote(path: Path) -> bool:
+    return storage.is_url(path.as_posix().replace(":/", "://", 1))
 
 
 def _refuse_loop(path: Path) -> None:

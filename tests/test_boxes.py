@@ -7,7 +7,7 @@ import pytest
 import torch
 from PIL import ExifTags, Image
 from reading import list_images
-from support import read_records, write_table
+from support import random_model, read_records, write_table
 
 import symnet_fast
 from symnet_fast import SymNetError, SymNetWarning
@@ -97,6 +97,13 @@ def test_a_model_pools_as_it_was_trained(photos, tmp_path):
         symnet_fast.score(whole, tmp_path / "f.npy", out=tmp_path / "t.jsonl")
     with pytest.raises(SymNetError, match="would cut boxes off"):
         symnet_fast.train(table, out=tmp_path / "c", resize="crop", **options)
+
+
+def test_boxes_of_one_photo_are_refused_however_far_apart(photos, tmp_path):
+    rows = [(path, left, 0, left + 9, 9) for left in (0, 9) for path in sorted(photos.folder.iterdir())]
+    table = write_table(tmp_path / "t.csv", rows, ("image", "xmin", "ymin", "xmax", "ymax"))
+    with pytest.raises(SymNetError, match=r"line 50: .*000\.png has several boxes"):
+        symnet_fast.extract(table, like=random_model(feature_dim=24), backbone=photos.backbone, out=tmp_path / "f.npy")
 
 
 def test_some_of_the_box_columns_are_reported(tmp_path):

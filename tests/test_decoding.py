@@ -5,6 +5,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image, ImageOps
 from profiles import SPACES, profile_of
 
@@ -171,3 +173,22 @@ def test_a_jpeg_may_lack_its_end_marker_but_no_pixel(mode, progressive, restart_
     for length in range(whole.index(b"\xff\xda"), len(whole) - 2):
         with pytest.raises(SymNetError, match=r"photo is (a damaged|not an) image"):
             decode(whole[:length])
+
+
+@given(st.integers(1, 300), st.integers(1, 300), st.integers(1, 140), st.booleans())
+def test_the_resizing_kernel_gives_pillows_very_bytes(width, height, side, is_harsh):
+    kernels = pytest.importorskip("symnet_fast._C")
+    pixels = np.random.default_rng(width).integers(256, size=(height, width, 4), dtype=np.uint8)
+    pixels = pixels // 128 * 255 if is_harsh else pixels  # so that the filter overshoots
+    wanted = Image.fromarray(pixels[:, :, :3]).resize((side, height)).resize((side, side))
+    for isa, facts in kernels.build_info()["instruction_sets"].items():
+        if facts["automatic"] and facts["supported"]:
+            np.testing.assert_array_equal(kernels.stretch(pixels, side, isa=isa), wanted)
+
+
+@pytest.mark.parametrize("size", [(224, 224), (33, 70), (2600, 1900)])  # Pillow keeps the last in several blocks
+def test_decoding_gives_the_same_pixels_without_the_kernels(size, monkeypatch):
+    photo = Image.fromarray(np.random.default_rng(0).integers(256, size=(*size[::-1], 3), dtype=np.uint8))
+    got = decode(photo)
+    monkeypatch.setattr(images, "_kernels", lambda: None)
+    np.testing.assert_array_equal(got, decode(photo))

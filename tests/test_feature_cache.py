@@ -20,7 +20,7 @@ def fill(key, numbers):
 
 def kept(key, numbers):
     with closing(FeatureCache([key], 256).connect()) as connection:
-        return [number for number in numbers if connection.get(number.to_bytes(32)) is not None]
+        return [number for number in numbers if connection.get([number.to_bytes(32)])]
 
 
 @pytest.mark.parametrize("is_of_an_earlier_release", [False, True])

@@ -9,6 +9,7 @@ from support import random_model, read_records
 
 import symnet_fast
 from symnet_fast import Scorer, zsl
+from symnet_fast.backbones.backbone import Backbone
 from symnet_fast.model.folding import fold
 from symnet_fast.ops.qualification import verdicts
 from symnet_fast.ops.qualification.trial import Shape, Trial
@@ -59,6 +60,25 @@ def test_wide_rows_of_pairs_and_of_groups(symnet, toy, toy_model, tmp_path):
         on_both(symnet, "score", model, toy.features, "--out", "{}.jsonl", "--wide", "--target-precision", 0.9)
         rows = zip(read_records("cuda.jsonl"), read_records("cpu.jsonl"), strict=True)
         assert np.mean([got == pytest.approx(wanted, abs=1e-2) for got, wanted in rows]) > 0.98
+
+
+def test_photos_run_on_the_chosen_gpu_and_in_true_fp32(symnet, photos, monkeypatch):
+    chosen, switches, forward = [], set(), Backbone.forward
+    set_device, before = torch.cuda.set_device, torch.backends.cudnn.conv.fp32_precision
+
+    def noting_switches(backbone, images):
+        if images.is_cuda:
+            switches.add((torch.backends.cudnn.conv.fp32_precision, torch.backends.cuda.matmul.fp32_precision))
+        return forward(backbone, images)
+
+    monkeypatch.setattr(Backbone, "forward", noting_switches)
+    monkeypatch.setattr(torch.cuda, "set_device", lambda device: (chosen.append(str(device)), set_device(device)))
+    random_model(feature_dim=24).save("m")
+    options = "--backbone", photos.backbone, "--precision", "fp32", "--backend", "torch", "--no-cache"
+    on_both(symnet, "score", "m", photos.folder, "--out", "{}.csv", *options)
+    assert_same_records(read_records("cuda.csv"), read_records("cpu.csv"))
+    assert switches == {("ieee", "ieee")} and torch.backends.cudnn.conv.fp32_precision == before
+    assert chosen.count("cuda:0") >= 3  # in each of the job's threads
 
 
 def test_review(toy, toy_model, tmp_path):

@@ -79,7 +79,8 @@ def test_the_cache_takes_little_more_than_four_bytes_a_feature(width, feature_ca
     entries = [(np.random.default_rng(row).bytes(32), np.full(width, row, np.float32)) for row in range(200)]
     with closing(FeatureCache(["backbone"], width).connect()) as cache:
         cache.put(entries)
-        assert all(np.array_equal(cache.get(digest), features) for digest, features in entries)
+    with closing(FeatureCache(["backbone"], width).connect()) as cache:
+        assert all(np.array_equal(cache.get([digest])[digest], features) for digest, features in entries)
     (file,) = feature_cache.iterdir()
     assert file.stat().st_size < 4.6 * width * len(entries)
 
@@ -96,14 +97,18 @@ def test_a_killed_extraction_keeps_the_earlier_file_and_resumes(photos, tmp_path
     extract(photos, out := tmp_path / "f.npy", photos.folder / "001.png", cache=False)
     earlier = out.read_bytes()
     program = """
-import os, signal, sys, symnet_fast
-kill = lambda done, total: done and os.kill(os.getpid(), signal.SIGKILL)
+import os, signal, sys, symnet_fast, threading, torch
+from symnet_fast.features import cache
+torch.set_num_threads(1)
+is_saved = threading.Event()
+cache._prune, cache._LEAST_REST_SECONDS = lambda _: is_saved.set(), 60
+kill = lambda done, total: done and is_saved.wait(60) and os.kill(os.getpid(), signal.SIGKILL)
 symnet_fast.extract(sys.argv[1], out=sys.argv[2], backbone=sys.argv[3], progress=kill)
 """
     run = subprocess.run([sys.executable, "-P", "-c", program, photos.labels, out, photos.backbone], check=False)
     assert run.returncode == -signal.SIGKILL and out.read_bytes() == earlier
     resumed, _ = extract(photos, out)
-    assert "000.png" not in decoded and "047.png" in decoded
+    assert 1 < len(decoded) < 1 + 48 and "047.png" in decoded
     np.testing.assert_allclose(resumed, extract(photos, out, cache=False)[0], atol=1e-5)
 
 

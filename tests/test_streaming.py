@@ -270,10 +270,10 @@ def test_a_stage_works_one_item_ahead():
                 second_made.set()
             yield item
 
-    stage = ahead(items())
+    stage = ahead(items(), torch.device("cpu"), stop := threading.Event())
     assert next(stage) == 0 and second_made.wait(30)
     stage.close()
-    assert made == [0, 1]
+    assert made == [0, 1] and stop.is_set()
 
 
 def test_a_table_over_the_limit_is_refused_unread():

@@ -58,12 +58,13 @@ class Backbone(nn.Module):
 def pooled_in_boxes(maps: Sequence[Tensor], image: Tensor, boxes: Tensor, spreads: bool) -> Tensor:
     """RoI pooling of `Backbone.maps`, in which a cell counts by the area of the box that it covers.
 
-    `boxes [N, 4]` holds left, top, right and bottom, from 0 to 1, and `image [N]` says whose they are.
+    `boxes [N, 4]` holds left, top, right and bottom, from 0 to 1, and `image [N]` says whose they are. The
+    boxes stay on the CPU, because not every device has their float64.
     """
 
     def mean(values: Tensor) -> Tensor:
         down, across = _coverage(boxes[:, 1::2], values.shape[2]), _coverage(boxes[:, ::2], values.shape[3])
-        return (values * (down[:, :, None] * across[:, None, :]).float()[:, None]).sum(dim=(2, 3))
+        return (values * (down[:, :, None] * across[:, None, :]).float().to(values.device)[:, None]).sum(dim=(2, 3))
 
     last, *stages = (values[image].float() for values in maps)
     return torch.cat([mean(last), *_moments(stages, mean, spreads)], dim=1)
@@ -76,8 +77,13 @@ def _mean(values: Tensor) -> Tensor:
 def _moments(stages: Sequence[Tensor], mean: Callable[[Tensor], Tensor], spreads: bool) -> list[Tensor]:
     """Each stage's means, and then perhaps each one's standard deviations, which describe texture."""
     means = [mean(values) for values in stages]
-    centred = (values - own[:, :, None, None] for values, own in zip(stages, means, strict=True))
+    centred = (_safe_to_square(values) - own[:, :, None, None] for values, own in zip(stages, means, strict=True))
     return [*means, *(_root(mean(values * values)) for values in centred)] if spreads else means
+
+
+def _safe_to_square(values: Tensor) -> Tensor:
+    """In fp16 the square of 256 is infinite."""
+    return values.float() if values.dtype == torch.float16 else values
 
 
 def _root(variances: Tensor) -> Tensor:
@@ -87,7 +93,7 @@ def _root(variances: Tensor) -> Tensor:
 
 def _coverage(ends: Tensor, cells: int) -> Tensor:
     """Each cell's share of the intervals `ends [N, 2]`."""
-    edges = torch.arange(cells + 1, device=ends.device).clamp(cells * ends[:, :1], cells * ends[:, 1:])
+    edges = torch.arange(cells + 1).clamp(cells * ends[:, :1], cells * ends[:, 1:])
     return edges.diff(dim=1) / (edges[:, -1:] - edges[:, :1])
 
 

@@ -4,7 +4,7 @@ import functools
 import hashlib
 import shutil
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -25,7 +25,7 @@ from symnet_fast.model.config import BackboneRecord
 
 _FOLDER = "backbones"
 _FILES = ("graph.xml", "graph.bin", "expected.npy")
-_VERSION = 1  # of the graph and the trial picture
+_VERSION = 2  # of the graph and the trial picture
 
 
 class Unconvertible(Exception):
@@ -130,22 +130,36 @@ def _save(converted: Converted, folder: Path, record: BackboneRecord) -> None:
 
 
 def _keep_first_layers_in_fp32(graph: Path, record: BackboneRecord) -> None:
-    """Those with a quarter of the image's resolution or more, or an eighth if their outputs are features themselves.
-
-    They have few channels to average their errors over. In MobileNetV3 they cause nine tenths of the error that bf16
-    brings to the scores, which would change one tag in fourteen. The exemption costs about a quarter of the speed.
-    Python can set this mark only in the file.
-    """
-    tree, image_size = ElementTree.parse(graph), record.image_size
-    least_side = image_size / (10 if record.stages else 5)  # with room for layers that have no padding
-    for layer in tree.iter("layer"):
-        shapes = ([int(side.text or 0) for side in port.iter("dim")] for port in layer.findall("output/port"))
-        sides = [shape[2] for shape in shapes if len(shape) == 4 and shape[2] in (shape[3], image_size)]
-        if layer.get("type") != "Const" and any(side > least_side for side in sides):
-            notes = layer.find("rt_info")
-            notes = ElementTree.SubElement(layer, "rt_info") if notes is None else notes
-            ElementTree.SubElement(notes, "attribute", name="precise", version="0")
+    """They have few channels to average their errors over. Python can set this mark only in the file."""
+    tree = ElementTree.parse(graph)
+    layers = [layer for layer in tree.iter("layer") if layer.get("type") != "Const"]
+    for layer in _up_to_first_convolution(layers) if record.own_architecture else _of_fine_maps(layers, record):
+        notes = layer.find("rt_info")
+        notes = ElementTree.SubElement(layer, "rt_info") if notes is None else notes
+        ElementTree.SubElement(notes, "attribute", name="precise", version="0")
     tree.write(graph)
+
+
+def _of_fine_maps(layers: list[ElementTree.Element], record: BackboneRecord) -> Iterator[ElementTree.Element]:
+    """Yields those with a quarter of the image's resolution or more, or an eighth if their outputs are features.
+
+    In a pretrained MobileNetV3 they cause nine tenths of the error that bf16 brings to the scores, which would change
+    one tag in fourteen. The exemption costs about a quarter of the speed.
+    """
+    least_side = record.image_size / (10 if record.stages else 5)  # with room for layers that have no padding
+    for layer in layers:
+        shapes = ([int(side.text or 0) for side in port.iter("dim")] for port in layer.findall("output/port"))
+        sides = [shape[2] for shape in shapes if len(shape) == 4 and shape[2] in (shape[3], record.image_size)]
+        if any(side > least_side for side in sides):
+            yield layer
+
+
+def _up_to_first_convolution(layers: list[ElementTree.Element]) -> list[ElementTree.Element]:
+    """That is enough for a student, which keeps 99 tags in 100 so, against 97 with none. It costs next to nothing."""
+    convolutions = [place for place, layer in enumerate(layers) if "Convolution" in layer.get("type", "")]
+    if len(convolutions) > 1:  # with the bias and activation that follow it
+        return layers[: convolutions[1]]
+    return layers[: convolutions[0] + 1] if convolutions else []
 
 
 def _read(folder: Path) -> Converted:

@@ -3,13 +3,12 @@
 import hashlib
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain, groupby
-from typing import Any, NamedTuple, TypeVar
+from itertools import chain
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -25,30 +24,37 @@ from symnet_fast.features.boxes import WHOLE_IMAGE, Box
 from symnet_fast.features.cache import Connection, FeatureCache
 from symnet_fast.features.colour import needs_converting
 from symnet_fast.features.listing import Listing
+from symnet_fast.features.reading import Photo, each_run
+from symnet_fast.features.versions import Version, version_of
 from symnet_fast.model.config import BackboneRecord
-from symnet_fast.tables.container import batched
+from symnet_fast.threads import in_order
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
-
-_BLOCK_ROWS_A_THREAD = 32  # a block is saved to the cache at once
+_MOST_ROWS_A_BATCH = 1024  # of the engine, counting those that it need not compute
+_MOST_THAT_ARE_FEW = 16
 # What a precision adds to the cache's key. Released caches depend on these.
 _PRECISION_FACTS = {"fp32": {"half": False}, "fp16": {"half": True}, "bf16": {"half": False, "bf16": True}}
+# Release 0.1.0 ignored colour profiles, so what it cached for a photo that needs converting must not be found.
+_CONVERTED = b"sRGB"
 
 
 class Block(NamedTuple):
+    """What became of one listing."""
+
+    listing: Listing
     rows: list[int]  # those that could be read
     features: NDArray[np.float32]
     faults: dict[int, Fault]  # why each of the others could not
+    versions: list[Version]  # of every row, as it was read
 
 
-@dataclass
+@dataclass(slots=True)
 class _Image:
     """Either its pixels, or its features, or why it has neither."""
 
-    row: int
+    version: Version
     identity: object = None  # the same for all boxes of one file
-    cache_key: bytes = b""  # of the file's bytes and the box; empty unless the cache should get its features
+    content: images.Content = b""  # until it is decoded
+    cache_key: bytes = b""  # of the file's bytes and the box; empty where the cache plays no part
     box: Box = WHOLE_IMAGE
     pixels: NDArray[np.uint8] | None = None
     features: NDArray[np.float32] | None = None
@@ -69,12 +75,12 @@ class Extractor:
         """A pickle leaves the loaded backbone out."""
         return Extractor, (self.spec,)
 
-    def load(self, listing: Listing | None = None) -> Engine:
-        """Returns the engine, which the first call makes to suit its listing."""
+    def load(self, listing: Listing | None = None, count: int | None = None) -> Engine:
+        """Returns the engine, which the first call makes to suit its listing, or a job of `count` that starts so."""
         with self.loading:
             if self.engine is None:
                 has_boxes = listing is not None and listing.boxes is not None
-                self._began_with_few = listing is None or _are_few(len(listing))
+                self._began_with_few = listing is None or _are_few(count or len(listing))
                 engine = choose_engine(self.spec.for_boxes() if has_boxes else self.spec, self._began_with_few)
                 log.info(f"The backbone {engine.record.name} runs on {engine.name}, in {engine.precision}.")
                 if self.spec.request.cache:
@@ -90,63 +96,120 @@ class Extractor:
 
     def features(self, listing: Listing) -> NDArray[np.float32]:
         """Returns a row for every image. One that cannot be read is an error."""
-        matrices = []
-        for block in self.blocks(listing, range(len(listing))):
-            for fault in block.faults.values():
-                raise FaultError(fault)
-            matrices.append(block.features)
-        return np.concatenate(matrices)
+        block = self.block(listing)
+        for fault in block.faults.values():
+            raise FaultError(fault)
+        return block.features
 
-    def blocks(self, listing: Listing, rows: Sequence[int]) -> Iterator[Block]:
-        """Yields the rows a few at a time, in order."""
-        engine = self.load(listing)
-        threads = torch.get_num_threads()
+    def block(self, listing: Listing) -> Block:
+        (block,) = self.blocks([listing])
+        return block
+
+    def blocks(self, listings: Iterable[Listing], stop: threading.Event | None = None) -> Generator[Block, None, None]:
+        """Yields one for each listing. The work runs on from one into the next, so that short ones cost nothing."""
+        remaining, begun, count = iter(listings), deque[Listing](), 0
+        while _are_few(count) and (listing := next(remaining, None)) is not None:
+            begun.append(listing)
+            count += len(listing)
+        if not begun:
+            return
+        engine = self.load(begun[0], count)
+
+        def noting_each() -> Iterator[Listing]:
+            for listing in remaining:
+                begun.append(listing)
+                yield listing
+
+        # A job that began with many images runs its last few the same way, to spare a second compilation.
+        alone = self._began_with_few and _are_few(count)
+        with closing(self._images(engine, chain(list(begun), noting_each()), alone, stop)) as results:
+            done: list[_Image] = []
+            for batch in chain([[]], results, [[]]):  # a listing may be empty
+                done += batch
+                while begun and len(done) >= (rows := len(begun[0])):
+                    yield _block(engine, begun.popleft(), done[:rows])
+                    del done[:rows]
+
+    def _images(
+        self, engine: Engine, listings: Iterable[Listing], alone: bool, stop: threading.Event | None
+    ) -> Generator[list[_Image], None, None]:
+        """Some threads read and decode, others wait for the engine, and one writes to the cache."""
         with ExitStack() as stack:
             cache = None if self._cache is None else stack.enter_context(closing(self._cache.connect()))
-            read = partial(_read, engine.record, listing, cache)
-            if len(rows) == 1:  # a thread would only delay it
-                yield _block(engine, _computed(engine, [read(rows[0])], alone=True), cache)
-                return
-            # With twice as many threads as streams, one decodes while another waits for its results.
-            pool = ThreadPoolExecutor(threads * (2 if engine.has_streams else 1))
-            size = engine.images_at_once
-            stack.callback(pool.shutdown, cancel_futures=True)
-            if engine.has_streams:
-                # A job that began with many images runs its last few the same way, to spare a second compilation.
-                alone = self._began_with_few and _are_few(len(rows))
-                files = (list(boxes) for _, boxes in groupby(rows, listing.identity))
-                runs = (chain.from_iterable(run) for run in batched(files, size))
-                done = _in_order(pool, lambda run: _computed(engine, [*map(read, run)], alone), runs, 8 * threads)
-                batches = batched(chain.from_iterable(done), _BLOCK_ROWS_A_THREAD * threads)
+            read = partial(_read, engine.record, cache)
+            decoded = stack.enter_context(closing(each_run(read, listings, stop=stop)))
+            batches = _in_batches(decoded, engine.images_at_once)
+            compute = partial(_computed, engine, cache, alone)
+            if engine.has_streams and not alone:
+                callers = 2 * torch.get_num_threads()  # so that each stream finds its next batch waiting
+                yield from stack.enter_context(closing(in_order(compute, batches, callers, 2 * callers)))
             else:
-                decoded = batched(_in_order(pool, read, rows, 2 * size), size)
-                batches = (_computed(engine, batch, alone=True) for batch in decoded)
-            for batch in batches:
-                yield _block(engine, batch, cache)
+                yield from map(compute, batches)
 
 
-def _read(record: BackboneRecord, listing: Listing, cache: Connection | None, row: int) -> _Image:
-    image = _Image(row, listing.identity(row))
-    path = listing.path(row)
-    box = listing.boxes[row] if listing.boxes and record.pooling == "box" else None
+def _read(record: BackboneRecord, cache: Connection | None, run: list[Photo]) -> list[_Image]:
+    """One look-up serves the whole run, because most of its cost is that of locking the cache's file."""
+    read = [_with_content(record, photo, is_hashed=cache is not None) for photo in run]
+    keys = [image.cache_key + ending for image in read if image.cache_key for ending in (b"", _CONVERTED)]
+    cached = cache.get(keys) if cache is not None and keys else {}
+    for photo, image in zip(run, read, strict=True):
+        try:
+            if image.fault is None:
+                _decode(record, photo, image, cached)
+        except FaultError as error:
+            image.fault = error.fault.at(photo.listing.where(photo.row))
+        image.content = b""
+    return read
+
+
+def _with_content(record: BackboneRecord, photo: Photo, is_hashed: bool) -> _Image:
+    image = _Image(version_of(photo), photo.listing.identity(photo.row))
     try:
-        content = listing.content(row)
-        with images.opened(content, path) as photo:
-            if cache is not None and isinstance(content, bytes):
-                image.identity = hashlib.sha256(content).digest()
-                key = _cache_key(image.identity, box, needs_converting(photo))
-                if (features := cache.get(key)) is not None:
-                    return _Image(row, features=features)
-                image.cache_key = key
-            if box is not None:
-                image.box = images.relative_box(photo, path, box)
-            image.pixels = images.squared(photo, path, record.image_size, record.resize, record.jpeg_margin)
+        image.content = photo.content()
     except FaultError as error:
-        image.fault = error.fault.at(listing.where(row))
+        image.fault = error.fault.at(photo.listing.where(photo.row))
+        return image
+    if is_hashed and isinstance(image.content, bytes):
+        image.identity, box = hashlib.sha256(image.content).digest(), _box_of(record, photo)
+        image.cache_key = image.identity + (b"" if box is None else np.array(box, "<f8").tobytes())
     return image
 
 
-def _computed(engine: Engine, batch: list[_Image], alone: bool) -> list[_Image]:
+def _decode(record: BackboneRecord, photo: Photo, image: _Image, cached: dict[bytes, NDArray[np.float32]]) -> None:
+    """Gives the image its pixels, unless its features are cached."""
+    path = photo.listing.path(photo.row)
+    with images.opened(image.content, path) as opened:
+        if image.cache_key and needs_converting(opened):
+            image.cache_key += _CONVERTED
+        image.features = cached.get(image.cache_key)
+        if image.features is not None:
+            return
+        if (box := _box_of(record, photo)) is not None:
+            image.box = images.relative_box(opened, path, box)
+        image.pixels = images.squared(opened, path, record.image_size, record.resize, record.jpeg_margin)
+
+
+def _box_of(record: BackboneRecord, photo: Photo) -> Box | None:
+    boxes = photo.listing.boxes
+    return boxes[photo.row] if boxes and record.pooling == "box" else None
+
+
+def _in_batches(decoded: Iterable[_Image], files_at_once: int) -> Iterator[list[_Image]]:
+    """Each has as many files to compute as the engine takes, with all their boxes, and the rows between them."""
+    batch, files = list[_Image](), set[object]()
+    for image in decoded:
+        is_new = image.pixels is not None and image.identity not in files
+        if (is_new and len(files) == files_at_once) or len(batch) >= _MOST_ROWS_A_BATCH:
+            yield batch
+            batch, files = [], set()
+        batch.append(image)
+        if image.pixels is not None:
+            files.add(image.identity)
+    if batch:
+        yield batch
+
+
+def _computed(engine: Engine, cache: Connection | None, alone: bool, batch: list[_Image]) -> list[_Image]:
     """Returns the batch, with features in the place of pixels."""
     decoded = [image for image in batch if image.pixels is not None]
     files = {image.identity: image.pixels for image in batch if image.pixels is not None}
@@ -154,19 +217,20 @@ def _computed(engine: Engine, batch: list[_Image], alone: bool) -> list[_Image]:
         places = {identity: place for place, identity in enumerate(files)}
         owners = [places[image.identity] for image in decoded]
         regions = Regions(np.stack(list(files.values())), owners, np.array([image.box for image in decoded]))
-        for image, features in zip(decoded, engine.features(regions, alone), strict=True):
+        matrix = engine.features(regions, alone)
+        for image, features in zip(decoded, matrix, strict=True):
             image.pixels = None
             image.features = features
+        if cache is not None:
+            cache.put((image.cache_key, row) for image, row in zip(decoded, matrix, strict=True) if image.cache_key)
     return batch
 
 
-def _block(engine: Engine, batch: list[_Image], cache: Connection | None) -> Block:
-    found = [(image, image.features) for image in batch if image.features is not None]
-    if cache is not None:
-        cache.put([(image.cache_key, features) for image, features in found if image.cache_key])
-    matrix = np.array([features for _, features in found], np.float32).reshape(-1, engine.feature_dim)
-    faults = {image.row: image.fault for image in batch if image.fault}
-    return Block([image.row for image, _ in found], matrix, faults)
+def _block(engine: Engine, listing: Listing, results: list[_Image]) -> Block:
+    rows = [row for row, image in enumerate(results) if image.features is not None]
+    matrix = np.array([results[row].features for row in rows], np.float32).reshape(-1, engine.feature_dim)
+    faults = {row: image.fault for row, image in enumerate(results) if image.fault}
+    return Block(listing, rows, matrix, faults, [image.version for image in results])
 
 
 def _cache_names(engine: Engine) -> list[str]:
@@ -176,23 +240,6 @@ def _cache_names(engine: Engine) -> list[str]:
     return list(dict.fromkeys(record.cache_key(**facts) for facts in precisions for record in records))
 
 
-def _cache_key(digest: bytes, box: Box | None, is_converted: bool) -> bytes:
-    """Release 0.1.0 ignored colour profiles, so what it cached for a photo that needs converting must not be found."""
-    of_box = b"" if box is None else np.array(box, "<f8").tobytes()
-    return digest + of_box + (b"sRGB" if is_converted else b"")
-
-
 def _are_few(count: int) -> bool:
     """Whether so many images are done sooner one after another on all cores, than in a batch on each core."""
-    return count <= 2 * torch.get_num_threads()
-
-
-def _in_order(pool: Executor, work: Callable[[Item], Result], items: Iterable[Item], most: int) -> Iterator[Result]:
-    """As `Executor.map`, but with at most `most` items under way."""
-    waiting: deque[Future[Result]] = deque()
-    for item in items:
-        waiting.append(pool.submit(work, item))
-        if len(waiting) == most:
-            yield waiting.popleft().result()
-    while waiting:
-        yield waiting.popleft().result()
+    return count <= min(2 * torch.get_num_threads(), _MOST_THAT_ARE_FEW)

@@ -20,18 +20,18 @@ from symnet_fast.model.config import BackboneRecord, column_blocks
 
 # Relative errors on the trial picture, in the last layer's features and in each stage's.
 _MOST_ERROR = {"fp32": 1e-3, "bf16": 0.2}
-_BATCH = 4  # enough to reuse the late layers' weights, and few enough that the early maps stay in the caches
+# Enough to reuse the late layers' weights, and few enough that the early maps stay in the caches.
+_PIXELS_A_BATCH, _SMALLEST_BATCH, _LARGEST_BATCH = 4 * 224**2, 4, 12
 
 
 class OpenVinoEngine:
     """Many images run in a small batch on each core, which needs no synchronisation. A few are each spread over all."""
 
     name, has_streams = "openvino", True
-    # A pass evicts Python and the decoder from the processor's caches, so they work in runs.
-    images_at_once = 2 * _BATCH
 
     def __init__(self, record: BackboneRecord, converted: Converted, precision: str) -> None:
         self.record, self.precision, self.feature_dim = record, precision, len(converted.expected)
+        self.images_at_once = min(max(_PIXELS_A_BATCH // record.image_size**2, _SMALLEST_BATCH), _LARGEST_BATCH)
         self._converted = converted
         self._compiled: dict[bool, tuple[Any, list[Any]]] = {}  # for `alone` and not, each with its idle requests
         self._lock = threading.Lock()
@@ -39,7 +39,7 @@ class OpenVinoEngine:
 
     def features(self, regions: Regions, alone: bool) -> NDArray[np.float32]:
         (compiled, idle), count = self._compiled_for(alone), len(regions.pixels)
-        size = 1 if alone else _BATCH
+        size = 1 if alone else self.images_at_once
         with self._lock:
             requests = [idle.pop() if idle else compiled.create_infer_request() for _ in range(0, count, size)]
         for number, request in enumerate(requests):
@@ -72,7 +72,7 @@ class OpenVinoEngine:
         with self._lock:
             if alone not in self._compiled:
                 graph, side, threads = self._converted.graph.clone(), self.record.image_size, torch.get_num_threads()
-                graph.reshape([1 if alone else _BATCH, side, side, 3])
+                graph.reshape([1 if alone else self.images_at_once, side, side, 3])
                 settings = {
                     "INFERENCE_PRECISION_HINT": {"fp32": "f32", "bf16": "bf16"}[self.precision],
                     "INFERENCE_NUM_THREADS": threads,

@@ -67,7 +67,7 @@ def _type_of(option: Option) -> Any:
     if _generic_type(option, Mapping):
         return list[str]
     if sequence := _generic_type(option, Sequence):
-        return list[Path] if option.is_path else list[get_args(sequence)[0]]  # type: ignore[misc]
+        return list[str if option.is_path else get_args(sequence)[0]]  # type: ignore[misc]  # a URL keeps its slashes
     if option.is_path:
         return str if int in option.types else Path  # an id keeps its spelling
     return next((kind for kind in (bool, int, float) if kind in option.types), str)

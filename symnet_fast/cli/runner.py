@@ -12,7 +12,7 @@ import typer
 
 from symnet_fast.cli.flags import in_flags, settings_in
 from symnet_fast.cli.terminal import note, progress_bar
-from symnet_fast.errors import SymNetError, SymNetWarning, log
+from symnet_fast.errors import SymNetError, SymNetWarning, log, without_secrets
 from symnet_fast.files import FULL_DISK
 
 
@@ -31,6 +31,7 @@ def run(action: Action, given: dict[str, Any], progress_label: str | None) -> No
     import torch
     from PIL import Image
 
+    has_settings = "settings" in given
     with warnings.catch_warnings(), _showing_the_log():
         warnings.simplefilter("always", SymNetWarning)
         warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # an error of our own follows it
@@ -47,7 +48,8 @@ def run(action: Action, given: dict[str, Any], progress_label: str | None) -> No
             # torch's CPU allocator raises a plain RuntimeError.
             if not (isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(error)):
                 raise
-            note(f"error: out of memory; use a smaller batch_size or model, or fewer rows ({error})")
+            smaller = "--set batch_size or model, or fewer rows" if has_settings else "model or backbone"
+            note(f"error: out of memory; use a smaller {smaller} ({error})")
             status = 2
     raise typer.Exit(status)
 
@@ -90,5 +92,6 @@ def _act(action: Action, given: dict[str, Any], progress_label: str | None) -> i
     if outcome.note:
         note(outcome.note)
     if outcome.report is not None:
-        print(json.dumps(outcome.facts, indent=2) if as_json and outcome.facts is not None else outcome.report)
+        is_json = as_json and outcome.facts is not None
+        print(json.dumps(outcome.facts, indent=2) if is_json else without_secrets(outcome.report))
     return outcome.status

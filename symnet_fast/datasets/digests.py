@@ -1,19 +1,17 @@
 """Digests of rows, by which copies are found, and a model knows the rows that it was trained on."""
 
 import hashlib
-import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from symnet_fast.datasets.dataset import Dataset
-from symnet_fast.faults import Fault, FaultError
+from symnet_fast.faults import Fault
 from symnet_fast.features.images import Content
 from symnet_fast.features.listing import Listing
+from symnet_fast.features.reading import each_content
 from symnet_fast.progress import Progress
 
 _SAMPLED_BYTES = 1 << 16
@@ -46,16 +44,10 @@ def photo_digests(
     listing: Listing, digest: Callable[[Content, Path], bytes], progress: Progress
 ) -> list[bytes | Fault]:
     """Returns each photo's digest, or why it cannot be read."""
-
-    def of_row(part: Listing, row: int) -> bytes | Fault:
-        try:
-            return digest(part.content(row), part.path(row))
-        except FaultError as error:
-            return error.fault.at(part.where(row))
-
     found: list[bytes | Fault] = []
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        for part in listing.in_parts(_PHOTOS_AT_ONCE):
+    parts = listing.in_parts(_PHOTOS_AT_ONCE)
+    for result in each_content(digest, parts):
+        if len(found) % _PHOTOS_AT_ONCE == 0:
             progress(len(found), len(listing))
-            found += pool.map(partial(of_row, part), range(len(part)))
+        found.append(result)
     return found

@@ -17,7 +17,7 @@ from symnet_fast.errors import SymNetError, quoted, warn
 from symnet_fast.faults import Fault
 from symnet_fast.features.identity import SKIPPED, rows_for
 from symnet_fast.features.matrices import Features, feature_row, finite_rows, why_unscored
-from symnet_fast.files import StrPath, folder_of, is_path, require_file
+from symnet_fast.files import StrPath, folder_of, is_path, require_input
 from symnet_fast.formats.text import clean, folded
 from symnet_fast.limits import MOST_ATTRIBUTES, MOST_PAIRS
 from symnet_fast.names import in_group
@@ -146,7 +146,7 @@ def read_class_labels(data: LabelledData, otherwise: ClassTable | None = None) -
     if (classes := data.classes or otherwise) is not None:
         return as_class_table(classes, data.reading.encoding)
     if folder_of(data.source) is None:
-        name = require_file(data.source) if is_path(data.source) else data.name
+        name = require_input(data.source) if is_path(data.source) else data.name
         raise SymNetError(f"give the class x attribute table that goes with {name} as `classes`")
     labels = read_labels(LabelledData(data.source))
     if (table := labels.classes or labels.described) is None:

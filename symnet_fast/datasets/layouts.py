@@ -17,6 +17,7 @@ from symnet_fast.formats.pickles import read_torch_file
 from symnet_fast.formats.text import clean
 from symnet_fast.options.configs import LabelledData
 from symnet_fast.sources.kinds import Folder, label_needs, open_folder
+from symnet_fast.storage import is_folder
 from symnet_fast.tables.opening import OpenTable, is_table, open_table, split_folders_without_one_table
 from symnet_fast.tables.table import Table
 
@@ -117,7 +118,7 @@ def _benchmark(splits: Path) -> Labels:
 def _pair_folders(opened: Folder) -> Table:
     """They may lie in a folder for each split."""
     folder = opened.path
-    inner = "images/" if (folder / "images").is_dir() else ""
+    inner = "images/" if is_folder(folder / "images") else ""
     images = in_folder(
         folder / inner, [name.removeprefix(inner) for name in opened.names if name.startswith(inner)]
     ).names

@@ -1,16 +1,16 @@
 """The photos that a student learns from, with their targets. They stay on disk, so memory does not grow with them."""
 
 from collections.abc import Collection
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import IO, Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
-from symnet_fast.faults import Fault, FaultError
+from symnet_fast.faults import Fault
 from symnet_fast.features.images import decode
 from symnet_fast.features.listing import Listing
+from symnet_fast.features.reading import each_content
 
 Pixels = NDArray[np.uint8]  # [N, S, S, 3]
 
@@ -48,15 +48,7 @@ class RecordFile:
 
 def decoded(listing: Listing, side: int) -> tuple[list[int], Pixels, list[Fault]]:
     """Returns the rows that can be read, their pixels as the student will get them, and why the others cannot."""
-
-    def pixels_of(row: int) -> Pixels | Fault:
-        try:
-            return decode(listing.content(row), listing.path(row), side, "stretch", jpeg_margin=1)
-        except FaultError as error:
-            return error.fault.at(listing.where(row))
-
-    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-        results = list(pool.map(pixels_of, range(len(listing))))
+    results = list(each_content(partial(decode, size=side, resize="stretch", jpeg_margin=1), [listing]))
     rows = [row for row, result in enumerate(results) if not isinstance(result, Fault)]
     pixels = np.array([results[row] for row in rows], np.uint8).reshape(-1, side, side, 3)
     return rows, pixels, [result for result in results if isinstance(result, Fault)]

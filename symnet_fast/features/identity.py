@@ -22,6 +22,7 @@ from symnet_fast.features.boxes import boxes_in, paths_in
 from symnet_fast.features.listing import root_of
 from symnet_fast.features.sidecar import Provenance
 from symnet_fast.formats.text import clean, counts_rows, folded, with_slashes
+from symnet_fast.storage import is_url, shown
 from symnet_fast.tables.table import Table
 
 SKIPPED, MISSING = -1, -2  # in place of a row of features: its image could not be read, or it is not there at all
@@ -98,7 +99,10 @@ def _attempts(table: Table, provenance: Provenance, features: Path, are_equal: _
         if set(map(_file_name, table.columns.get("image", ()))).isdisjoint(map(_file_name, provenance.ids)):
             yield by_name("id", ids, _renamed(of_ids, _stem))  # for photos that are named after their ids
     if any(table.columns.get("image", ())) and provenance.ids:
-        has_usual_key, paths = True, paths_in(table.columns["image"], boxes_in(table))
+        names = table.columns["image"]
+        if any(map(is_url, provenance.images)) and provenance.folder is not None:  # as `extract` stores URLs
+            names = list(map(shown, names))
+        has_usual_key, paths = True, paths_in(names, boxes_in(table))
         index = _renamed(_index(provenance.images, []) if provenance.images else of_ids, with_slashes)
         by_path = attempt("image", paths, index, _ends_of(paths, index, table, provenance))
         by_path.rows[np.isin(ids or paths, provenance.skipped) & (by_path.rows == MISSING)] = SKIPPED
@@ -237,14 +241,22 @@ def _require_same_photos(table: Table, provenance: Provenance, features: Path, r
         return
     for row in _some_of(np.flatnonzero(rows >= 0).tolist()):
         own, theirs = with_slashes(table.columns["image"][row]), (provenance.images or provenance.ids)[rows[row]]
-        same = _are_copies(root_of(table.path) / own, Path(provenance.folder, theirs))
+        if is_url(own) and is_url(theirs):  # the same photos may have moved to another host, or been signed anew
+            own, theirs = shown(own), shown(theirs)
+            same: bool | None = _path_in(theirs).startswith(_path_in(own))  # a box may follow it
+        else:
+            same = _are_copies(root_of(table.path) / own, Path(provenance.folder, theirs))
         if same is None:
             same = not (own and provenance.images) or _stem(_composed(own)) in _composed(theirs)
         if not same:
             raise SymNetError(
                 f"{table.where(row)}: its image is {own!r}, but its row of {features} was made from "
-                f"{Path(provenance.folder, theirs)}; extract them from this table"
+                f"{theirs if is_url(theirs) else Path(provenance.folder, theirs)}; extract them from this table"
             )
+
+
+def _path_in(url: str) -> str:
+    return url.partition("?")[0].split("/", 3)[-1]
 
 
 def _some_of(rows: list[int]) -> list[int]:

@@ -1,11 +1,16 @@
 """Decodes images into the square RGB pixels that a backbone takes."""
 
+import functools
+import importlib
 import math
+import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, PngImagePlugin, UnidentifiedImageError
 
@@ -13,7 +18,7 @@ from symnet_fast.errors import SymNetError, import_extra
 from symnet_fast.faults import Fault, FaultError
 from symnet_fast.features.boxes import Box
 from symnet_fast.features.colour import in_srgb
-from symnet_fast.features.jpeg import EndMarkerSupplied
+from symnet_fast.features.jpeg import as_file
 from symnet_fast.formats.arrays import as_numpy
 from symnet_fast.limits import MOST_IMAGE_BYTES, MOST_IMAGE_PIXELS
 
@@ -47,15 +52,20 @@ def _fault(path: Path | str, reason: str, particulars: str = "") -> FaultError:
 
 def read_bytes(path: Path) -> bytes:
     try:
-        if not path.is_file():
-            raise _fault(path, "is not a file" if path.exists() else "does not exist")
-        if (size := path.stat().st_size) > MOST_IMAGE_BYTES:
+        if not stat.S_ISREG((status := path.stat()).st_mode):
+            raise _fault(path, "is not a file")
+        if (size := status.st_size) > MOST_IMAGE_BYTES:
             raise _fault(
                 path,
                 "is too large",
                 f": it has {size >> 20:,} MiB, and the limit for an image is {MOST_IMAGE_BYTES >> 20} MiB",
             )
-        return path.read_bytes()
+        with path.open("rb", buffering=0) as file:
+            return file.read()
+    except FaultError:
+        raise
+    except (FileNotFoundError, NotADirectoryError, ValueError):  # the last is for a name that no file can have
+        raise _fault(path, "does not exist") from None
     except OSError as error:
         raise _fault(path, "cannot be read", f" ({error.strerror})") from error
 
@@ -86,7 +96,10 @@ def squared(image: Image.Image, path: Path, size: int, resize: str, jpeg_margin:
     """[size, size, 3] in sRGB, upright, with white behind any transparency. Saved models depend on these steps."""
     least = least_jpeg_side(size, resize, jpeg_margin)
     image.draft(None, (least, least))  # a large JPEG that is not loaded yet decodes at a half, a quarter or an eighth
-    return np.asarray(_square(_upright_rgb(image, path), size, resize))
+    upright = _upright_rgb(image, path)
+    if resize == "crop" or upright.size == (size, size) or upright.height > _TALLEST_RATIO * upright.width:
+        return np.asarray(_square(upright, size, resize))
+    return _stretched(upright, size)
 
 
 def preview(content: bytes, path: Path, side: int, box: Box | None) -> Image.Image:
@@ -135,7 +148,8 @@ def opened(content: Content, path: Path) -> Iterator[Image.Image]:
         except SymNetError as error:
             raise _fault(path, "is a HEIC photo", f"; {error}") from error
         formats = ("HEIF",)
-    with _naming_faults(path), Image.open(EndMarkerSupplied(content), formats=formats) as image:
+    with _naming_faults(path), Image.open(as_file(content), formats=formats) as image:
+        image.decodermaxblock = len(content) + 1  # in one call, which leaves the GIL to other threads
         image.info[_IS_DEEP] = ";16" in str(image.tile)  # loading hides this, and reading a PNG's EXIF loads it
         yield image
 
@@ -201,6 +215,24 @@ def _square(image: Image.Image, size: int, resize: str) -> Image.Image:
     # The width comes first. In one call, the order and so the rounding would depend on Pillow's version.
     narrowed = image.resize((size, height), kernel, (left, 0, right, height))
     return narrowed.resize((size, size), kernel, (0, top, size, bottom))
+
+
+def _stretched(image: Image.Image, size: int) -> NDArray[np.uint8]:
+    """Returns the very bytes that `_square` does, in a fraction of its time, where the package's kernels are built."""
+    if (kernels := _kernels()) is None:
+        return np.asarray(_square(image, size, "stretch"))
+    try:
+        pixels = pa.array(image).values.buffers()[1]  # Pillow's own memory
+    except ValueError:  # which for a huge image is in several blocks
+        pixels = image.tobytes("raw", "RGBX")
+    return kernels.stretch(np.frombuffer(pixels, np.uint8).reshape(image.height, image.width, 4), size)
+
+
+@functools.cache
+def _kernels() -> Any:
+    with suppress(ImportError):
+        return importlib.import_module("symnet_fast._C")
+    return None
 
 
 def resizing_facts(size: int, resize: str, jpeg_margin: int) -> dict[str, object]:

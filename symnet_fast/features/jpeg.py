@@ -17,7 +17,12 @@ _RESTART = re.compile(rb"\xff[\xd0-\xd7]")
 _NOISE = bytes(range(254, 0, -1))
 
 
-class EndMarkerSupplied(io.BytesIO):
+def as_file(content: bytes) -> io.BytesIO:
+    """A header is parsed in dozens of small reads, so a file that has its end is spared the subclass."""
+    return io.BytesIO(content) if content.endswith(_END) else _EndMarkerSupplied(content)
+
+
+class _EndMarkerSupplied(io.BytesIO):
     """An image file. A decoder that reads past the end of a JPEG gets the end marker, if nothing else is missing."""
 
     _has_ended = False

@@ -5,9 +5,11 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 
+from symnet_fast import storage
 from symnet_fast.errors import SymNetError, log, warn
 from symnet_fast.faults import Fault, FaultError, empty_cell, require_skipping
 from symnet_fast.features import images
@@ -48,17 +50,41 @@ class Listing:
     table: Table | None = None  # whose rows these are
     boxes: list[Box | None] | None = None
     held: Mapping[int, images.Content | None] = field(default_factory=dict)  # by row: in memory, or null in the table
+    may_fetch: bool = True  # the names that are URLs
 
     def __len__(self) -> int:
         return len(self.ids)
 
     @property
-    def is_of_files(self) -> bool:
+    def names_its_photos(self) -> bool:
+        """Says whether they are files or have URLs, and so may change by themselves."""
         return not self.held and (self.table is None or self.table.photos is None)
+
+    @cached_property
+    def is_of_files(self) -> bool:
+        return self.names_its_photos and not self._is_on_s3 and not any(map(storage.is_url, self.names))
+
+    @cached_property
+    def _is_on_s3(self) -> bool:
+        return storage.is_on_s3(self.root)
+
+    def url(self, row: int) -> str | None:
+        """Returns where the photo must be fetched from, if anywhere."""
+        name = self.names[row]
+        is_remote = storage.is_url(name) or (self._is_on_s3 and not name.startswith("/"))
+        if not (is_remote and self.may_fetch) or row in self.held or self._fault_of(row):
+            return None
+        if storage.is_url(name):
+            return name
+        if self.table is None:  # it was listed, and a key may hold anything
+            return f"{storage.url_of(self.root)}/{name}"
+        return storage.url_of(self.root / with_slashes(name))
 
     def path(self, row: int) -> Path:
         """It is as written. Failing that, systems differ in their slashes, and in how they spell an accent."""
         name = self.names[row]
+        if storage.is_url(name):  # it then serves only messages
+            return Path(storage.shown(name))
         if name.isascii() and "\\" not in name:
             return self.root / name
         others = (unicodedata.normalize(form, with_slashes(name)) for form in ("NFC", "NFD"))
@@ -67,16 +93,23 @@ class Listing:
 
     def identity(self, row: int) -> object:
         """It is the same for rows that show one file."""
-        return row if row in self.held else self.names[row]
+        return object() if row in self.held else (self.root, self.names[row])
 
     def content(self, row: int) -> images.Content:
-        if self.table is not None and (fault := self.table.faults.get(self.table.lines[row])):
+        """It fetches nothing; `reading.py` does that."""
+        if fault := self._fault_of(row):
             raise FaultError(fault)
         if (held := self.held.get(row)) is not None:
             return held
         if row in self.held and not os.path.isfile(self.path(row)):  # noqa: PTH113  (a name may be too long)
             raise FaultError(Fault("no photo", "the row holds no photo, as after a failed download, and names no file"))
+        if storage.is_url(self.names[row]):
+            message = f"{self.path(row)} is a URL, and a Tagger fetches nothing; download it, and give its bytes"
+            raise FaultError(Fault("a URL", message))
         return images.read_bytes(self.path(row))
+
+    def _fault_of(self, row: int) -> Fault | None:
+        return None if self.table is None else self.table.faults.get(self.table.lines[row])
 
     def where(self, row: int) -> str:
         """Returns its place in the table, if there is one."""
@@ -90,6 +123,7 @@ class Listing:
             None if self.table is None else self.table.only(rows),
             None if self.boxes is None else [self.boxes[row] for row in rows],
             {place: self.held[row] for place, row in enumerate(rows) if row in self.held},
+            self.may_fetch,
         )
 
     def in_parts(self, size: int) -> Iterator["Listing"]:
@@ -126,7 +160,7 @@ def with_image_options(columns: Columns, reading: Reading) -> Columns:
 
 def located(reading: Reading, table: object) -> Reading:
     """A pattern starts from the table's folder, or from the working folder if only that has its first folder."""
-    if reading.images and is_path(table):
+    if reading.images and is_path(table) and not storage.is_on_s3(table):
         start = Path(reading.images.partition("{")[0] + "_").parent
         roots = [root_of(Path(table))]
         if Path(table).is_dir():  # which may have a table in each split's folder
@@ -137,14 +171,14 @@ def located(reading: Reading, table: object) -> Reading:
 
 
 def root_of(table: Path) -> Path:
-    return table if table.is_dir() else table.parent
+    return table if storage.is_folder(table) else table.parent
 
 
-def as_given(given: Sequence[object]) -> Listing:
+def as_given(given: Sequence[object], may_fetch: bool = False) -> Listing:
     """Takes paths, or images in memory, which are named after their places."""
     names = [os.fspath(image) if is_path(image) else f"<input {row}>" for row, image in enumerate(given)]
     held = {row: images.held_content(image, names[row]) for row, image in enumerate(given) if not is_path(image)}
-    return Listing(list(map(_as_text, names)), Path(), names, held=held)
+    return Listing(list(map(_as_text, names)), Path(), names, held=held, may_fetch=may_fetch)
 
 
 def in_table(table: Table, on_error: str = "stop") -> Listing:

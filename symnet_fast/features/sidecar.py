@@ -15,6 +15,7 @@ from symnet_fast.errors import SymNetError
 from symnet_fast.file_kinds import FEATURES_MARK, checksum_of_ends
 from symnet_fast.files import StrPath, replacing
 from symnet_fast.formats.arrays import Array
+from symnet_fast.storage import is_file, open_file
 
 _KIND, _VERSION = FEATURES_MARK, 1
 _BLOCK_ROWS = 1024  # that share a CRC-32. Files depend on it
@@ -103,7 +104,7 @@ class Sidecar:
     def _values(self, key: str) -> Iterator[Any]:
         import ijson
 
-        with self.path.open("rb") as file:
+        with open_file(self.path) as file:
             try:
                 yield from ijson.items(file, key, use_float=True)
             except (ijson.JSONError, UnicodeError) as error:
@@ -134,7 +135,7 @@ class _CheckedRows:
 
 
 def _is_ours(path: Path) -> bool:
-    if not path.is_file():
+    if not is_file(path):
         return False
-    with path.open("rb") as file:
+    with open_file(path, is_read_in_order=False) as file:
         return _KIND.encode() in file.read(100)

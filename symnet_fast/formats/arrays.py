@@ -18,6 +18,7 @@ from symnet_fast.errors import SymNetError
 from symnet_fast.formats.matlab import read_variables
 from symnet_fast.formats.pickles import read_torch_file
 from symnet_fast.formats.suffixes import TORCH_FILES, refuse_unread_format
+from symnet_fast.storage import is_on_s3, open_file
 
 ARRAY_SUFFIXES = (".npy", ".npz", ".safetensors", *TORCH_FILES, ".mat", ".txt")
 
@@ -37,8 +38,13 @@ def open_arrays(path: Path) -> Iterator[Mapping[str, Callable[[], Array]]]:
     """A way to open each array, by name. A file of any other suffix is taken for .npy."""
     suffix = path.suffix.lower()
     with ExitStack() as stack, naming_damage(path):
-        if suffix == ".npz":
-            archive = stack.enter_context(zipfile.ZipFile(path))
+        if is_on_s3(path) and suffix != ".npz":
+            if suffix != ".npy":
+                raise SymNetError(f"{path} must be downloaded first; S3 is read for .npy, .npz and Parquet")
+            remote = stack.enter_context(open_file(path, is_read_in_order=False))
+            yield {"features": lambda: _numpy_array(remote)}
+        elif suffix == ".npz":
+            archive = stack.enter_context(zipfile.ZipFile(stack.enter_context(open_file(path))))
 
             def member(name: str) -> Array:
                 return _numpy_array(stack.enter_context(archive.open(name)))

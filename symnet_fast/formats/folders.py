@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+from symnet_fast import storage
 from symnet_fast.errors import warn
 from symnet_fast.formats.suffixes import IMAGES, has_suffix
 
@@ -20,6 +21,8 @@ OF_THE_SYSTEM = re.compile(
 
 def file_names(folder: Path) -> list[str]:
     """Sorted paths, relative to the folder. Links are followed, and hidden files and folders are left out."""
+    if storage.is_on_s3(folder):
+        return sorted(name for name in storage.names_on_s3(folder) if "/." not in f"/{name}")
 
     def walk(parent: str, prefix: str, ancestors: frozenset[str]) -> Iterator[str]:
         if (real := os.path.realpath(parent)) in ancestors:

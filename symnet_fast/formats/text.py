@@ -1,5 +1,6 @@
 """Opens text files in the encodings that spreadsheets write, and reads names and numbers from their cells."""
 
+import io
 import math
 import re
 import unicodedata
@@ -12,6 +13,7 @@ import chardet
 
 from symnet_fast.errors import SymNetError, log, warn
 from symnet_fast.limits import MOST_LINE_CHARACTERS
+from symnet_fast.storage import open_file
 
 # Spreadsheets pass over spaces and invisible characters to find a formula's sign, and some take its wide forms too.
 FORMULA_START = "[\x01-\x20\x7f-\xa0\u2000-\u200f\u2028-\u202f\u2060\u3000\ufeff]*[-=+@\uff0b\uff0d\uff1d\uff20]"
@@ -31,12 +33,12 @@ _PLAINLY_UTF8 = re.compile(rb"[\xc2\xc3\xc5][\x80-\xbf]|\xe2\x80[\x90-\xa6]|(?:[
 
 def text_lines(path: Path, code_page: str | None = None) -> Iterator[str]:
     """Yields each with a plain line end, except perhaps the last. `code_page` serves if it is not Unicode."""
-    with path.open("rb") as raw:  # the first letter that tells may come late
+    with open_file(path) as raw:  # the first letter that tells may come late
         blocks = iter(partial(raw.read, 1 << 12), b"")
         sample = next((block + raw.read(SAMPLED_BYTES) for block in blocks if not block.isascii()), b"")
     encoding = encoding_of(sample, path, code_page)
     try:
-        with path.open(encoding=encoding, errors="strict" if "16" in encoding else "surrogateescape") as file:
+        with io.TextIOWrapper(open_file(path), encoding, "strict" if "16" in encoding else "surrogateescape") as file:
             for number, line in enumerate(iter(partial(file.readline, MOST_LINE_CHARACTERS + 1), ""), start=1):
                 if len(line) > MOST_LINE_CHARACTERS:
                     raise SymNetError(f"{path}, line {number} is over the limit of {MOST_LINE_CHARACTERS:,} characters")
@@ -111,7 +113,7 @@ def _reads_as_words(text: str) -> bool:
 
 
 def _mixed_encodings(path: Path, misread: int) -> SymNetError:
-    with path.open(encoding="utf-8", errors="surrogateescape") as file:
+    with io.TextIOWrapper(open_file(path), "utf-8", "surrogateescape") as file:
         number = next((n for n, line in enumerate(file, start=1) if _UNDECODED.search(line)), misread)
     return SymNetError(
         f"{path}, line {number}: this is not UTF-8, and the file is not all in one code page; "

@@ -110,11 +110,11 @@ class Standardize(nn.Module):
         self.whitening = torch.eye(halves[-1].stop).to(self.whitening)
         for columns in halves:
             if 0 < variances[columns].mean() < torch.inf:
-                self.whitening[columns, columns] = self._whitening_of(features, columns, usual.stop)
+                self.whitening[columns, columns] = self._whitening_of(features, columns, usual.stop).to(self.whitening)
 
     def _whitening_of(self, features: Tensor, columns: slice, total: int) -> Tensor:
-        """It leaves the columns' `total` variance as it is."""
-        blocks = (((block - self.mean) * self.scale)[:, columns].double() for block in features.split(8192))
+        """It leaves the columns' `total` variance as it is. Not every device has float64, so it runs on the CPU."""
+        blocks = (((block - self.mean) * self.scale)[:, columns].cpu().double() for block in features.split(8192))
         variances, axes = torch.linalg.eigh(sum(block.T @ block for block in blocks) / len(features))
         variances = variances * (len(variances) / total)
         gains = (variances.clamp(min=0) + _WHITENING_FLOOR) ** (-self._power / 2)

@@ -6,9 +6,11 @@ from pathlib import Path
 
 from PIL import Image, ImageDraw, ImageFont, ImageOps, PngImagePlugin
 
-from symnet_fast.errors import SymNetError
+from symnet_fast.errors import SymNetError, without_secrets
+from symnet_fast.faults import FaultError
 from symnet_fast.features import images
 from symnet_fast.features.listing import Listing
+from symnet_fast.features.reading import Photo, each_photo
 from symnet_fast.file_kinds import SHEET_MARK, FileKind
 from symnet_fast.files import StrPath, replacing
 from symnet_fast.outputs import require_output
@@ -30,12 +32,19 @@ def require_sheet(path: StrPath, inputs: Sequence[object]) -> None:
 def thumbnails(listing: Listing | None, rows: Sequence[int | None]) -> list[Image.Image | None]:
     """Returns None for a picture that cannot be read."""
     wanted = sorted({row for row in rows if row is not None})
-    found: dict[int | None, Image.Image] = {}
-    for row, photo in zip(wanted, listing.only(wanted).in_parts(1) if listing else (), strict=False):
-        with suppress(SymNetError):
-            if isinstance(content := photo.content(0), bytes):
-                found[row] = images.preview(content, photo.path(0), _SIDE, photo.boxes[0] if photo.boxes else None)
+    found: dict[int | None, Image.Image | None] = {}
+    if listing is not None:
+        pictures = each_photo(_thumbnail_of, listing.only(wanted).in_parts(1))
+        found = dict(zip(wanted, pictures, strict=True))
     return list(map(found.get, rows))
+
+
+def _thumbnail_of(photo: Photo) -> Image.Image | None:
+    boxes, path = photo.listing.boxes, photo.listing.path(photo.row)
+    with suppress(FaultError):
+        if isinstance(content := photo.content(), bytes):
+            return images.preview(content, path, _SIDE, boxes[photo.row] if boxes else None)
+    return None
 
 
 def draw_sheet(path: Path, tiles: list[Tile], title: str = "") -> None:
@@ -50,7 +59,7 @@ def draw_sheet(path: Path, tiles: list[Tile], title: str = "") -> None:
         left, upper = _GAP + place % columns * across, top + place // columns * down
         tile = "lightgrey" if picture is None else ImageOps.pad(picture, (_SIDE, _SIDE), color="whitesmoke")
         sheet.paste(tile, (left, upper, left + _SIDE, upper + _SIDE))
-        for number, line in enumerate(caption.split("\n")):
+        for number, line in enumerate(without_secrets(caption).split("\n")):
             while draw.textlength(line, font) > _SIDE:  # a path's start and end say the most
                 line = f"{line[:4]}...{line[8:]}"
             draw.text((left, upper + _SIDE + 3 + number * _LINE), line, "black", font)

@@ -93,7 +93,8 @@ class Query(Scorer):
         attributes, objects = network.logits_with_text(chunk)[2:]
         if self._kind == "attributes":
             return F.logsigmoid(attributes), F.logsigmoid(-attributes), objects.log_softmax(dim=1)
-        attributes, objects = attributes.double(), objects.double()  # or the best matches would all tie at 1
+        finest = torch.float32 if chunk.is_mps else torch.float64  # in which the best matches do not tie at 1
+        attributes, objects = attributes.to(finest), objects.to(finest)
         if rule is None:
             has, shows = network.normalised(attributes).exp(), objects.softmax(dim=1)
         else:
@@ -101,7 +102,7 @@ class Query(Scorer):
             has, shows = marginals_in_blocks(attributes, objects, rule)
             if given_object is not None:
                 has = (attributes + rule.bias[:, given_object]).softmax(dim=1)
-        tiny = torch.finfo(torch.float64).tiny
+        tiny = torch.finfo(finest).tiny
         has = has[:, torch.tensor(self._own, dtype=torch.int64)]
         has, lacks, shows = (p.clamp(min=tiny).log() for p in (has, 1 - has, shows))
         return has, lacks, shows

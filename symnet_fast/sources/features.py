@@ -16,6 +16,7 @@ from symnet_fast.features import matrices
 from symnet_fast.features.sidecar import Provenance, Sidecar
 from symnet_fast.formats.arrays import Array
 from symnet_fast.sources.source import Batch, Needs, Shard
+from symnet_fast.storage import is_on_s3
 from symnet_fast.tables.cells import checked, text_of_batch
 from symnet_fast.tables.columnar import Columnar
 from symnet_fast.tables.columns import Columns
@@ -153,7 +154,8 @@ class FeatureArray(Shard):
     def _opened(self, is_read_at_once: bool) -> AbstractContextManager[tuple[Array, Array | None]]:
         if self.held is not None:
             return nullcontext((self.held, None))
-        if is_read_at_once and matrices.is_npy(self.path):  # mapped, so that a caller may keep only some rows
+        # It is mapped, so that a caller may keep only some rows.
+        if is_read_at_once and matrices.is_npy(self.path) and not is_on_s3(self.path):
             return nullcontext((np.lib.format.open_memmap(self.path, mode="r"), None))
         return matrices.matrix_and_ids(self.path, None)
 

@@ -18,6 +18,7 @@ from symnet_fast.formats.folders import file_names, image_names, shard_names
 from symnet_fast.options.configs import Reading
 from symnet_fast.sources.photos import photo_columns
 from symnet_fast.sources.source import Needs
+from symnet_fast.storage import is_file
 from symnet_fast.tables.columnar import Columnar
 from symnet_fast.tables.columns import Columns
 from symnet_fast.tables.container import ROWS_AT_ONCE
@@ -139,7 +140,7 @@ def series_of(name: str) -> str:
 def _names_existing_photos(table: OpenTable) -> bool:
     with suppress(SymNetError):
         listing = in_table(next(table.pieces(photo_columns(Needs()), _PHOTOS_LOOKED_FOR)), "skip")
-        return any(os.path.isfile(listing.path(row)) for row in range(len(listing)))  # noqa: PTH113  (it may be too long)
+        return any(not listing.url(row) and is_file(listing.path(row)) for row in range(len(listing)))
     return False
 
 

@@ -10,10 +10,11 @@ from pathlib import Path
 import numpy as np
 from torch import Tensor
 
+from symnet_fast import storage
 from symnet_fast.errors import SymNetError, quoted
 from symnet_fast.features import matrices
 from symnet_fast.features.listing import Listing, as_given, in_folder, located, mention_unused
-from symnet_fast.files import is_path, name_of, require_file
+from symnet_fast.files import is_path, name_of, require_input
 from symnet_fast.formats.arrays import as_numpy
 from symnet_fast.formats.folders import in_natural_order, shard_names
 from symnet_fast.formats.suffixes import IMAGES, has_suffix
@@ -24,6 +25,7 @@ from symnet_fast.sources.photos import PhotoFiles, PhotoTable, photo_columns, su
 from symnet_fast.sources.source import Needs, Source
 from symnet_fast.tables.columnar import Columnar
 from symnet_fast.tables.columns import Columns
+from symnet_fast.tables.frames import Frame
 from symnet_fast.tables.opening import OpenTable, is_table, open_table
 from symnet_fast.tables.parquet import Parquet
 from symnet_fast.tables.passed import PassedColumns
@@ -38,12 +40,12 @@ def open_source(given: FeaturesOrPath, needs: Needs) -> Source:
         return Source([FeatureArray(name_of(given), len(matrix), matrix)], [])
     if not is_path(given):
         return _of_table(open_table(given), needs)
-    if (path := Path(given)).is_dir():
+    if storage.is_folder(path := Path(given)):
         return _of_folder(path, needs)
-    require_file(path)
+    require_input(path)
     if needs.only != "features" and has_suffix(path, IMAGES):
         _require_no_columns(path, needs)
-        return of_listing(as_given([path]))
+        return of_listing(as_given([storage.url_of(path) if storage.is_on_s3(path) else path], may_fetch=True))
     if needs.only == "photos" or (has_suffix(path, ".parquet") if needs.only == "features" else is_table(path)):
         return _of_table(open_table(path, needs.reading.encoding), needs)
     _require_no_columns(path, needs)
@@ -78,7 +80,7 @@ def passed_names(container: Columnar, needs: Needs, has_features: bool) -> list[
 
 
 def _of_table(table: OpenTable, needs: Needs) -> Source:
-    files = [container.path for container in table.containers if container.path.exists()]
+    files = [container.path for container in table.containers if not isinstance(container, Frame)]
     shards: list[FeatureTable | PhotoTable] = []
     if has_features := holds_features(table, needs):
         for container in table.containers:

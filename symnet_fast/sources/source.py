@@ -67,9 +67,6 @@ class Shard(ABC):
         """It is the stored record of what made the features, if the files have one."""
         return None
 
-    def __str__(self) -> str:
-        return f"{self.path}, in the input's rows {self.first:,} to {self.first + self.rows - 1:,} (counting from 0)"
-
     @abstractmethod
     def batches(self, start: int, step: int) -> Iterator[Batch]:
         """Yields its rows from the input's row `start` on, at most `step` at a time."""

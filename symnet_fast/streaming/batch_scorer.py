@@ -9,7 +9,7 @@ import pyarrow as pa
 from symnet_fast.errors import SymNetError
 from symnet_fast.faults import Skips
 from symnet_fast.features.listing import Listing
-from symnet_fast.files import StrPath, require_file
+from symnet_fast.files import StrPath, require_input
 from symnet_fast.formats.layout import Layout, joined
 from symnet_fast.options import shared
 from symnet_fast.options.configs import BackboneRequest, Candidates, Compute, Reading, Records
@@ -74,7 +74,7 @@ class BatchScorer:
         if objects is not None or column:
             tagger.task.require_known_objects()
         if objects is not None:
-            self._objects = ObjectsOfBatches(require_file(objects), column or "object", reading)
+            self._objects = ObjectsOfBatches(require_input(objects), column or "object", reading)
             column = None  # it is the table's, not the batch's
         self._needs = Needs(reading, task.model.feature_dim, column, has_backbone=bool(tagger.extractor.spec.name))
         self._layout = Layout(records_for(tagger.task, records).columns, has_ids=True)

@@ -9,6 +9,7 @@ import tempfile
 from collections import Counter
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -26,7 +27,8 @@ from symnet_fast.tagging.tagger import Tagger
 from symnet_fast.tagging.task import Task
 
 _USUAL_CORES = 8  # of an actor on the CPU
-_MOST_TRIES = 4  # of one part; Ray would try for ever
+_MOST_TRIES = 4  # of one unit; Ray would try for ever
+_ROWS_A_UNIT, _UNITS_AN_ACTOR = 4096, 4
 _WHAT_RAN = ("backend", "precision", "engine", "engine_precision")
 
 
@@ -47,6 +49,8 @@ class Cluster:
             raise SymNetError(f"with `ray`, `device` is cpu or cuda, not {device}; each actor gets a GPU of its own")
         self._address, self._cores, self._on_gpus = address, cores, device == "cuda"
         self._task, self._request = tagger.task, tagger.extractor.spec.request
+        if self._request.backbone and Path(self._request.backbone).is_dir():  # the workers have other working folders
+            self._request = replace(self._request, backbone=str(Path(self._request.backbone).resolve()))
         self._options, self._source = options, source
         self._on_error = on_error
         self._stack = ExitStack()
@@ -59,13 +63,14 @@ class Cluster:
         self._stack.close()
 
     def stream(self, start: int, layout: Layout) -> Generator[ScoredBatch, None, None]:
-        """In the input's order. Ray gives a lost worker's part to another, a few times."""
+        """In the input's order. Ray gives a lost worker's unit to another, a few times."""
         if not (parts := self._source.parts(start)):
             return
         actors, resources = self._pool()
+        units = _in_units(parts, actors)
         data = self._ray.data
         # Not data.range, whose tasks would wait for ever behind actors that hold every core.
-        work = data.from_items([{"id": number} for number in range(len(parts))], override_num_blocks=len(parts))
+        work = data.from_items([{"id": number} for number in range(len(units))], override_num_blocks=len(units))
         work.context.execution_options.preserve_order = True
         work.context.enable_progress_bars = False
         starts = self._ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=-1)(_Starts).remote()
@@ -74,7 +79,7 @@ class Cluster:
             self._request,
             self._options,
             self._on_error,
-            parts,
+            units,
             start,
             resources["num_cpus"],
             starts,
@@ -85,7 +90,7 @@ class Cluster:
             fn_constructor_args=(job,),
             batch_size=1,
             batch_format="pyarrow",
-            compute=data.ActorPoolStrategy(size=min(actors, len(parts))),
+            compute=data.ActorPoolStrategy(size=min(actors, len(units))),
             **resources,
         )
         for result in results.iter_rows():
@@ -112,15 +117,28 @@ class Cluster:
         return actors, {"num_cpus": cores, "num_gpus": int(self._on_gpus)}
 
 
+def _in_units(parts: list[Shard], actors: int) -> list[list[Shard]]:
+    """Joins small neighbours, since an actor's threads run dry between two units. Every actor still gets several."""
+    enough = min(_ROWS_A_UNIT, sum(part.rows for part in parts) // (_UNITS_AN_ACTOR * actors))
+    units, rows = list[list[Shard]](), enough
+    for part in parts:
+        if rows >= enough:
+            units.append([])
+            rows = 0
+        units[-1].append(part)
+        rows += part.rows
+    return units
+
+
 class _Starts:
-    """An actor that outlives the workers, and counts how often each part was begun."""
+    """An actor that outlives the workers, and counts how often each unit was begun."""
 
     def __init__(self) -> None:
         self._counts = Counter[int]()
 
-    def add(self, part: int) -> int:
-        self._counts[part] += 1
-        return self._counts[part]
+    def add(self, unit: int) -> int:
+        self._counts[unit] += 1
+        return self._counts[unit]
 
 
 class _Job(NamedTuple):
@@ -128,7 +146,7 @@ class _Job(NamedTuple):
     request: BackboneRequest
     options: Records
     on_error: str
-    parts: list[Shard]
+    units: list[list[Shard]]
     start: int
     cores: int
     starts: Any  # the handle of a _Starts
@@ -139,6 +157,7 @@ class _Worker:
     def __init__(self, job: _Job) -> None:
         torch.set_num_threads(job.cores)
         self._job = job
+        self._tagger = Tagger.for_job(job.task, job.request)  # which keeps its backbone from one unit to the next
 
     def __call__(self, batch: pa.Table) -> Iterator[pa.Table]:
         """A user's mistake travels as a result, which keeps its message whole and stops Ray from trying again."""
@@ -147,20 +166,25 @@ class _Worker:
             for number in batch["id"].to_pylist():
                 if import_extra("ray", "ray").get(job.starts.add.remote(number)) > job.most_tries:
                     raise SymNetError(
-                        f"workers died {job.most_tries} times on {job.parts[number]}; look there for a damaged or "
-                        "huge image, or give each worker more memory, and go on with `resume`"
+                        f"workers died {job.most_tries} times on {_described(job.units[number])}; look there "
+                        "for a damaged or huge image, or give each worker more memory, and go on with `resume`"
                     )
-                yield from self._results_of(job.parts[number])
+                yield from self._results_of(job.units[number])
         except (SymNetError, OSError) as error:
             yield _result({"error": str(error)}, b"")
 
-    def _results_of(self, part: Shard) -> Iterator[pa.Table]:
-        job = self._job
-        tagger = Tagger.for_job(job.task, job.request)
+    def _results_of(self, unit: list[Shard]) -> Iterator[pa.Table]:
+        job, tagger = self._job, self._tagger
         pipeline = Pipeline.of(tagger, job.options, job.on_error)
-        for scored in pipeline.stream(part.batches(job.start, pipeline.rows_at_once(part.has_photos))):
+        step = pipeline.rows_at_once(unit[0].has_photos)
+        for scored in pipeline.stream(batch for part in unit for batch in part.batches(job.start, step)):
             ran = {name: getattr(tagger, name) for name in _WHAT_RAN}
             yield _result(scored.facts() | ran, scored.records.serialize().to_pybytes())
+
+
+def _described(unit: list[Shard]) -> str:
+    files = " to ".join(dict.fromkeys(str(part.path) for part in (unit[0], unit[-1])))
+    return f"{files}, in the input's rows {unit[0].first:,} to {unit[-1].first + unit[-1].rows - 1:,} (counting from 0)"
 
 
 def _result(facts: dict[str, Any], records: bytes) -> pa.Table:

@@ -19,6 +19,7 @@ import pyarrow as pa
 from symnet_fast.errors import SymNetError, warn
 from symnet_fast.faults import Fault
 from symnet_fast.files import copy_permissions, remove_partials
+from symnet_fast.streaming.stamps import Stamp
 
 _KIND, _VERSION = "symnet_fast scoring journal", 2
 _FRAME = struct.Struct("<QQI")
@@ -32,11 +33,13 @@ class ScoredBatch:
     scored: int
     faults: list[Fault]  # why the other rows were skipped
     records: pa.RecordBatch
-    stamp: int  # of the image files that were read
+    stamp: Stamp
 
     def facts(self) -> dict[str, Any]:
         """Returns all but the records, as a frame's JSON has it."""
-        facts = {"end": self.end, "scored": self.scored, "stamp": self.stamp}
+        facts: dict[str, Any] = {"end": self.end, "scored": self.scored, "stamp": self.stamp.of_files}
+        if self.stamp.of_downloads:
+            facts["downloads"] = self.stamp.of_downloads
         return facts | {"faults": list(map(str, self.faults)), "reasons": [fault.reason for fault in self.faults]}
 
     @classmethod
@@ -44,7 +47,7 @@ class ScoredBatch:
         reasons = facts.get("reasons") or ["a fault before the job was resumed"] * len(facts["faults"])
         faults = list(map(Fault, reasons, facts["faults"]))
         batch = pa.ipc.read_record_batch(pa.py_buffer(records), schema)
-        return cls(facts["end"], facts["scored"], faults, batch, facts["stamp"])
+        return cls(facts["end"], facts["scored"], faults, batch, Stamp(facts["stamp"], facts.get("downloads", [])))
 
 
 def journal_path(out: Path) -> Path:

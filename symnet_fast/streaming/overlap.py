@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from threading import Event
 from typing import Any, TypeVar
 
 import numpy as np
@@ -14,14 +15,27 @@ T = TypeVar("T")
 _END: Any = object()
 
 
-def ahead(items: Iterable[T]) -> Generator[T, None, None]:
-    """Makes the next item while the caller works on this one. An error reaches the caller in its turn."""
+def ahead(items: Iterable[T], device: torch.device, stop: Event) -> Generator[T, None, None]:
+    """Makes the next item while the caller works on this one. An error reaches the caller in its turn.
+
+    If the caller leaves early, `stop` is set, so that a long item can be given up.
+    """
     source = iter(items)
-    with ThreadPoolExecutor(1) as thread:
+    with ThreadPoolExecutor(1, initializer=_work_on, initargs=(device,)) as thread:
         coming = thread.submit(next, source, _END)
-        while (item := coming.result()) is not _END:
-            coming = thread.submit(next, source, _END)
-            yield item
+        try:
+            while (item := coming.result()) is not _END:
+                coming = thread.submit(next, source, _END)
+                yield item
+        except (GeneratorExit, KeyboardInterrupt):
+            stop.set()
+            raise
+
+
+def _work_on(device: torch.device) -> None:
+    """A new thread starts on GPU 0, whichever its maker has chosen."""
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
 
 
 class Transfers:
@@ -32,9 +46,10 @@ class Transfers:
         self._stream = torch.cuda.Stream(device) if device.type == "cuda" else None
 
     def upload(self, rows: NDArray[np.floating]) -> Tensor:
-        if rows.dtype not in (np.float16, np.float32, np.float64):
+        widest = np.float32 if self._device.type == "mps" else np.float64
+        if rows.dtype not in (np.float16, np.float32, widest):
             with np.errstate(over="ignore"):
-                rows = rows.astype(np.float64)
+                rows = rows.astype(widest)
         host = torch.from_numpy(np.require(rows, requirements=("C", "W", "A")))
         if self._stream is None:
             return host.to(self._device)

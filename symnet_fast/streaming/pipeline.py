@@ -1,9 +1,10 @@
 """From batches of an input to records. One process and Ray's workers do it the same way."""
 
-import hashlib
-import os
-from collections.abc import Callable, Generator, Iterable
-from contextlib import closing, suppress
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing
+from itertools import chain
+from threading import Event
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,17 +23,23 @@ from symnet_fast.sources.source import Batch
 from symnet_fast.streaming.journal import ScoredBatch
 from symnet_fast.streaming.overlap import Transfers, ahead
 from symnet_fast.streaming.records import RecordMaker, records_for
+from symnet_fast.streaming.stamps import NO_PHOTOS, Stamp, stamp_of
 from symnet_fast.tagging.tagger import Tagger
+
+
+class _Loaded(NamedTuple):
+    rows: NDArray[np.int64]  # of the batch: those that have features
+    features: NDArray[np.floating]
+    on_device: Tensor
+    faults: dict[int, Fault]
+    stamp: Stamp
 
 
 class _Ranked(NamedTuple):
     batch: Batch
-    rows: NDArray[np.int64]  # of the batch: those that have features
-    features: NDArray[np.floating]
+    loaded: _Loaded
     names: list[str]  # of the results
     results: Callable[[], list[NDArray[Any]]]
-    faults: dict[int, Fault]
-    stamp: int
 
 
 class Pipeline:
@@ -52,36 +59,52 @@ class Pipeline:
 
     def stream(self, batches: Iterable[Batch]) -> Generator[ScoredBatch, None, None]:
         """Reading, transfer, computing and the caller's writing all overlap."""
+        stop = Event()
         with (
-            closing(ahead(batches)) as read,
-            closing(ahead(map(self._upload, read))) as uploaded,
-            closing(ahead(self._rank(*item) for item in uploaded)) as ranked,
+            closing(ahead(batches, self._device, stop)) as read,
+            closing(self._load(read, stop)) as loading,
+            closing(ahead(loading, self._device, stop)) as loaded,
+            closing(ahead((self._rank(*item) for item in loaded), self._device, stop)) as ranked,
         ):
             yield from map(self._finish, ranked)
 
     def tag(self, batch: Batch) -> ScoredBatch:
-        return self._finish(self._rank(*self._upload(batch)))
+        (item,) = self._load(iter([batch]), Event())
+        return self._finish(self._rank(*item))
 
-    def _upload(self, batch: Batch) -> tuple[Batch, Tensor | None]:
-        return batch, None if isinstance(batch.content, Listing) else self._transfers.upload(batch.content)
+    def _load(self, batches: Iterator[Batch], stop: Event) -> Generator[tuple[Batch, _Loaded], None, None]:
+        """Gets each batch's features onto the device. An input has either features or photos throughout."""
+        for batch in batches:
+            if isinstance(batch.content, Listing):
+                yield from self._load_photos(chain([batch], batches), stop)
+            else:
+                on_device = self._transfers.upload(batch.content)
+                yield batch, _Loaded(np.arange(len(batch)), batch.content, on_device, {}, NO_PHOTOS)
 
-    def _rank(self, batch: Batch, on_device: Tensor | None) -> _Ranked:
-        features, rows, faults, stamp = batch.content, np.arange(len(batch)), {}, stamp_of(batch)
-        if isinstance(features, Listing):
-            features.require_pooling(self._extractor.load(features).record.pooling)
-            blocks = list(self._extractor.blocks(features, range(len(batch))))
-            faults = {row: fault for block in blocks for row, fault in block.faults.items()}
-            rows = np.array([row for block in blocks for row in block.rows], np.int64)
-            features = np.concatenate([block.features for block in blocks])
-        if on_device is None:
-            on_device = self._transfers.upload(features)
+    def _load_photos(self, batches: Iterator[Batch], stop: Event) -> Iterator[tuple[Batch, _Loaded]]:
+        begun = deque[Batch]()
+
+        def listings() -> Iterator[Listing]:
+            for batch in batches:
+                assert isinstance(batch.content, Listing)
+                begun.append(batch)
+                yield batch.content
+
+        with closing(self._extractor.blocks(listings(), stop)) as blocks:
+            for block in blocks:
+                block.listing.require_pooling(self._extractor.load().record.pooling)
+                batch, on_device = begun.popleft(), self._transfers.upload(block.features)
+                stamp = stamp_of(batch.first, block.listing, block.versions)
+                yield batch, _Loaded(np.array(block.rows, np.int64), block.features, on_device, block.faults, stamp)
+
+    def _rank(self, batch: Batch, loaded: _Loaded) -> _Ranked:
         objects = None
         if batch.objects is not None:
-            objects = torch.from_numpy(self._object_indices(batch, batch.objects, faults)[rows])
+            objects = torch.from_numpy(self._object_indices(batch, batch.objects, loaded.faults)[loaded.rows])
             objects = objects.to(self._device, non_blocking=True)
-        computed = self._maker.compute(on_device, objects)
+        computed = self._maker.compute(loaded.on_device, objects)
         results = self._transfers.download(list(map(_as_stored, computed.values())))
-        return _Ranked(batch, rows, features, list(computed), results, faults, stamp)
+        return _Ranked(batch, loaded, list(computed), results)
 
     def _object_indices(self, batch: Batch, names: list[str], faults: dict[int, Fault]) -> NDArray[np.int64]:
         index = {"": -1, **self._maker.possible_objects}
@@ -92,7 +115,7 @@ class Pipeline:
         return found.clip(-1)
 
     def _finish(self, ranked: _Ranked) -> ScoredBatch:
-        batch, rows, features, names, wait, faults, stamp = ranked
+        batch, (rows, features, _, faults, stamp), names, wait = ranked
         results = dict(zip(names, wait(), strict=True))
         scores = results["score"]
         for failed in np.flatnonzero(np.isnan(scores if scores.ndim == 1 else scores[:, 0])):
@@ -112,16 +135,3 @@ class Pipeline:
 
 def _as_stored(values: Tensor) -> Tensor:
     return values if values.dtype == torch.bool else values.float() if values.is_floating_point() else values.int()
-
-
-def stamp_of(batch: Batch, rows: int | None = None) -> int:
-    """Of its first image files' names, sizes and times. It is a sum, so it does not matter where batches end."""
-    listing, total = batch.content, 0
-    if isinstance(listing, Listing) and listing.is_of_files:
-        for row, name in enumerate(listing.names[:rows]):
-            facts = None
-            with suppress(OSError, ValueError):
-                status = listing.path(row).stat()
-                facts = status.st_size, status.st_mtime_ns
-            total += int.from_bytes(hashlib.sha256(os.fsencode(f"{batch.first + row} {name} {facts}")).digest()[:8])
-    return total

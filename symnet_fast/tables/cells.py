@@ -1,10 +1,11 @@
 """Reads the cells of an Arrow batch as text, and finds the rows that cannot be used."""
 
 import json
-import os
 import posixpath
+from itertools import islice
 from typing import Any
 
+from symnet_fast import storage
 from symnet_fast.errors import SymNetError, quoted
 from symnet_fast.faults import Fault, empty_cell
 from symnet_fast.formats.suffixes import IMAGES, has_suffix
@@ -16,6 +17,7 @@ from symnet_fast.tables.records import AS_JSON
 from symnet_fast.tables.table import Table
 
 _MAY_BE_LISTS = ("attribute", "attributes", "other box")  # a list becomes JSON
+_LOOKS_ON_S3 = 8
 
 
 def text_of_batch(batch: RowBatch, container: Container, columns: Columns) -> Table:
@@ -44,6 +46,9 @@ def text_of_batch(batch: RowBatch, container: Container, columns: Columns) -> Ta
         table.columns[name] = [_cell(table, row, name, value) for row, value in enumerate(_values(batch, place))]
     if columns.image_pattern:
         table.columns["image"] = columns.images_of(table.columns, len(table))
+        needs_ids = "id" in columns.optional and "id" not in table.columns
+        if needs_ids and (ids := columns.ids_without_secrets(table.columns, len(table))):
+            table.columns["id"] = ids
     if "image" in table.columns and "/" in container.name and (columns.image_pattern or not container.has_photos):
         table.columns["image"] = _from_the_top(container, table.columns["image"], bool(columns.image_pattern))
     if columns.with_others:
@@ -62,7 +67,9 @@ def checked(table: Table, columns: Columns, earlier: Table | None = None) -> Tab
         table.columns.setdefault(name, [""] * len(table))
     heading = clean(table.headings.get("image", "image"))
     is_certain = columns.image_pattern or heading.casefold() == "image" or (earlier and "image" in earlier.columns)
-    if not is_certain and not any(has_suffix(cell, IMAGES) for cell in table.columns["image"]):
+    if not is_certain and not any(
+        has_suffix(cell, IMAGES) or _is_url_of_photo(cell) for cell in table.columns["image"]
+    ):
         table.others[heading] = table.columns.pop("image")  # a column such as `path` may be anything
     if not table.columns.keys() >= columns.needed.keys():
         raise columns.missing_from(table.path, table.header, table.columns)
@@ -77,10 +84,17 @@ def checked(table: Table, columns: Columns, earlier: Table | None = None) -> Tab
 
 def _from_the_top(container: Container, paths: list[str], are_of_pattern: bool) -> list[str]:
     """Returns the paths of a file in a subfolder as the whole table has them. A shard's or a pattern's may be so."""
-    beside = (container.path.parent / with_slashes(path) for path in paths)
-    if (container.is_shard or are_of_pattern) and not any(map(os.path.isfile, beside)):
+    beside = (container.path.parent / with_slashes(path) for path in paths if not storage.is_url(path))
+    if storage.is_on_s3(container.path):  # where each look is a request
+        beside = (path for path in islice(beside, _LOOKS_ON_S3))
+    if (container.is_shard or are_of_pattern) and not any(map(storage.is_file, beside)):
         return paths
-    return [path and posixpath.join(posixpath.dirname(container.name), path) for path in paths]
+    folder = posixpath.dirname(container.name)
+    return [path if not path or storage.is_url(path) else posixpath.join(folder, path) for path in paths]
+
+
+def _is_url_of_photo(cell: str) -> bool:
+    return storage.is_url(cell) and has_suffix(cell.partition("?")[0], IMAGES)
 
 
 def _values(batch: RowBatch, place: int) -> list[Any]:

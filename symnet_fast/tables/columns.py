@@ -4,9 +4,11 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from urllib.parse import quote
 
 from symnet_fast.errors import SymNetError, quoted
 from symnet_fast.formats.text import clean, folded
+from symnet_fast.storage import is_on_s3, is_url, shown
 
 # Where no heading is the name itself, the first of these serves. Spaces, underscores and hyphens do not count.
 VAGUE_HEADINGS = ("img", "file", "path", "photo", "picture")
@@ -92,8 +94,26 @@ class Columns:
 
     def images_of(self, cells: Mapping[str, Sequence[str]], rows: int) -> list[str]:
         """Returns the pattern for each row, or nothing where one of its fields is empty."""
-        pieces = re.split(r"(\{[^{}]+\})", self.image_pattern or "")
-        columns = [
-            cells.get(piece, [""] * rows) if _FIELD.fullmatch(piece) else [piece] * rows for piece in pieces if piece
-        ]
-        return ["".join(row) if all(row) else "" for row in zip(*columns, strict=True)]
+        return _filled(self.image_pattern or "", cells, rows)
+
+    def ids_without_secrets(self, cells: Mapping[str, Sequence[str]], rows: int) -> list[str] | None:
+        """A photo's name is its id by default. So if the pattern is a URL with secrets, this returns other ids."""
+        pattern = self.image_pattern or ""
+        if shown(pattern) == pattern:
+            return None
+        address, _, query = pattern.partition("?")
+        varying = "&".join(parameter for parameter in query.split("&") if _FIELD.search(parameter))
+        return _filled(shown(address) + (f"?{varying}" if varying else ""), cells, rows)
+
+
+def _filled(pattern: str, cells: Mapping[str, Sequence[str]], rows: int) -> list[str]:
+    pieces, columns = list(filter(None, re.split(r"(\{[^{}]+\})", pattern))), []
+    for place, piece in enumerate(pieces, start=1):
+        column = cells.get(piece, [""] * rows) if _FIELD.fullmatch(piece) else [piece] * rows
+        if _FIELD.fullmatch(piece) and is_url(pattern) and not is_on_s3(pattern):
+            # A cell must not cut the URL short. Only a path at its very end may bring a query of its own.
+            signs = "#" if place == len(pieces) else "#?"
+            escapes = {ord(sign): quote(sign) for sign in signs}
+            column = [cell.translate(escapes) for cell in column]
+        columns.append(column)
+    return ["".join(row) if all(row) else "" for row in zip(*columns, strict=True)]

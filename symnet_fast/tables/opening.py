@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 
+from symnet_fast import storage
 from symnet_fast.errors import SymNetError, log
-from symnet_fast.files import is_path, name_of, require_file
+from symnet_fast.files import is_path, name_of, require_input
 from symnet_fast.formats.folders import file_names, in_natural_order, shard_names, split_of_folder, splits_in_names
 from symnet_fast.formats.suffixes import TARS, has_suffix
 from symnet_fast.limits import MOST_TABLE_BYTES
@@ -122,11 +123,11 @@ def open_table(source: TableOrPath, encoding: str | None = None, names: Sequence
     if not is_path(source):
         return OpenTable(name_of(source), [Frame(name_of(source), as_arrow(source))])
     path = Path(source)
-    if path.is_dir() and (found := table_names(file_names(path) if names is None else names)):
+    if storage.is_folder(path) and (found := table_names(file_names(path) if names is None else names)):
         containers = [_container_of(name)(path / name, name=name, encoding=encoding) for name in found]
         # A downloader leaves an empty shard where all its downloads failed.
         return OpenTable(path, [container for container in containers if not container.is_empty] or containers)
-    return OpenTable(path, [_container_of(path)(require_file(path), encoding=encoding)])
+    return OpenTable(path, [_container_of(path)(require_input(path), encoding=encoding)])
 
 
 def read_table(
@@ -176,7 +177,7 @@ def _container_of(path: Path | str) -> type[Container]:
 
 
 def _require_size(path: Path) -> None:
-    if (size := path.stat().st_size) > MOST_TABLE_BYTES:
+    if (size := storage.size_and_version(path)[0]) > MOST_TABLE_BYTES:
         raise SymNetError(
             f"{path} has {size / 2**30:.1f} GiB, and the limit for a table that is read whole is "
             f"{MOST_TABLE_BYTES >> 30} GiB; remove its unused columns or some rows"

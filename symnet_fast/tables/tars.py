@@ -15,6 +15,7 @@ from symnet_fast.formats.folders import OF_THE_SYSTEM
 from symnet_fast.formats.suffixes import IMAGES, has_suffix
 from symnet_fast.formats.text import SAMPLED_BYTES, encoding_of, folded, is_misread
 from symnet_fast.limits import MOST_IMAGE_BYTES
+from symnet_fast.storage import open_file
 from symnet_fast.tables.columns import Columns
 from symnet_fast.tables.records import Record, Records, parsed_json
 
@@ -128,7 +129,7 @@ def _samples(path: Path, read: tuple[str, ...]) -> Iterator[tuple[str, dict[str,
 def _members(path: Path, read: tuple[str, ...]) -> Iterator[tuple[str, bytes]]:
     set_aside = 0
     try:
-        with tarfile.open(path) as archive:
+        with open_file(path) as shard, tarfile.open(fileobj=shard) as archive:
             while (member := archive.next()) is not None:
                 archive.members.clear()  # type: ignore[attr-defined]  # or memory would grow with the file
                 name = member.name.removeprefix("./")

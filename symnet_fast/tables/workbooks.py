@@ -13,6 +13,7 @@ from xml.etree import ElementTree
 from symnet_fast.errors import SymNetError, quoted, warn
 from symnet_fast.formats.text import ERROR_VALUES, clean, text_of
 from symnet_fast.limits import MOST_EMPTY_CELLS
+from symnet_fast.storage import is_on_s3, open_file
 from symnet_fast.tables.columns import Columns
 from symnet_fast.tables.grids import HEADER_WITHIN, Grid, Rows
 
@@ -55,7 +56,7 @@ def _read_sheets(path: Path, without: dict[str, str]) -> dict[str, list[list[str
     sheets = {}
     has_merged_cells = path.suffix.lower() != ".ods"  # that the library can read
     try:
-        with calamine.CalamineWorkbook.from_path(path) as book:
+        with _opened(path) as book:
             for name in (name for name in book.sheet_names if name not in without):
                 sheet = book.get_sheet_by_name(name, load_merged_cells=has_merged_cells)
                 rows = [list(map(text, row)) for row in sheet.to_python(skip_empty_area=False, preserve_errors=True)]
@@ -69,6 +70,16 @@ def _read_sheets(path: Path, without: dict[str, str]) -> dict[str, list[list[str
     return sheets
 
 
+def _opened(path: Path) -> Any:
+    """By its path the library knows a workbook's kind, and so names its faults better."""
+    from python_calamine import CalamineWorkbook
+
+    if not is_on_s3(path):
+        return CalamineWorkbook.from_path(path)
+    with open_file(path) as file:
+        return CalamineWorkbook.from_filelike(file)
+
+
 def _fill_down(rows: list[list[str]], column: int) -> None:
     """A merged cell's value is stored in its first row alone. A row that has nothing else stays blank."""
     for row in rows[1:]:
@@ -80,7 +91,11 @@ def _far_cells(path: Path) -> dict[str, str]:
     """Returns the last corner of each .xlsx sheet that a stray cell makes huge. The library would fill all of it."""
     found = {}
     # The library names any damage, and the other kinds of workbook have no such members.
-    with suppress(zipfile.BadZipFile, KeyError, ElementTree.ParseError), zipfile.ZipFile(path) as book:
+    with (
+        suppress(zipfile.BadZipFile, KeyError, ElementTree.ParseError),
+        open_file(path) as file,
+        zipfile.ZipFile(file) as book,
+    ):
         links = ElementTree.fromstring(book.read("xl/_rels/workbook.xml.rels"))
         members = {link.get("Id"): "xl/" + link.get("Target", "").removeprefix("/xl/") for link in links}
         for sheet in ElementTree.fromstring(book.read("xl/workbook.xml")).iterfind(".//{*}sheet"):

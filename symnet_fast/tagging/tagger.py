@@ -98,8 +98,8 @@ class Tagger(OnceHeldItsMembers):
         task = task_for(
             model if is_path(model) else copy.deepcopy(model), Compute(device, precision, backend), candidates
         )
-        self._assemble(task, BackboneRequest(backbone, device, precision, cache=False))
-        self.task.scorer  # noqa: B018  (reading it folds and packs the model)
+        # This folds and packs the model. It also settles which GPU "cuda" is, whichever thread loads the backbone.
+        self._assemble(task, BackboneRequest(backbone, str(task.scorer.device), precision, cache=False))
 
     @classmethod
     def for_job(cls, task: Task[Any, Any], request: BackboneRequest) -> Self:

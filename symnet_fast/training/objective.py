@@ -34,7 +34,7 @@ class Objective(ABC):
         recipe, weights = self._recipe, asdict(self._recipe.weights)
         if epoch <= recipe.first_stage_epochs:
             weights = {term: weight * (term in FIRST_STAGES[recipe.first_stage]) for term, weight in weights.items()}
-        self._weights.copy_(torch.tensor([weights.get(name, 1.0) for name in self.names], dtype=torch.float64))
+        self._weights.copy_(torch.tensor([weights.get(name, 1.0) for name in self.names], dtype=self._weights.dtype))
 
     def total(self, terms: dict[str, Tensor]) -> Tensor:
         """Eq. 9, plus the heads' losses."""

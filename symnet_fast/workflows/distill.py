@@ -34,6 +34,7 @@ from symnet_fast.outputs import require_output
 from symnet_fast.progress import Progress
 from symnet_fast.sources.opening import open_source
 from symnet_fast.sources.source import Needs, Source
+from symnet_fast.storage import is_file
 from symnet_fast.tables.container import batched
 from symnet_fast.tables.opening import is_table
 from symnet_fast.tagging.models import ModelOrPath, symnet_task_for
@@ -132,7 +133,7 @@ def _open(photos: TableOrPath, reading: Reading, teacher: SymNet, is_beside_labe
     is_features = isinstance(photos, np.ndarray | torch.Tensor) or (is_path(photos) and has_suffix(str(photos), ".npy"))
     if is_features:
         raise SymNetError(f"{name_of(photos)} holds features, and a student learns from photos; give those")
-    if not is_path(photos) or (is_table(str(photos)) and Path(photos).is_file()):
+    if not is_path(photos) or (is_table(str(photos)) and is_file(Path(photos))):
         reading = with_images_of(teacher.columns, photos, reading)
     return open_source(photos, Needs(reading, only="photos"))
 

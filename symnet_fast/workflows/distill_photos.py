@@ -4,6 +4,7 @@ import hashlib
 from array import array
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -64,7 +65,8 @@ class Gathering:
     def labelled_examples(self, data: LabelledData, seed: int) -> Examples:
         """Their train rows become the first lessons."""
         log.info(f"The teacher reads the photos of {data.name}.")
-        dataset, _ = labelled(data, self._extractor.spec, self._progress, vet=lambda rows: self._known(rows, data))
+        vet = partial(self._known, data=data)
+        dataset, _ = labelled(data, self._extractor.spec, self._progress, vet=vet, extractor=self._extractor)
         given = self._known(dataset, data)
         is_left_out = (dataset.split != "train") & ~np.isin(dataset.lines, given.lines)  # type: ignore[arg-type]
         left_out = [thumbnails_of(pixels) for _, pixels in self._photos_of(dataset.rows(is_left_out), data)]
@@ -100,10 +102,12 @@ class Gathering:
             rows = chosen[(chosen >= first) & (chosen < first + len(listing))] - first
             for part in listing.only(rows.tolist()).in_parts(_PHOTOS_AT_ONCE):
                 readable, pixels, _ = decoded(part, self._side)
-                for block in self._extractor.blocks(part.only(readable), range(len(readable))):
-                    blocks.append(block.features)
-                    self._add_examples(pixels[block.rows])
-                    self._progress(len(self.example_pixels), count)
+                if not readable:
+                    continue
+                block = self._extractor.block(part.only(readable))
+                blocks.append(block.features)
+                self._add_examples(pixels[block.rows])
+                self._progress(len(self.example_pixels), count)
         features = np.concatenate(blocks)
         if len(features) < 2:
             raise too_few
@@ -130,15 +134,17 @@ class Gathering:
                 held_out += int(is_held_out.sum())
                 new = np.flatnonzero(~is_held_out & [_digest_of(one) not in self._example_digests for one in pixels])
                 photos = listing.only([readable[place] for place in new])
-                for block in self._extractor.blocks(photos, range(len(photos))):
-                    skips.add(*block.faults.values())
-                    targets = self._targets_of(block.features)
-                    is_taught = ~self._untaught_pairs[targets.attributes.argmax(axis=1), targets.objects.argmax(axis=1)]
-                    untaught += int((~is_taught).sum())
-                    rows = np.array(block.rows, np.int64)[is_taught]
-                    self._add_lessons(pixels[new[rows]], Targets(*(values[is_taught] for values in targets)))
-                    if photos.is_of_files:
-                        self.image_digests.extend(image_digest(photos, row) for row in rows)
+                if not len(photos):
+                    continue
+                block = self._extractor.block(photos)
+                skips.add(*block.faults.values())
+                targets = self._targets_of(block.features)
+                is_taught = ~self._untaught_pairs[targets.attributes.argmax(axis=1), targets.objects.argmax(axis=1)]
+                untaught += int((~is_taught).sum())
+                rows = np.array(block.rows, np.int64)[is_taught]
+                self._add_lessons(pixels[new[rows]], Targets(*(values[is_taught] for values in targets)))
+                if photos.is_of_files:
+                    self.image_digests.extend(image_digest(photos, row) for row in rows)
         if sound is None:
             raise SymNetError(f"none of the {source.rows:,} photos could be read; check their paths")
         if held_out:

@@ -20,6 +20,7 @@ from symnet_fast.options.configs import BackboneRequest, Reading
 from symnet_fast.progress import Progress
 from symnet_fast.sources.opening import of_listing, open_source
 from symnet_fast.sources.source import Needs
+from symnet_fast.storage import is_on_s3, shown
 from symnet_fast.tagging.models import ModelOrPath, open_model
 from symnet_fast.workflows.inputs import extracted
 
@@ -51,16 +52,18 @@ def run(
     extractor = Extractor(resolve_backbone(request, None if like is None else open_model(like)))
     _, first_photos = next(photos.listings(), (0, None))
     engine = extractor.load(first_photos)
-    folder = os.path.realpath(first_photos.root) if first_photos and first_photos.is_of_files else None
+    has_folder = first_photos and first_photos.names_its_photos and not is_on_s3(first_photos.root)
+    folder = os.path.realpath(first_photos.root) if first_photos and has_folder else None
     provenance = Provenance([], [], engine.record.stored(), folder)
 
     def blocks() -> Iterator[NDArray[np.float32]]:
-        for _, listing, block in extracted(extractor, photos, reading.on_error, progress):
+        for _, block in extracted(extractor, photos, reading.on_error, progress):
+            listing = block.listing
             provenance.ids.extend(listing.ids[row] for row in block.rows)
             provenance.skipped.extend(listing.ids[row] for row in block.faults)
-            if folder and listing.table and "id" in listing.table.columns:
+            if first_photos and first_photos.names_its_photos and listing.table and "id" in listing.table.columns:
                 read = listing.only(block.rows)
-                provenance.images.extend(paths_in(read.names, read.boxes))
+                provenance.images.extend(paths_in(list(map(shown, read.names)), read.boxes))
             yield block.features
 
     write_extracted(out, engine.feature_dim, blocks(), provenance)

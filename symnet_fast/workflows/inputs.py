@@ -1,11 +1,13 @@
 """Gets a workflow its labelled data, with features from a file, from memory or from images."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from symnet_fast.backbones.backbone import load_backbone
@@ -31,10 +33,13 @@ from symnet_fast.released.features import with_ids_of
 from symnet_fast.sources.kinds import holds_features, label_needs
 from symnet_fast.sources.opening import of_listing, open_features
 from symnet_fast.sources.source import Source
+from symnet_fast.tables.container import batched
 from symnet_fast.tables.frames import as_arrow
 from symnet_fast.tables.opening import open_table
 from symnet_fast.tables.table import Table
 from symnet_fast.zsl.evaluation import ClassImages
+
+_ROWS_A_THREAD = 32  # between two reports of progress
 
 
 def labelled(
@@ -45,10 +50,12 @@ def labelled(
     classes: ClassTable | None = None,
     uses_splits: bool = True,
     vet: Callable[[Dataset], object] = silent,
+    extractor: Extractor | None = None,
 ) -> tuple[Dataset, BackboneRecord | None]:
     """Returns a data set, and its backbone if that is known. Data with no splits is all `only_split`, or else train.
 
     Photos outside `only_split` are not read, and get zeros. `vet` may refuse the labels before any photo is read.
+    An `extractor` of the same backbone spares loading that again.
     """
     default_split = (only_split or "train") if uses_splits else None
     on_error = data.reading.on_error
@@ -61,7 +68,8 @@ def labelled(
         splits = read_splits(table, default_split)
         with without_library_noise():  # the real data set will warn
             vet(dataset_of(labels, table, np.empty((len(table), 0), np.float32), splits))
-        dataset, record = _from_photos(labels, table, splits, only_split, Extractor(backbone), on_error, progress)
+        extractor = extractor or Extractor(backbone)
+        dataset, record = _from_photos(labels, table, splits, only_split, extractor, on_error, progress)
     return replace(dataset, stage_widths=record.stage_widths if record else ()), record
 
 
@@ -101,7 +109,7 @@ def _from_photos(
     wanted = np.flatnonzero(is_lacking)
     matrix = np.zeros((len(table), engine.feature_dim), np.float32)
     digests = np.zeros(len(table), np.int64)
-    for first, _, block in extracted(extractor, of_listing(listing.only(wanted.tolist())), on_error, progress):
+    for first, block in extracted(extractor, of_listing(listing.only(wanted.tolist())), on_error, progress):
         rows = wanted[first:][block.rows]
         matrix[rows] = block.features
         is_lacking[rows] = False
@@ -113,20 +121,23 @@ def _from_photos(
     return replace(dataset, image_digests=digests[~is_lacking] if listing.is_of_files else None), engine.record
 
 
-def extracted(
-    extractor: Extractor, source: Source, on_error: str, progress: Progress
-) -> Iterator[tuple[int, Listing, Block]]:
-    """Yields the features of a source's photos, each block with its batch's first row and listing."""
+def extracted(extractor: Extractor, source: Source, on_error: str, progress: Progress) -> Iterator[tuple[int, Block]]:
+    """Yields the features of a source's photos, each block with the number of its first row."""
     read = 0
     progress(0, source.rows)
-    with Skips(on_error, has_photos=True) as skips:
-        for first, listing in source.listings():
+
+    def short_listings() -> Iterator[Listing]:
+        for _, listing in source.listings():
             listing.require_pooling(extractor.load(listing).record.pooling)
-            for block in extractor.blocks(listing, range(len(listing))):
-                skips.add(*block.faults.values())
-                read += len(block.rows)
-                progress(read + len(skips), source.rows)
-                yield first, listing, block
+            yield from map(listing.only, batched(range(len(listing)), _ROWS_A_THREAD * torch.get_num_threads()))
+
+    with Skips(on_error, has_photos=True) as skips, closing(extractor.blocks(short_listings())) as blocks:
+        for block in blocks:
+            first = read + len(skips)
+            skips.add(*block.faults.values())
+            read += len(block.rows)
+            progress(read + len(skips), source.rows)
+            yield first, block
     if source.rows and not read:
         raise SymNetError(f"none of the {source.rows:,} images could be read; check their paths")
 

@@ -7,6 +7,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from symnet_fast import storage
 from symnet_fast.errors import SymNetError, log, quoted
 from symnet_fast.features.listing import located, root_of
 from symnet_fast.files import folder_of, is_path, name_of
@@ -25,7 +26,9 @@ _READ_ROWS, _SAMPLED_ROWS, _MOST_FOLDERS = 1 << 15, 128, 100
 
 def columns_to_remember(data: LabelledData) -> dict[str, Any]:
     images = data.reading.images
-    if images and Path(images).is_absolute():
+    if images and storage.is_url(images):  # it may hold a secret, and a model must not send its users' ids anywhere
+        images = None
+    elif images and Path(images).is_absolute():
         images = _without_this_machine(images, root_of(data.name).absolute())
     columns = {"id_column": data.reading.id_column, "images": images, **vars(data.columns)}
     columns["attribute_column"] = data.columns.attribute_columns
@@ -51,10 +54,13 @@ def with_images_of(remembered: Mapping[str, Any], table: TableOrPath, options: R
     opened = open_table(table, options.encoding)
     if id_column and not options.id_column and opened.has_columns(Columns([folded(id_column)])):
         options = replace(options, id_column=id_column)
-    if not pattern or options.images or opened.has_columns(Columns(["image"])):
+    if not pattern or storage.is_url(pattern) or options.images or opened.has_columns(Columns(["image"])):
         return options
     if holds_features(opened, label_needs(options)) or not opened.has_columns(Columns([], image_pattern=pattern)):
         return options
+    if storage.is_on_s3(opened.path):
+        log.info(f"note: the photos are found from the table's folder by the model's pattern {pattern!r}")
+        return replace(options, images=pattern)
     if opened.is_in_split_folders:  # the pattern starts from each one, so one shows the way for all
         opened = open_table(opened.containers[0].path, options.encoding)
     options = replace(options, images=_for_own_photos(pattern, opened) or pattern)
@@ -126,7 +132,7 @@ def _without_this_machine(pattern: str, table_folder: Path) -> str:
 
 def with_remembered_images(remembered: Mapping[str, Any], given: FeaturesOrPath, reading: Reading) -> Reading:
     """Applies `with_images_of` to an input that is one table's file, unless that may hold features."""
-    is_table_file = is_path(given) and is_table(str(given)) and Path(given).is_file()
+    is_table_file = is_path(given) and is_table(str(given)) and storage.is_file(Path(given))
     if not is_table_file or has_suffix(str(given), ".parquet"):
         return reading
     return with_images_of(remembered, given, reading)

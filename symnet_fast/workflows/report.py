@@ -10,7 +10,7 @@ import torch
 from symnet_fast.backbones.spec import resolve_backbone
 from symnet_fast.datasets.dataset import Dataset
 from symnet_fast.datasets.vocabulary import known_labels
-from symnet_fast.errors import import_extra, quoted, without_library_noise
+from symnet_fast.errors import import_extra, quoted, without_library_noise, without_secrets
 from symnet_fast.files import is_path, replacing
 from symnet_fast.metrics.attributes import correlation_of
 from symnet_fast.metrics.curve import accuracy, sweep
@@ -169,6 +169,6 @@ def _samples(page: Page, task: SymNetTask, data: Dataset, names: RowNames) -> No
             + " (unseen)" * entry.get("unseen", False)
             for entry in entries
         ]
-        cards.append((photo, [names.ids[row], f"Label: {label}", *tags]))
+        cards.append((photo, [without_secrets(names.ids[row]), f"Label: {label}", *tags]))
     page.section("Sample predictions", "A random sample, with the likeliest tags.")
     page.cards(cards)

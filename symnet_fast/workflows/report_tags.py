@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from symnet_fast.errors import without_secrets
 from symnet_fast.reporting import charts
 from symnet_fast.reporting.page import Cell, Page
 from symnet_fast.reporting.sheets import thumbnails
@@ -78,7 +79,7 @@ def _confident_mistakes(page: Page, deployed: Deployed, names: RowNames) -> None
     for row, photo in zip(worst, thumbnails(names.pictures, worst.tolist()), strict=True):
         label = joint.join(choice.names[choice.truth[row]] for choice in deployed.choices.values())
         tag = joint.join(choice.names[choice.given[row]] for choice in deployed.choices.values())
-        lines = [names.ids[row], f"Label: {label}", f"Tag: {tag}, {whole.scores[row]:.2f}"]
+        lines = [without_secrets(names.ids[row]), f"Label: {label}", f"Tag: {tag}, {whole.scores[row]:.2f}"]
         cards.append((photo, lines))
     page.cards(cards)
     if len(worst) and names.pictures is None:

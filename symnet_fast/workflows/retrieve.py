@@ -25,6 +25,7 @@ from symnet_fast.reporting.sheets import MOST_TILES, draw_sheet, require_sheet, 
 from symnet_fast.runtime.queries import Query
 from symnet_fast.sources.opening import open_source
 from symnet_fast.sources.source import Needs, Source
+from symnet_fast.storage import is_url
 from symnet_fast.streaming.pipeline import Pipeline
 from symnet_fast.streaming.records import MatchRecords
 from symnet_fast.tables.writers import require_record_format, write_rows
@@ -127,7 +128,7 @@ def run(
         own, *photos = _thumbnails(pictures, [own_id or "", *(str(match["id"]) for match in matches)], source)
         tiles = [(photo, f"{m['rank']}. {m['id']}") for photo, m in zip(photos, matches, strict=True)]
         if like is not None:
-            tiles.insert(0, (thumbnails(as_given([example]), [0])[0] if example else own, "query"))
+            tiles.insert(0, (thumbnails(found, [0])[0] if isinstance(found, Listing) else own, "query"))
         if blank := sum(picture is None for picture, _ in tiles):
             warn(f"{blank} pictures are missing from {images or collection} or unreadable, so their tiles are blank")
         words = [*wanted, object_ or "", *(f"without {name}" for name in removed), *(f"with {name}" for name in added)]
@@ -154,6 +155,8 @@ def _find(source: Source, id_: str) -> Listing | NDArray[np.floating]:
         with suppress(ValueError):
             row, content = list(map(str, ids)).index(id_), batch.content
             return content.only([row]) if isinstance(content, Listing) else content[row : row + 1]
+    if is_url(id_):
+        return as_given([id_], may_fetch=True)
     raise SymNetError(f"`like={id_!r}` is neither an image file nor an id in the collection")
 
 

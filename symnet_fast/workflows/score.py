@@ -4,17 +4,17 @@ import hashlib
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
-from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
+from symnet_fast import storage
 from symnet_fast.backbones.spec import checked_record
 from symnet_fast.errors import SymNetError, log
 from symnet_fast.faults import Skips
 from symnet_fast.features.listing import Listing
-from symnet_fast.files import folder_of, is_path, name_of, require_file
+from symnet_fast.files import folder_of, is_path, name_of, require_input
 from symnet_fast.formats.layout import Layout
 from symnet_fast.options.configs import BackboneRequest, Candidates, Compute, KnownObjects, Reading, Records
 from symnet_fast.options.shared import FeaturesOrPath
@@ -25,8 +25,9 @@ from symnet_fast.sources.opening import open_source
 from symnet_fast.sources.source import Needs, Source
 from symnet_fast.streaming.cluster import Cluster
 from symnet_fast.streaming.journal import Journal, ScoredBatch, open_journal
-from symnet_fast.streaming.pipeline import Pipeline, stamp_of
+from symnet_fast.streaming.pipeline import Pipeline
 from symnet_fast.streaming.records import records_for
+from symnet_fast.streaming.stamps import have_changed
 from symnet_fast.tables.writers import require_record_format, write_records
 from symnet_fast.tagging.models import ModelOrPath, task_for
 from symnet_fast.tagging.tagger import Tagger
@@ -87,7 +88,7 @@ def run(
     # With Ray, the GPUs may be elsewhere.
     pipeline = Pipeline.of(tagger, job.records, job.reading.on_error) if ray is None else None
     job = replace(job, reading=with_remembered_images(getattr(tagger.task.model, "columns", {}), given, job.reading))
-    if ray is not None and is_path(given):
+    if ray is not None and is_path(given) and not storage.is_on_s3(given):
         given = Path(given).resolve()  # the workers have other working folders
     source = _open(given, job, tagger)
     if source.files and (folder := folder_of(given)) and out.resolve().is_relative_to(folder.resolve()):
@@ -148,12 +149,14 @@ def _open(given: FeaturesOrPath, job: Job, tagger: Tagger) -> Source:
         checked_record(backbone, source.backbone, name_of(given))
     if table is None:
         return source
-    return with_objects(source, name_of(given), require_file(table), column or "object", job.reading)
+    return with_objects(source, name_of(given), require_input(table), column or "object", job.reading)
 
 
 def _describe(given: FeaturesOrPath, job: Job, tagger: Tagger, source: Source) -> dict[str, Any]:
     """All that decides the records. The backend and `on_error` may change between a job's runs."""
-    pairs = tagger.task.chosen_pairs
+    pairs, pattern = tagger.task.chosen_pairs, job.reading.images
+    if pattern and storage.is_url(pattern):  # which may hold a secret
+        pattern = _digest(pattern)
     return {
         "model": tagger.task.model.fingerprint(),
         "input": _digest([source.rows, _states_of(source.files)]) if is_path(given) else _digest_of_rows(source),
@@ -162,15 +165,15 @@ def _describe(given: FeaturesOrPath, job: Job, tagger: Tagger, source: Source) -
         "shortlist": job.candidates.shortlist,
         "backbone": None if tagger.task.model.backbone else job.backbone.backbone,
         "precision": _precision_of(job.compute, source),
-        "columns": [job.reading.id_column, job.reading.images] if job.reading.id_column or job.reading.images else None,
+        "columns": [job.reading.id_column, pattern] if job.reading.id_column or pattern else None,
         "layout": "wide" if job.records.wide else None,
         "unseen share": job.candidates.unseen_share,
         "target precision": job.candidates.target_precision,
     }
 
 
-def _states_of(files: Sequence[Path]) -> list[tuple[str, int, int]]:
-    return [(path.name, (status := path.stat()).st_size, status.st_mtime_ns) for path in files]
+def _states_of(files: Sequence[Path]) -> list[tuple[str, int, int | str]]:
+    return [(path.name, *storage.size_and_version(path)) for path in files]
 
 
 def _precision_of(compute: Compute, source: Source) -> str:
@@ -205,18 +208,16 @@ def _digest(facts: object) -> str:
 
 def _resume_point(journal: Journal, layout: Layout, source: Source, on_error: str, resume: bool) -> int:
     """Without `resume`, a job goes on only where that gives what starting again would."""
-    end = stamp = faults = 0
+    end = faults = 0
     for batch in journal.replay(layout.indexed):
-        end, stamp, faults = batch.end, stamp + batch.stamp, faults + len(batch.faults)
-    have_changed = False
-    if end and source.has_photos:
-        finished = takewhile(lambda batch: batch.first < end, source.batches())
-        have_changed = sum(stamp_of(batch, end - batch.first) for batch in finished) != stamp
-    if have_changed and resume:
+        end, faults = batch.end, faults + len(batch.faults)
+    stamps = ((batch.end, batch.stamp) for batch in journal.replay(layout.indexed))
+    is_stale = end > 0 and source.has_photos and have_changed(source, stamps, end)
+    if is_stale and resume:
         raise SymNetError(
             "cannot resume, because images that were already scored have changed; leave out `resume` to start again"
         )
-    if have_changed or (faults and on_error == "stop" and not resume):
+    if is_stale or (faults and on_error == "stop" and not resume):
         journal.start_again()
         return 0
     if end:

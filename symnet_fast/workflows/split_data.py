@@ -17,13 +17,14 @@ from symnet_fast.datasets.layouts import read_labels
 from symnet_fast.datasets.splits import hold_out_validation
 from symnet_fast.errors import SymNetError, log
 from symnet_fast.features import images
-from symnet_fast.features.listing import in_table, root_of
+from symnet_fast.features.listing import in_table
 from symnet_fast.file_kinds import FileKind
 from symnet_fast.files import folder_of, require_writable
 from symnet_fast.formats.text import as_written, folded, with_slashes
 from symnet_fast.options.choices import SPLITS
 from symnet_fast.options.configs import LabelledData
 from symnet_fast.progress import Progress
+from symnet_fast.storage import is_on_s3, is_url, url_of
 from symnet_fast.tables.opening import open_table
 from symnet_fast.tables.passed import PassedColumns
 from symnet_fast.tables.table import Table
@@ -96,22 +97,40 @@ def _copy_of(given: LabelledData, table: Table, out: Path) -> pa.Table:
     if folder := folder_of(given.source):
         if "image" not in table.columns:
             raise SymNetError(f"{folder} has no images to list in a table")
-        paths = [os.path.relpath(root_of(table.path) / name, out.parent) for name in table.columns["image"]]
+        listing = in_table(replace(table, columns={"image": table.columns["image"]}, faults={}), "skip")
+        paths = [
+            listing.url(row) or os.path.relpath(listing.root / name, out.parent)
+            for row, name in enumerate(listing.names)
+        ]
         return pa.table({name: cells for name, cells in table.columns.items() if name != "split"} | {"image": paths})
     assert table.found_with is not None
     copy = pa.concat_tables(PassedColumns(open_table(given.source, given.reading.encoding), table.found_with))
     if former := [name for name in copy.column_names if folded(name) == "split"]:
         log.info(f"note: the copy has a new split, in place of that of {given.source}")
     copy = copy.drop_columns(former)
-    if "image" not in table.columns or table.photos is not None or out.parent.samefile(table.path.parent):
+    if (
+        "image" not in table.columns
+        or table.photos is not None
+        or all(map(is_url, filter(None, table.columns["image"])))
+    ):
         return copy
-    way_back = os.path.relpath(table.path.parent.resolve(), out.parent.resolve())
+    if is_on_s3(table.path):
+        way_back = url_of(table.path.parent)
+    elif (way_back := os.path.relpath(table.path.parent.resolve(), out.parent.resolve())) == ".":
+        return copy
     if given.reading.images:
         log.info(f"note: from {out}, the photos' pattern is {os.path.join(way_back, given.reading.images)!r}")  # noqa: PTH118
         return copy
     # A path starts from its table's folder, and from the copy's it would name another photo or none.
     (place,) = table.found_with.places_in(copy.column_names)["image"]
-    cells = (with_slashes(as_written(cell or "")) for cell in copy.column(place).to_pylist())
-    paths = [cell and Path(way_back, cell).as_posix() for cell in cells]
-    log.info(f"note: the copy's paths start from its own folder, {out.parent}")
+    paths = [_from(way_back, as_written(cell or "")) for cell in copy.column(place).to_pylist()]
+    if not is_url(way_back):
+        log.info(f"note: the copy's paths start from its own folder, {out.parent}")
     return copy.set_column(place, copy.column_names[place], pa.array(paths, pa.string()))
+
+
+def _from(start: str, cell: str) -> str:
+    if not cell or is_url(cell):
+        return cell
+    path = Path(start, with_slashes(cell))
+    return url_of(path) if is_on_s3(path) else path.as_posix()

@@ -44,6 +44,7 @@ def install():
         "_lazy_init": lambda: None,
         "device_count": lambda: 1,
         "current_device": lambda: 0,
+        "set_device": lambda device: None,
         "get_device_properties": lambda device=None: PROPERTIES,
         "synchronize": lambda device=None: None,
         "CUDAGraph": pretend_graphs.Graph,

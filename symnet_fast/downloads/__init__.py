@@ -1,0 +1,1 @@
+"""Fetches photos from their URLs, many at a time."""
