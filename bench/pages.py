@@ -24,7 +24,8 @@ ROOT = Path(__file__).parents[1]
 
 _PICTURES: dict[str, tuple[Callable[..., None], list[str]]] = {
     "speed.png": (plots.draw_speed, ["precisions"]),
-    "choices.png": (plots.draw_choices, ["distill-fashion", "distill-cards", "distill-grocery"]),
+    "choices.png": (plots.draw_choices, ["distill-fashion", "fine-tune-fashion"]),
+    "labels.png": (plots.draw_labels, ["names-fashion", "names-cards", "names-grocery"]),
 }
 _PAGE_WIDTH = 120
 _MARKER = re.compile(r"^<!-- table (.*) -->$", re.MULTILINE)

@@ -1,4 +1,4 @@
-"""Draws the README's plots: speed against the rivals, and accuracy against speed."""
+"""Draws the README's plots: speed against the rivals, accuracy against speed, and accuracy against labels."""
 
 import hashlib
 from pathlib import Path
@@ -10,13 +10,6 @@ _OURS = "symnet_fast"
 _PRECISIONS = ("fp32", "bf16", "int8")
 
 
-# By set, the column that measures it and that column's title.
-_ACCURACIES = {
-    "fashion": ("AUC", "Fashion, AUC"),
-    "cards": ("AUC", "Cards, AUC"),
-    "grocery": ("Right", "Grocery, % right"),
-}
-_FINE_TUNE = "Plain fine-tune"
 _BLUE, _GREY = "#1f6feb", "#8c959f"
 
 
@@ -58,27 +51,41 @@ def draw_speed(picture: Path, result: Result) -> None:
     plot.savefig(picture, dpi=110, metadata={"Source": _digest(result), "Software": None})
 
 
-def draw_choices(picture: Path, *results: Result) -> None:
+def draw_choices(picture: Path, of_student: Result, of_fine_tune: Result) -> None:
     from matplotlib.figure import Figure as Plot
 
-    plot = Plot(figsize=(9, 3.3), layout="constrained", facecolor="white")
-    for axes, result in zip(plot.subplots(1, len(results), squeeze=False)[0], results, strict=True):
-        rows = {str(row["Model"]): row for row in result.tables["test"]}
-        column, title = _ACCURACIES[str(rows["Student"]["Set"])]
-        for model, row in rows.items():
-            speed = rows["Student" if model == _FINE_TUNE else model]["Photos/s"]  # they are one network
-            point = float(speed or 0), float(row[column] or 0)
-            colour = _BLUE if model == "Student" else _GREY
-            axes.plot(*point, "o", color=colour, markersize=8, fillstyle="none" if model == _FINE_TUNE else "full")
-            side = 1 if point[0] < 100 else -1
-            place = {"xytext": (8 * side, 0), "textcoords": "offset points", "ha": "left" if side > 0 else "right"}
-            axes.annotate(f"{model} {point[1]:.0f}", point, va="center", fontsize=9, **place)
-        axes.set(xscale="log", xlim=(7, 1500), title=title, xlabel="Photos a second")
-        axes.xaxis.set_major_formatter("{x:,.0f}")
-        axes.margins(y=0.12)
-        axes.spines[["top", "right"]].set_visible(False)
-    hardware = f"{results[0].machine['Threads']} threads of an {results[0].machine['Processor']}"
+    plot = Plot(figsize=(7, 3.3), layout="constrained", facecolor="white")
+    axes = plot.subplots()
+    rows = {str(row["Model"]): row for row in of_student.tables["test"] + of_fine_tune.tables["test"]}
+    for model, row in rows.items():
+        speed = row.get("Photos/s") or rows["Student"]["Photos/s"]  # the fine-tune has the student's network
+        point = float(speed or 0), float(row["AUC"] or 0)
+        axes.plot(*point, "o", color=_BLUE if model == "Student" else _GREY, markersize=8)
+        axes.annotate(f"{model} {point[1]:.0f}", point, (8, 0), textcoords="offset points", va="center", fontsize=9)
+    axes.set(xscale="log", xlim=(7, 5000), ylabel="AUC on fashion", xlabel="Photos a second")
+    axes.xaxis.set_major_formatter("{x:,.0f}")
+    axes.margins(y=0.12)
+    axes.spines[["top", "right"]].set_visible(False)
+    hardware = f"{of_student.machine['Threads']} threads of an {of_student.machine['Processor']}"
     plot.supxlabel(f"From JPEG files to tags, on {hardware}", fontsize=8.5, color="#57606a")
+    plot.savefig(picture, dpi=110, metadata={"Source": _digest(of_student, of_fine_tune), "Software": None})
+
+
+def draw_labels(picture: Path, *results: Result) -> None:
+    from matplotlib.figure import Figure as Plot
+
+    lines = {"`train --names`": (_BLUE, "o-"), "Logistic regression": (_GREY, "o-"), "Captions": (_GREY, "--")}
+    plot = Plot(figsize=(9, 3.3), layout="constrained", facecolor="white")
+    for axes, result in zip(plot.subplots(1, len(results), sharey=True, squeeze=False)[0], results, strict=True):
+        rows = result.tables["curve"]
+        for column, (colour, style) in lines.items():
+            points = [(place, float(cell)) for place, row in enumerate(rows) if (cell := row[column]) is not None]
+            axes.plot(*zip(*points, strict=True), style, color=colour, markersize=5, label=column.strip("`"))
+        axes.set_xticks(range(len(rows)), [str(row["Labels"]) for row in rows])
+        axes.set(title=str(rows[0]["Set"]).capitalize(), xlabel="Labels")
+        axes.spines[["top", "right"]].set_visible(False)
+    plot.axes[0].set_ylabel("Test photos right, %")
+    plot.axes[0].legend(frameon=False, fontsize=9, loc="upper left")
     plot.savefig(picture, dpi=110, metadata={"Source": _digest(*results), "Software": None})
 
 

@@ -3,7 +3,7 @@
 import csv
 import shutil
 from collections.abc import Iterable, Sequence
-from itertools import product
+from itertools import product, zip_longest
 from pathlib import Path
 from typing import NamedTuple
 
@@ -59,7 +59,7 @@ def write(name: str, header: Sequence[str], rows: Iterable[Sequence[object]]) ->
         csv.writer(file, lineterminator="\n").writerows([header, *rows])
 
 
-for name in ("photos", "new-photos"):
+for name in ("photos", "new-photos", "next-year/photos"):
     (folder / name).mkdir(parents=True, exist_ok=True)
 
 labels = [
@@ -101,4 +101,15 @@ write("by_class.csv", ["image", "class", "split"], ((p.photo, f"{p.colour} {p.sh
 names = [*COLOURS, *SHAPES]
 flags = ([" ".join(pair), *(int(name in pair) for name in names)] for pair in product(COLOURS, SHAPES))
 write("classes.csv", ["class", *names], flags)
+
+# What a new user has: the names to look for, in two lists of any lengths.
+write("names.csv", ["attribute", "object"], zip_longest(COLOURS, SHAPES))
+
+# Next year's stock is paler, and has only two of the shapes. Somebody has labelled every second row.
+later = []
+for sku in range(2001, 2201):
+    colour, shape = random.choice(list(COLOURS)), random.choice(["circle", "cross"])
+    draw(random.normal(COLOURS[colour], 28) * 0.7 + 75, shape, "small").save(folder / f"next-year/photos/{sku}.jpg")
+    later.append([sku, colour, shape] if sku % 2 else [sku, "", ""])
+write("next-year/stock.csv", ["sku", "colour", "shape"], later)
 print(f"Wrote {len(products)} photos and their tables to {folder}/")

@@ -9,6 +9,7 @@ from .api.tagging import export as export
 from .api.tagging import predict as predict
 from .api.tagging import retrieve as retrieve
 from .api.tagging import score as score
+from .api.training import calibrate as calibrate
 from .api.training import check_data as check_data
 from .api.training import distill as distill
 from .api.training import extract as extract

@@ -72,7 +72,7 @@ def kind_of_file(path: Path) -> FileKind | None:
 def tag_columns(headings: Sequence[str]) -> list[str]:
     """Returns the columns that hold a model's tags, if `symnet score` wrote a table with these lower-case headings."""
     line = f",{','.join(headings)},"  # a user may have added columns on either side
-    if ranked := re.search(r",id,(?:rank,(?:group,)?(attribute,object)|(?:rank,)?(class)),score,", line):
+    if ranked := re.search(r",id,(?:rank,(?:group,)?(attribute,object)|(?:rank,)?(class|label)),score,", line):
         return (ranked[1] or ranked[2]).split(",")
     present = set(headings)
     scored = [name for name in headings if f"{name}_score" in present]

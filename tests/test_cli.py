@@ -128,7 +128,7 @@ def test_a_failed_score_leaves_the_earlier_output(symnet, toy_model, value, mess
         ("export {model} --out m.onnx --device cpu", "--device is for aoti"),
         ("export {model} --out m.pt --with-backbone", "does not record its backbone"),
         ("import-czsl {labels} --data . --out m", "was not written by torch.save"),
-        ("score {model} {features} --out t.xlsx", "end its name with .csv"),
+        ("score {model} {features} --out t.ods", "end its name with .csv"),
         ("score {model} {features} --out t.csv --top-k 21", "--top-k must be from 1 to 20"),
         ("score {model} {features} --out t.csv --backend cuda", "'cuda' backend is unavailable"),
         ("score {model} {features} --out t.csv --pairs same.csv", "same.csv: the model knows no attribute 'pink'"),

@@ -13,6 +13,7 @@ from support import read_records, relative_error, write_table
 
 import symnet_fast
 from symnet_fast import SymNetError, SymNetWarning
+from symnet_fast.backbones import text_tower
 from symnet_fast.cli.distilling_report import distilling_report
 from symnet_fast.distilling import schooling
 from symnet_fast.distilling.comparison import objections_to
@@ -364,3 +365,22 @@ def test_it_runs_on_a_gpu(shop, tmp_path):
     assert all(tensor.is_cpu for tensor in model.stored_tensors().values())
     on_cpu = symnet_fast.evaluate(tmp_path / "s", shop.labels)["deployed"]["accuracy"]
     assert on_cpu == pytest.approx(comparison["student"]["accuracy"], abs=0.1)
+
+
+def test_a_teacher_from_names_teaches_with_its_own_partly_labelled_table(photos, tmp_path, monkeypatch):
+    from tiny_backbones import save_backbone
+
+    save_backbone("clip", tmp_path / "tower")
+    save_backbone("timm", student_folder := str(tmp_path / "student"))
+    monkeypatch.setattr(text_tower, "caption_vectors", lambda _, pairs, __: torch.randn(len(pairs), 24))
+    labels = [row[2:4] if number < 36 else ("", "") for number, row in enumerate(photos.rows)]
+    rows = [(photos.folder / f"{row[0]}.png", *own) for row, own in zip(photos.rows, labels, strict=True)]
+    table = write_table(tmp_path / "t.csv", rows, ("image", "attribute", "object"))
+    names = {"attribute": [*"rgb"], "object": ["half", "full", ""]}
+    teacher = symnet_fast.train(table, names=names, backbone=str(tmp_path / "tower"), epochs=1, out=tmp_path / "t")
+    with pytest.warns(SymNetWarning, match="held out"):
+        student = symnet_fast.distill(
+            teacher, table, labels=table, student=student_folder, image_size=32, epochs=1, out=tmp_path / "s"
+        )
+    assert student.training_record["distilled"]["photos"] > student.training_record["distilled"]["labelled_photos"] > 0
+    assert not student.unseen_bias.any() and not student.pair_prior.any()

@@ -7,9 +7,11 @@ import shutil
 
 import public_surface
 import pytest
+import torch
 from doc_examples import PAGES, QUICKSTART, ROOT, blocks_of, run_page, run_quickstart
 
 from symnet_fast.api.training import USUAL_STUDENT
+from symnet_fast.backbones import text_tower
 from symnet_fast.backbones.pretrained import NAMED_CHOICES, Choice
 from symnet_fast.training.ablations import ABLATIONS
 from symnet_fast.training.recipes import find_recipe
@@ -25,11 +27,13 @@ def quickstart(tmp_path_factory):
 
     pytest.importorskip("matplotlib")
     folder = tmp_path_factory.mktemp("quickstart")
-    save_backbone("resnet", folder / "backbone")
+    save_backbone("resnet", folder / "fast")
+    save_backbone("clip", folder / "accurate", blocks=4)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("SYMNET_CACHE", str(folder / "cache"))
         for name in NAMED_CHOICES:
-            patch.setitem(NAMED_CHOICES, name, Choice(str(folder / "backbone"), stages=True))
+            patch.setitem(NAMED_CHOICES, name, Choice(str(folder / name), stages=True))
+        patch.setattr(text_tower, "caption_vectors", lambda _, pairs, __: torch.randn(len(pairs), 24))
         save_backbone("timm", folder / "student")
         patch.setitem(NAMED_CHOICES, USUAL_STUDENT, Choice(str(folder / "student")))
         yield folder / "cache", run_quickstart(folder)[1]

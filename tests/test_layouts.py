@@ -44,7 +44,7 @@ def test_tables_of_records(tmp_path, suffix):
     with pytest.raises(SymNetError, match="must be text or a number, not list"):
         read([{"attribute": "a", "object": ["b"]}])
     with pytest.raises(SymNetError, match="needs the columns"):
-        read([{"attribute": "a"}])
+        read([{"colour": "a"}])
     path.write_text("attribute,object\n")
     with pytest.raises(SymNetError, match=r"one JSON object on each line|not a whole Parquet"):
         read_labels(path)

@@ -197,3 +197,22 @@ def test_a_presets_checkpoint_keeps_its_weights_and_refuses_another_preset(anima
         symnet_fast.train(animals.labels, preset="sun", resume=True, **options)
     record = symnet_fast.train(animals.labels, preset="apy", resume=True, **options).training_record
     assert released.items() <= record["settings"].items() and len(record["history"]) == 2
+
+
+def test_a_regression_ranks_the_attributes_that_have_few_images(tmp_path):
+    random = np.random.default_rng(0)
+    present = random.random((3300, 12)) < np.repeat([0.3, 0.03], 6)
+    features = present @ random.normal(size=(12, 200)) * 0.17 + random.normal(size=(3300, 200))
+    table = {"attributes": ["|".join(f"a{a}" for a in np.flatnonzero(row)) for row in present]}
+    table["split"] = ["train"] * 500 + ["val"] * 300 + ["test"] * 2500
+    options = {"features": features.astype(np.float32), "out": tmp_path / "m", "epochs": 12}
+    blended, plain = (symnet_fast.train(table, settings={"linear_head": is_on}, **options) for is_on in (True, False))
+    refitted = symnet_fast.train(table, refit=True, **options)
+    maucs = [
+        symnet_fast.evaluate(model, table, features=options["features"])["mauc"] for model in (plain, blended, refitted)
+    ]
+    assert maucs[0] + 0.01 < maucs[1] < maucs[2] and plain.linear_attributes is None
+    rows = torch.from_numpy(options["features"][:5])
+    torch.testing.assert_close(
+        symnet_fast.Scorer(blended).log_probabilities(rows)[0], blended(rows)[0], atol=1e-4, rtol=1e-4
+    )

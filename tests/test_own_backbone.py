@@ -73,10 +73,9 @@ def model(network, tmp_path_factory):
     return path
 
 
-def test_only_such_a_model_takes_the_new_version(model, tmp_path):
-    random_model().save(tmp_path / "plain")
+def test_such_a_model_is_saved_as_it_was_loaded(model, tmp_path):
     symnet_fast.load(model).save(tmp_path / "again")
-    assert (version_of(tmp_path / "plain"), version_of(model)) == (4, 5)
+    assert version_of(model) == 5
     assert (tmp_path / "again").read_bytes() == model.read_bytes()
 
 

@@ -58,8 +58,8 @@ SECTIONS = {
     "Tagging and scoring": "Tagger Tag BatchScorer Scorer",
     "Models": "load SymNet",
     "The commands as functions": (
-        "train distill evaluate score predict review report retrieve extract check_data export import_czsl ablate "
-        "few_shot"
+        "train distill calibrate evaluate score predict review report retrieve extract check_data export import_czsl "
+        "ablate few_shot"
     ),
     "Metrics": "metrics.generalized metrics.GeneralizedResult",
     "Errors and messages": "SymNetError SymNetWarning",

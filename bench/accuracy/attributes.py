@@ -1,4 +1,4 @@
-"""Several attributes an image: SymNet with and without its correlation losses, against logistic regression."""
+"""Several attributes an image: SymNet against logistic regression."""
 
 import argparse
 import tempfile
@@ -18,8 +18,6 @@ from symnet_fast.workflows.held_out import with_validation
 from symnet_fast.workflows.inputs import labelled
 
 INVERSE_PENALTIES = (1e-4, 1e-3, 1e-2, 1e-1, 1.0)
-
-_NO_CORRELATION = {"symmetry_triplet_weight": 0.0, "correlation_triplet_weight": 0.0}
 
 
 def logits(train: Dataset, scored: Dataset, inverse_penalty: float) -> NDArray[np.float64]:
@@ -44,10 +42,7 @@ def run(options: argparse.Namespace) -> Tables:
     rows: list[Row] = []
     for features in options.features:
         runs = {"Logistic regression": [_regression(options.data, features, options.refit)]}
-        for name, settings in {"SymNet": {}, "SymNet, no correlation losses": _NO_CORRELATION}.items():
-            runs[name] = [
-                _symnet(options.data, features, options.refit, settings, seed) for seed in range(options.seeds)
-            ]
+        runs["SymNet"] = [_symnet(options.data, features, options.refit, seed) for seed in range(options.seeds)]
         for name, own in runs.items():
             mauc, mean_precision = map(percent_of, zip(*own, strict=True))
             rows.append({"Features": features.stem, "Model": name, "mAUC": mauc, "mAP": mean_precision})
@@ -64,9 +59,9 @@ def _regression(labels: Path, features: Path, refit: bool) -> tuple[float, ...]:
     return tuple(float(np.nanmean(metric(test.present, scores))) for metric in (aucs_of, average_precisions_of))
 
 
-def _symnet(labels: Path, features: Path, refit: bool, settings: dict[str, float], seed: int) -> tuple[float, ...]:
+def _symnet(labels: Path, features: Path, refit: bool, seed: int) -> tuple[float, ...]:
     with tempfile.TemporaryDirectory() as folder:
         out = Path(folder, "model")
-        model = symnet_fast.train(labels, features=features, out=out, refit=refit, settings=settings, seed=seed)
+        model = symnet_fast.train(labels, features=features, out=out, refit=refit, seed=seed)
     figures = symnet_fast.evaluate(model, labels, features=features)
     return figures["mauc"], figures["map"]

@@ -66,7 +66,7 @@ def run(options: argparse.Namespace) -> Tables:
             pairs = zip(rounds[0][name].pairs, rounds[0][_PYTHON].pairs, strict=True)
             row[f"Same pair, %, {title}"] = Figure(100 * sum(ours == theirs for ours, theirs in pairs) / len(photos))
         share = median_of((turns[_ONNX].rate / turns[_PYTHON].rate for turns in rounds), ".2f")
-        verdicts.append(verdict(f"ONNX at 0.9 of Python's fp32 rate, {title}", str(share), share.value >= 0.9))
+        verdicts.append(verdict(f"ONNX level with Python's fp32 rate, {title}", str(share), share.value >= 1))
     for name, contender in contenders.items():
         speeds[name]["First tag, s"] = median_of(waits[name], ".2f")
         speeds[name]["To ship, MB"] = Figure(round(contender.megabytes, 1), style=",.0f")

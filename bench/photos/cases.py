@@ -1,8 +1,7 @@
-"""`score` on photos: its speed, beside bare backbones and on large files, and its memory, rounding and colours."""
+"""`score` on photos: its speed, also beside other engines, and what rounding and colour spaces change."""
 
 import argparse
 import functools
-import io
 import math
 import os
 import tempfile
@@ -18,11 +17,11 @@ import torch
 from PIL import Image
 
 import symnet_fast
-from bench.measure import race, rate, ratio, seconds_per_call
+from bench.measure import race, rate, seconds_per_call
 from bench.photos.colour_spaces import SPACES, in_space
 from bench.photos.engines import contenders
 from bench.photos.jobs import run_job
-from bench.record import TARGETS, Figure, Row, Tables, median_of, percent_of, verdict
+from bench.record import TARGETS, Row, Tables, median_of, percent_of, verdict
 from symnet_fast.backbones.backbone import load_backbone
 from symnet_fast.backbones.conversion import import_openvino
 from symnet_fast.backbones.spec import BackboneSpec
@@ -31,11 +30,10 @@ from symnet_fast.sources.opening import open_source
 from symnet_fast.sources.source import Needs
 from symnet_fast.tables.opening import read_table
 
-_LEAST_SHARE_OF_BARE, _MOST_MEMORY_GROWTH = 0.85, 1.1
+_LEAST_SHARE_OF_BARE = 0.85
 _LEAST_AGREEMENT, _MOST_AUC_CHANGE = 0.98, 0.3
 _JOB_SECONDS, _BARE_SECONDS = 6, 1.5
-_RELEASE_PHOTOS, _COLOUR_PHOTOS = 256, 500
-_LARGE_SIZE, _LARGE_GRAIN = (4000, 3000), 4  # the grain brings a file to a camera's 3 MB or so
+_COLOUR_PHOTOS = 500
 
 
 class Bench:
@@ -76,43 +74,18 @@ class Bench:
         }
 
     def speed(self, model: Path) -> Iterator[Row]:
-        """The precisions take turns. A release, if one is given, goes first in each."""
-        options, jobs, theirs = self._options, defaultdict(list), []
-        for _ in range(options.rounds):
-            if options.release:
-                table = self._table(_RELEASE_PHOTOS) if options.release_model else self._timed_table(model)
-                theirs.append(run_job(options.release_model or model, table, self._work, package=options.release).rate)
-            for precision in options.precisions:
+        """The precisions take turns."""
+        jobs = defaultdict(list)
+        for _ in range(self._options.rounds):
+            for precision in self._options.precisions:
                 jobs[precision].append(run_job(model, self._timed_table(model), self._work, precision))
         for precision, own in jobs.items():
             rates, start_ups, _ = zip(*own, strict=True)
-            row: Row = {
+            yield {
                 "Precision": precision,
                 "Photos/s": median_of(rates, ",.1f"),
                 "First results, s": median_of(start_ups, ".1f"),
             }
-            yield row | ({"Times the release": ratio(rates, theirs)} if theirs else {})
-
-    def large(self, model: Path) -> Iterator[Row]:
-        """Enlarged photos with grain. Copies differ after their last marker, so the cache tells them apart."""
-        if not (folder := self._work / "large").exists():
-            folder.mkdir()
-            contents = [_enlarged(path) for path in self._paths[:8]]
-            for number in range(self._least_photos):
-                (folder / f"{number}.jpg").write_bytes(contents[number % 8] + str(number).encode())
-        self._rate(model)  # or the first job would include the conversion
-        rates = [run_job(model, folder, self._work).rate for _ in range(self._options.rounds)]
-        size = float(np.mean([path.stat().st_size for path in folder.iterdir()])) / 1e6
-        yield {"MB a file": Figure(round(size, 2)), "Photos/s": median_of(rates)}
-
-    def memory(self, model: Path) -> Iterator[Row]:
-        few = len(self._paths) // 10
-        self._rate(model)  # or the first job would include the conversion
-        small, large = (run_job(model, self._table(count), self._work).peak_mib for count in (few, 10 * few))
-        is_flat = large < _MOST_MEMORY_GROWTH * small
-        self._judge(model, "ten times the photos in the same memory", f"{large / small:.2f} times", is_flat)
-        for count, mib in ((few, small), (10 * few, large)):
-            yield {"Photos": Figure(count, style=",.0f"), "Peak MiB": Figure(round(mib), style=",.0f")}
 
     def rounding(self, model: Path) -> Iterator[Row]:
         """On the test photos. The cache would give fp32 features to both, so the reduced precision goes first."""
@@ -179,28 +152,17 @@ class Bench:
         return table
 
 
-def _enlarged(path: Path) -> bytes:
-    pixels = np.asarray(Image.open(path).convert("RGB").resize(_LARGE_SIZE))
-    grain = np.random.default_rng(0).normal(scale=_LARGE_GRAIN, size=(*pixels.shape[:2], 1))
-    Image.fromarray((pixels + grain).clip(0, 255).astype(np.uint8)).save(saved := io.BytesIO(), "JPEG", quality=92)
-    return saved.getvalue()
-
-
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("case", choices=["speed", "engines", "large", "memory", "rounding", "colour"])
+    parser.add_argument("case", choices=["speed", "engines", "rounding", "colour"])
     parser.add_argument("labels", type=Path, help="a label table with images")
     parser.add_argument(
         "models", type=Path, nargs="+", help="models of pairs with backbones; for colour, folders of seeds too"
     )
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--precisions", nargs="+", default=["auto", "fp32"], help="for speed")
-    parser.add_argument("--release", type=Path, help="for speed: where `pip install --target` put a release")
-    parser.add_argument("--release-model", type=Path, help="a slower model for it, in place of the same one")
 
 
 def run(options: argparse.Namespace) -> Iterator[Tables]:
-    if options.release_model and not options.release:
-        raise SystemExit("--release-model needs --release")
     import_openvino()  # the jobs use it in processes of their own, and this puts its version in the result
     with tempfile.TemporaryDirectory() as work:
         bench, rows = Bench(options, Path(work)), list[Row]()

@@ -16,22 +16,34 @@ class Timing(NamedTuple):
     peak_mib: float
 
 
-def run_job(model: Path, photos: Path, work: Path, precision: str = "auto", package: Path | None = None) -> Timing:
+def run_job(
+    model: Path,
+    photos: Path | str,
+    work: Path,
+    precision: str = "auto",
+    package: Path | None = None,
+    cache: bool = True,
+) -> Timing:
     """The cache keeps converted backbones but no features. `package` is a folder with another symnet_fast."""
     for features in work.glob("*.sqlite"):
         features.unlink()
     environment = os.environ | {"SYMNET_CACHE": str(work)} | ({"PYTHONPATH": str(package)} if package else {})
-    arguments = [model, photos, work / "tags.parquet", precision, time.time()]
+    arguments = [model, photos, work / "tags.parquet", precision, int(cache), time.time()]
     printed = subprocess.check_output([sys.executable, "-P", __file__, *map(str, arguments)], env=environment)
     return Timing(*json.loads(printed))
 
 
-def _main(model: str, photos: str, out: str, precision: Any, launched: str) -> None:
+def _main(model: str, photos: str, out: str, precision: Any, cache: str, launched: str) -> None:
     import symnet_fast
 
     reports: list[tuple[int, float]] = []
     scored = symnet_fast.score(
-        model, photos, out=out, precision=precision, progress=lambda done, _: reports.append((done, time.time()))
+        model,
+        photos,
+        out=out,
+        precision=precision,
+        cache=cache == "1",
+        progress=lambda done, _: reports.append((done, time.time())),
     )
     first, started = next(report for report in reports if report[0])
     if first == scored.images:

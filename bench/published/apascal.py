@@ -37,6 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--word-vectors", type=Path, metavar="FILE", help="GloVe's, for the preset")
     parser.add_argument("--preset-epochs", type=int, metavar="N", help="stop the preset's schedule early")
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--only-default", action="store_true")
     add_runs_argument(parser)
 
 
@@ -46,7 +47,10 @@ def run(options: argparse.Namespace) -> Tables:
         name = f"apascal-{options.features.stem}-{split.replace(' ', '-')}"
         baseline = once(options.runs, f"{name}-regression", partial(_regression, data))
         rows.append({"Split": split, "Model": "Logistic regression", "mAUC": percent_of([baseline])})
-        for model, (recipe, words) in _contenders(data, options).items():
+        usual = find_recipe(None, "attributes")
+        maucs = [_symnet(data, usual, None, seed, options.runs, f"{name}-blended") for seed in range(options.seeds)]
+        rows.append({"Split": split, "Model": "SymNet, default", "mAUC": percent_of(maucs)})
+        for model, (recipe, words) in ({} if options.only_default else _contenders(data, options)).items():
             whole, without = (
                 np.array([_symnet(data, own, words, seed, options.runs, name) for seed in range(options.seeds)])
                 for own in (recipe, recipe.changed(_NO_CORRELATION))
@@ -64,7 +68,7 @@ def _contenders(data: Dataset, options: argparse.Namespace) -> dict[str, tuple[R
     preset = preset.changed({"epochs": options.preset_epochs or preset.epochs})
     words = read_word_vectors(options.word_vectors, data.attributes) if options.word_vectors else None
     return {
-        "SymNet, default": (find_recipe(None, "attributes"), None),
+        "SymNet, `linear_head=false`": (find_recipe(None, "attributes").changed({"linear_head": False}), None),
         f"SymNet, `apy` preset, {preset.epochs} epochs": (preset, words),
     }
 

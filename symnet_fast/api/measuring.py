@@ -104,7 +104,12 @@ def review(
     *,
     out: shared.TableOut,
     sheet: Annotated[StrPath | None, "The .png or .jpg contact sheet. By default it goes beside the table."] = None,
-    top_k: Annotated[int, "How many images the sheet shows."] = 42,
+    top_k: Annotated[int, "How many images the sheet shows, or how many to pick."] = 42,
+    pick: Annotated[
+        Literal["hard", "random"] | None,
+        "Pick unlabelled photos to label next: hard ones teach most, and random ones set thresholds. "
+        "With a model from `symnet train --names`, hard is the default.",
+    ] = None,
     features: shared.Features = None,
     classes: shared.Classes = None,
     attribute_column: shared.AttributeColumn = (),
@@ -121,13 +126,16 @@ def review(
     precision: shared.Precision = "auto",
     progress: shared.Progress = silent,
 ) -> list[dict[str, Any]]:
-    """Finds doubtful labels. Writes and returns a row for each image, the most doubtful first."""
+    """Finds doubtful labels. Writes and returns a row for each image, the most doubtful first.
+
+    When it picks photos to label, it writes a copy of the table that marks them, and returns a row for each of them.
+    """
     from symnet_fast.workflows.review import run
 
     reading = Reading(id_column, images, encoding, on_error)
     labelled = LabelledData(data, features, classes, reading, LabelColumns(attribute_column, object_column, separator))
     request = BackboneRequest(backbone, device, precision, cache)
-    return run(model, labelled, request, seed, Path(out), sheet, top_k, progress)
+    return run(model, labelled, request, seed, Path(out), sheet, top_k, pick, progress)
 
 
 @checked(out=FileKind.RUNS)

@@ -25,6 +25,9 @@ def score(
     *,
     out: shared.TableOut,
     wide: shared.Wide = False,
+    fill: Annotated[
+        bool, "Write the input table instead, with accepted tags in its empty label cells. The default target is 0.9."
+    ] = False,
     top_k: shared.TopK = None,
     min_score: shared.MinScore = 0.0,
     unseen_share: shared.UnseenShare = None,
@@ -54,13 +57,15 @@ def score(
     """Writes a record for each input and rank, or with `wide` for each input, in the format that `out` ends in."""
     from symnet_fast.workflows.score import Job, run
 
+    if fill and target_precision is None:
+        target_precision = 0.9
     job = Job(
         Candidates(world, unseen_share, target_precision, pairs, classes, shortlist, encoding),
         Compute(device, precision, backend),
         BackboneRequest(backbone, device, precision, cache),
         Reading(id_column, images, encoding, on_error),
         KnownObjects(objects, object_column),
-        Records(top_k, min_score, wide),
+        Records(top_k, min_score, wide, fill),
     )
     return run(model, features, job, Path(out), resume, ray, ray_cores, progress)
 

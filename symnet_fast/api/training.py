@@ -4,13 +4,14 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from symnet_fast.api.models import ModelOrPath
+from symnet_fast.api.models import AnyModel, ModelOrPath
 from symnet_fast.errors import SymNetError
 from symnet_fast.file_kinds import FileKind
 from symnet_fast.files import StrPath
 from symnet_fast.options import choices, shared
 from symnet_fast.options.configs import BackboneRequest, LabelColumns, LabelledData, Reading, RecipeChoice
 from symnet_fast.options.signatures import checked
+from symnet_fast.outputs import claimed, require_output
 from symnet_fast.progress import silent
 
 if TYPE_CHECKING:
@@ -77,6 +78,11 @@ def train(
     data: shared.Data,
     *,
     out: shared.ModelOut,
+    names: Annotated[
+        shared.TableOrPath | None,
+        "A table that lists the attributes and the objects, or the labels. The photos then need few labels, or none, "
+        "and the default backbone is accurate.",
+    ] = None,
     features: shared.Features = None,
     classes: shared.Classes = None,
     attribute_column: shared.AttributeColumn = (),
@@ -108,6 +114,7 @@ def train(
     progress: shared.Progress = silent,
 ) -> "SymNet":
     """Trains a SymNet, saves it to `out` and returns it."""
+    from symnet_fast.workflows import train_from_names
     from symnet_fast.workflows.train import Plan, run
 
     reading = Reading(id_column, images, encoding, on_error)
@@ -115,6 +122,8 @@ def train(
     request = BackboneRequest(backbone, device, precision, cache, stages, resize, image_size)
     recipe = RecipeChoice(preset, epochs, settings, word_vectors, text_encoder)
     plan = Plan(recipe, ablation, step, seed, min_count, refit, resume)
+    if names is not None:
+        return train_from_names.run(labelled, names, request, plan, Path(out), progress)
     return run(labelled, request, plan, Path(out), progress, on_epoch)
 
 
@@ -160,6 +169,42 @@ def distill(
     request = BackboneRequest(backbone, device, precision, cache)
     plan = Plan(student, image_size, epochs, seed, resume)
     return run(model, photos, labelled, reading, request, plan, Path(out), progress, on_comparison)
+
+
+@checked()
+def calibrate(
+    model: AnyModel,
+    data: Annotated[shared.TableOrPath, "A few hundred labelled photos, drawn at random from the stock to be tagged."],
+    *,
+    out: shared.ModelOut,
+    target_precision: Annotated[float, "The target that the figures are for. The model serves every target."] = 0.9,
+    features: shared.Features = None,
+    classes: shared.Classes = None,
+    attribute_column: shared.AttributeColumn = (),
+    object_column: shared.ObjectColumn = None,
+    separator: shared.Separator = None,
+    id_column: shared.IdColumn = None,
+    images: shared.Images = None,
+    encoding: shared.Encoding = None,
+    on_error: shared.OnError = "stop",
+    backbone: shared.Backbone = None,
+    cache: shared.Cache = True,
+    seed: shared.Seed = 0,
+    device: shared.Device = "cpu",
+    precision: shared.Precision = "auto",
+    progress: shared.Progress = silent,
+) -> dict[str, Any]:
+    """Saves a copy of the model that suits `data`. Returns what `symnet calibrate --json` prints."""
+    from symnet_fast.tagging.models import open_model
+    from symnet_fast.workflows.calibrate import run
+
+    opened = open_model(model)
+    kind = FileKind.ZERO_SHOT_MODEL if opened.kind == "classes" else FileKind.MODEL
+    reading = Reading(id_column, images, encoding, on_error)
+    labelled = LabelledData(data, features, classes, reading, LabelColumns(attribute_column, object_column, separator))
+    request = BackboneRequest(backbone, device, precision, cache)
+    with claimed(require_output(out, kind, [model])):
+        return run(opened, labelled, request, target_precision, seed, Path(out), progress)
 
 
 @checked(out=FileKind.MODEL)

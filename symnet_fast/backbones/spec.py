@@ -35,6 +35,7 @@ class BackboneSpec:
     is_pinned: bool = False  # it cannot have changed since the record was made, so a converted copy serves unchecked
     request: BackboneRequest = field(default_factory=BackboneRequest)  # has the device, the precision and the cache
     weights: dict[str, Tensor] = field(default_factory=dict, repr=False)  # empty if the name stands for pretrained ones
+    needs_text_tower: bool = False
 
     # These make a new record, if there is none.
     resize: str = "stretch"

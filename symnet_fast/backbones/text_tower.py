@@ -1,18 +1,46 @@
 """What the text tower of a backbone such as SigLIP or CLIP knows of the attributes' and objects' names."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from symnet_fast.backbones.pretrained import load_text_model, loading
-from symnet_fast.errors import log
+from symnet_fast.cache import writable_cache_folder
+from symnet_fast.errors import SymNetError, log
+from symnet_fast.formats.tensor_files import TensorFormat
+from symnet_fast.model.config import BackboneRecord
 from symnet_fast.names import words_of
 
 # A caption costs a third as much as a photo, so a large vocabulary is not read in every combination.
 _USUAL_CAPTIONS, _LEAST_PARTNERS = 1024, 4
 _CAPTIONS_AT_ONCE = 16
+
+_CACHED_VECTORS = TensorFormat("text vectors", version=1)
+
+
+def require_text_tower(record: BackboneRecord) -> None:
+    if not record.has_text_tower:
+        raise SymNetError(
+            f"`names` needs a backbone that reads text too, such as accurate, and whole photos; {record} does not serve"
+        )
+
+
+def cached_name_vectors(
+    record: BackboneRecord, attributes: Sequence[str], objects: Sequence[str], device: torch.device, cache: bool
+) -> Tensor:
+    """Users train again after each round of labels, and the captions would take most of that time."""
+    file_name = record.cache_key(names=[list(attributes), list(objects)])
+    if cache:
+        with suppress(OSError, SymNetError):
+            return _CACHED_VECTORS.read(writable_cache_folder("names") / file_name)[0]["vectors"]
+    vectors = name_vectors(record.name, attributes, objects, device)
+    if cache:
+        with suppress(OSError, SymNetError):
+            _CACHED_VECTORS.write(writable_cache_folder("names") / file_name, {"vectors": vectors}, {})
+    return vectors
 
 
 def name_vectors(backbone: str, attributes: Sequence[str], objects: Sequence[str], device: torch.device) -> Tensor:

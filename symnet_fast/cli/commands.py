@@ -71,6 +71,8 @@ def train(out: Path, **options: Any) -> Outcome:
     from symnet_fast.workflows.train import log_path
 
     model = symnet_fast.train(out=out, on_epoch=lambda row: note(reports.epoch_line(row)), **options)
+    if model.is_from_names:
+        return Outcome(note=f"{reports.names_report(model)}\nSaved {out}.")
     record = model.training_record
     ((metric, value),) = record["validation"].items()
     epoch = f"epoch {record['best_epoch']} of {len(record['history'])}"
@@ -95,6 +97,13 @@ def distill(out: Path, **options: Any) -> Outcome:
     return Outcome(distilling_report(comparison), comparison, saved)
 
 
+@command("calibrate MODEL DATA [--json]", "model.safetensors sample.csv --out new.safetensors", symnet_fast.calibrate)
+def calibrate(**options: Any) -> Outcome:
+    """Refit scores and thresholds on a labelled sample of new stock."""
+    result = symnet_fast.calibrate(**options)
+    return Outcome(reports.calibration_report(result), result, f"Saved {options['out']}.")
+
+
 @command("evaluate MODEL DATA [--json]", "model.safetensors labels.csv --features f.npy", symnet_fast.evaluate)
 def evaluate(model: Path, **options: Any) -> Outcome:
     """Measure how often the tags are right, and the paper's metrics."""
@@ -104,15 +113,17 @@ def evaluate(model: Path, **options: Any) -> Outcome:
     return Outcome(evaluation_report(result, opened.kind), result)
 
 
-@command("score MODEL INPUT", "model.safetensors photos --out tags.csv --top-k 3", symnet_fast.score)
+@command("score MODEL INPUT [--json]", "model.safetensors photos --out tags.csv --top-k 3", symnet_fast.score)
 def score(**options: Any) -> Outcome:
     """Write each image's likeliest attribute-object pairs, or classes."""
     started, done = time.perf_counter(), symnet_fast.score(**options)
     skipped = f", skipped {done.skipped:,}," if done.skipped else ""
     engine = f" with the backbone on {done.engine} ({done.engine_precision})" if done.engine else ""
+    doubts = f" The precision is in doubt for {' and '.join(done.doubts)}." if done.doubts else ""
     return Outcome(
+        facts=vars(done),
         note=f"Scored {done.images:,} images in {time.perf_counter() - started:.1f} s on the {done.backend} backend "
-        f"({done.precision}){engine}{skipped} and wrote {options['out']}."
+        f"({done.precision}){engine}{skipped} and wrote {options['out']}.{doubts}",
     )
 
 
@@ -152,8 +163,10 @@ def report(**options: Any) -> Outcome:
 
 @command("review MODEL DATA", "model.safetensors labels.csv --out doubtful.csv", symnet_fast.review)
 def review(**options: Any) -> Outcome:
-    """Rank the labels that are probably wrong, with a suggestion for each."""
+    """Rank the labels that are probably wrong, or pick photos to label."""
     rows = symnet_fast.review(**options)
+    if "pick" in rows[0]:
+        return Outcome(note=reports.picks_report(rows, options["out"]))
     return Outcome(reports.review_report(rows), note=f"Ranked {len(rows):,} rows in {options['out']}.")
 
 
@@ -195,7 +208,7 @@ def data_split(
     seed: shared.Seed = 0,
     progress: shared.Progress = silent,
 ) -> Outcome:
-    """Copy a table with a split column that holds out whole pairs."""
+    """Copy a table, and give a split to each row that lacks one."""
     from symnet_fast.workflows.split_data import run
 
     reading = Reading(id_column, images, encoding, on_error)

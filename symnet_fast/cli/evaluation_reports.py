@@ -20,6 +20,9 @@ def evaluation_report(result: dict[str, Any], kind: Kind) -> str:
         sections.append(f"The model lacks the labels {counted}{left_out}.\n")
     if "deployed" in result:
         sections.append(_deployed_report(result))
+        if list(result["deployed"]["by_coverage"]) == ["label"]:  # the paper's metrics are about pairs
+            return "\n".join(sections)
+        sections.append("\nThe paper's metrics, which hold for no one bias or threshold")
     sections.append(_pairs_report(result) if kind == "pairs" else _attributes_report(result))
     return "\n".join(sections)
 
@@ -51,11 +54,11 @@ def _deployed_report(result: dict[str, Any]) -> str:
         lines += ["", "Precision, and the share that is accepted"]
         lines.append(f"{'--target-precision':<24}" + "".join(f"{target:>16g}" for target in targets))
         lines += [f"{_title(part):<24}" + "".join(map(_accepted, points)) for part, points in by_target.items()]
-    return "\n".join([*lines, "", "The paper's metrics, which hold for no one bias or threshold"])
+    return "\n".join(lines)
 
 
 def _title(part: str) -> str:
-    return part.capitalize() if part in ("pair", "whole tag", "attribute", "object") else part
+    return part.capitalize() if part in ("pair", "label", "whole tag", "attribute", "object") else part
 
 
 def _accepted(point: dict[str, Any]) -> str:

@@ -4,10 +4,32 @@ import statistics
 from collections.abc import Iterable
 from itertools import groupby
 from operator import itemgetter
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from symnet_fast.cli.flags import in_flags
 from symnet_fast.errors import quoted
 from symnet_fast.options.choices import Kind
+
+if TYPE_CHECKING:
+    from symnet_fast.model.symnet import SymNet
+
+_USUAL_TARGET = 0.9
+
+
+def names_report(model: "SymNet") -> str:
+    from symnet_fast.model.acceptance import remedy_for_no_threshold, thresholds_at
+
+    facts = model.training_record["from_names"]
+    lines = [
+        f"Learnt from the names and {facts['photos']:,} photos, of which {facts['labelled_photos']:,} have labels."
+    ]
+    if facts["accuracy"] is not None:
+        judged = model.training_record["sample"]["rows"]
+        lines.append(f"By cross-validation on {judged:,} of those, {facts['accuracy']:.0%} of the tags are right.")
+    if thresholds_at(model.pair_table.point("open").thresholds, _USUAL_TARGET)[0] > 1:
+        remedy = remedy_for_no_threshold(model.training_record, _USUAL_TARGET)
+        lines.append(in_flags(f"No tag can be accepted yet at a precision of {_USUAL_TARGET}; {remedy}."))
+    return "\n".join(lines)
 
 
 def epoch_line(losses: dict[str, float]) -> str:
@@ -40,6 +62,35 @@ def review_report(rows: list[dict[str, Any]]) -> str:
             | {"Label's score": f"{r['label_score']:.2g}", "Suggested score": f"{r['suggested_score']:.2f}"}
             for r in rows[:10]
         ]
+    )
+
+
+def calibration_report(result: dict[str, Any]) -> str:
+    titles = {
+        "precision": "Precision",
+        "coverage": "Accepted",
+        "accuracy": "Right",
+        "calibration_error": "Calibration error",
+    }
+
+    def change(part: str, key: str) -> str:
+        values = (result[when][part][key] for when in ("before", "after"))
+        return " -> ".join("none" if value is None else f"{100 * value:.1f}" for value in values)
+
+    rows = [{"Part": part} | {title: change(part, key) for key, title in titles.items()} for part in result["after"]]
+    target = f", at a target precision of {result['target_precision']}" if result["target_precision"] else ""
+    return (
+        f"Before and after, in percent of {result['images']:,} images{target}\n\n{markdown_table(rows)}\n\n"
+        "The new scores and thresholds were chosen on these images, so expect a little less of others."
+    )
+
+
+def picks_report(rows: list[dict[str, Any]], out: object) -> str:
+    manner = rows[0]["pick"]
+    command = "symnet train" if manner == "hard" else "symnet train or symnet calibrate"
+    return (
+        f"Wrote {out}, in which the column review_pick says {manner} on {len(rows):,} more rows.\n"
+        f"Fill in their labels, keep that column, and give the table to {command}."
     )
 
 
@@ -109,7 +160,7 @@ def data_report(result: dict[str, Any]) -> str:
 def prediction_report(results: list[dict[str, Any]], kind: Kind) -> str:
     lines = []
     for result in results:
-        ranked = result["pairs" if kind == "attributes" else kind]
+        ranked = result.get("labels") or result["pairs" if kind == "attributes" else kind]
         warning = "  (unknown: unlike the training images)" if ranked[0].get("unknown") else ""
         lines.append(result["image"] + warning)
         if kind == "classes":
@@ -121,7 +172,7 @@ def prediction_report(results: list[dict[str, Any]], kind: Kind) -> str:
         else:
             for pair in ranked:
                 notes = [name for name in ("unseen", "accepted") if pair.get(name)]
-                words = [pair["attribute"], pair["object"], f"({', '.join(notes)})" if notes else ""]
+                words = [*map(pair.get, ("label", "attribute", "object")), f"({', '.join(notes)})" if notes else ""]
                 lines.append(f"  {pair['score']:.3f}  {' '.join(filter(None, words))}")
             for key, column in (("attributes", "attribute"), ("objects", "object")):
                 if key in result:

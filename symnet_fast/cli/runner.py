@@ -91,7 +91,8 @@ def _act(action: Action, given: dict[str, Any], progress_label: str | None) -> i
         outcome = action(**options)
     if outcome.note:
         note(outcome.note)
-    if outcome.report is not None:
-        is_json = as_json and outcome.facts is not None
-        print(json.dumps(outcome.facts, indent=2) if is_json else without_secrets(outcome.report))
+    if as_json and outcome.facts is not None:
+        print(json.dumps(outcome.facts, indent=2))
+    elif outcome.report is not None:
+        print(without_secrets(outcome.report))
     return outcome.status

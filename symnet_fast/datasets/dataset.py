@@ -24,6 +24,11 @@ SPLIT_NAMES = {name: name for name in SPLITS} | {
 }
 SKIPPED = "skipped"  # the split that `split_data` gives a row that it cannot use
 
+LABEL_HEADINGS = ("label", "class", "category")  # of a table with one label an image
+# `review` adds a column that says how it picked the rows to label, and columns of guesses whose headings start so.
+PICKED, SUGGESTED = "review_pick", "suggested_"
+HARD, RANDOM = "hard", "random"
+
 Pairs = set[tuple[str, str]]
 
 
@@ -57,6 +62,7 @@ class Dataset:
     groups: dict[str, int] = field(default_factory=dict)  # each one's number of attributes, in their order
     lines: NDArray[np.int64] | None = None  # [N] the rows' places in their table, as `Table.lines`
     image_digests: NDArray[np.int64] | None = None  # [N], if the features were made from image files
+    picks: NDArray[np.str_] | None = None  # [N] HARD, RANDOM or anything else, if the table is from `review`
 
     def __len__(self) -> int:
         return len(self.split)
@@ -69,6 +75,11 @@ class Dataset:
     @property
     def is_multi_attribute(self) -> bool:
         return self.attribute.ndim == 2
+
+    @property
+    def is_hard(self) -> NDArray[np.bool_]:
+        """[N]. Rows that were picked for being hard are no sample of the photos, so they must not calibrate."""
+        return np.zeros(len(self), bool) if self.picks is None else self.picks == HARD
 
     @property
     def present(self) -> NDArray[np.bool_]:
@@ -139,6 +150,7 @@ class Dataset:
             split=self.split[rows],
             lines=None if self.lines is None else self.lines[rows],
             image_digests=None if self.image_digests is None else self.image_digests[rows],
+            picks=None if self.picks is None else self.picks[rows],
         )
 
     def in_vocabulary(

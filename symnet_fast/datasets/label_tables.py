@@ -1,4 +1,4 @@
-"""Finds which form of labels a table has: pairs, groups, tags, flags, or classes."""
+"""Finds which form of labels a table has: pairs, one label, groups, tags, flags, or classes."""
 
 import re
 from collections.abc import Sequence
@@ -9,15 +9,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from symnet_fast.datasets import tags
-from symnet_fast.datasets.dataset import SEPARATOR, Labels
+from symnet_fast.datasets.dataset import LABEL_HEADINGS, PICKED, SEPARATOR, SUGGESTED, Labels
 from symnet_fast.errors import SymNetError, log, quoted, warn
 from symnet_fast.faults import empty_cell
 from symnet_fast.features.boxes import BOX_COLUMNS
 from symnet_fast.features.listing import KEY_COLUMNS, located, with_image_options
 from symnet_fast.file_kinds import tag_columns
 from symnet_fast.formats.text import folded
-from symnet_fast.options.configs import LabelledData
+from symnet_fast.options.configs import LabelledData, Vocabulary
 from symnet_fast.tables.columns import Columns, MissingColumns
+from symnet_fast.tables.filling import FILLED, heading_of_marks
 from symnet_fast.tables.opening import OpenTable
 from symnet_fast.tables.table import Table
 
@@ -34,6 +35,8 @@ def read_label_table(opened: OpenTable, data: LabelledData, with_keys: bool, by_
         return Labels(reader.read(["object"]))
     if len(headings := named.attribute_columns) > 1:
         return reader.groups(headings)
+    if data.vocabulary is not None:
+        return reader.partly_labelled(data.vocabulary)
     if headings:
         return reader.one_column(headings[0])
     try:
@@ -42,10 +45,11 @@ def read_label_table(opened: OpenTable, data: LabelledData, with_keys: bool, by_
         with suppress(MissingColumns):
             table = reader.read(["attributes"], needs_keys=True)
             return reader.tagged(table, table.columns["attributes"])
-        if labels := reader.flags():
+        if labels := reader.flags() or reader.usual_label_column():
             return labels
         raise MissingColumns(
-            f"{error}. For several attributes an image, name the column 'attributes', or give `classes`"
+            f"{error}. For one label an image, name the column 'label'. "
+            "For several attributes, name it 'attributes', or give `classes`"
         ) from None
 
 
@@ -87,24 +91,50 @@ class _Reader:
         self._data, self._with_keys = data, with_keys
         self._table = table
 
-    def read(self, required: Sequence[str], renamed: dict[str, str] | None = None, needs_keys: bool = False) -> Table:
+    def read(
+        self,
+        required: Sequence[str],
+        renamed: dict[str, str] | None = None,
+        needs_keys: bool = False,
+        optional: Sequence[str] = (),
+    ) -> Table:
         """Tags need the keys, to find the rows that share an image."""
-        with_keys, object_column = self._with_keys or needs_keys, self._data.columns.object_column
+        with_keys = self._with_keys or needs_keys
+        labels = {name: name for name in ("object", *required, *optional)} | self._renamed(renamed)
+        marks = {name: folded(heading_of_marks(heading)) for name, heading in labels.items()}
+        optional = [*optional, *marks.values()]
+        may_be_empty = {*KEY_COLUMNS, "split", PICKED, "object", *required, *optional}
         columns = Columns(
             required,
-            ("object", "split", *(KEY_COLUMNS if with_keys else ())),
-            may_be_empty={*KEY_COLUMNS, "split", *required} - {"object"},
+            ("object", "split", PICKED, *optional, *(KEY_COLUMNS if with_keys else ())),
+            may_be_empty=may_be_empty if self._data.vocabulary else may_be_empty - {"object"},
             with_others=with_keys,
-            renamed=({"object": object_column} if object_column else {}) | (renamed or {}),
+            renamed=self._renamed(renamed),
             keeps_faults=True,
         )
         table = self._table.read(with_image_options(columns, located(self._data.reading, self._data.source)))
         self._refuse_tags_as_labels(table)
+        self._without_filled_cells(table, marks)
         for name in {"attribute", "attributes"} & table.columns.keys():
             table.columns[name] = tags.with_choices_as_lists(table.columns[name])
         table.columns.setdefault("object", [""] * len(table))
         table.columns["object"] = tags.single_choices(table, "object")
         return table
+
+    def _renamed(self, others: dict[str, str] | None) -> dict[str, str]:
+        object_column = self._data.columns.object_column
+        return ({"object": object_column} if object_column else {}) | (others or {})
+
+    def _without_filled_cells(self, table: Table, marks: dict[str, str]) -> None:
+        """`score` has put a model's tags there. They count as labels once the user has cleared their marks."""
+        for name, heading in marks.items():
+            rows = [row for row, mark in enumerate(table.columns.pop(heading, ())) if mark == FILLED]
+            if rows and name in table.columns:
+                warn(f"{table.path}: {len(rows):,} cells count as empty, since {heading!r} says a model filled them")
+                for row in rows:
+                    table.columns[name][row] = ""
+                    if name == "object" and not self._data.vocabulary:
+                        table.blame(row, empty_cell(table.headings[name]))
 
     def _refuse_tags_as_labels(self, table: Table) -> None:
         """A model agrees with its own tags, so it would seem always right, and would learn its own mistakes."""
@@ -125,30 +155,71 @@ class _Reader:
         )
 
     def one_column(self, heading: str) -> Labels:
-        """It holds pairs' attributes, unless it has lists, or the table has a row for each tag and no objects."""
+        """It holds pairs' attributes, or with no objects the only label, unless it has lists or a row for each tag."""
         renamed, separator = {"attribute": heading}, self._data.columns.separator
-        is_plural = separator is not None or folded(heading) in ("attributes", "tags")
-        try:
-            table = self.read(["attribute", "object"], renamed)
-        except MissingColumns as error:
-            with suppress(MissingColumns):
-                table = self.read(["attribute"], renamed, needs_keys=True)
-                images, cells = images_of(table) or [], table.columns["attribute"]
-                if is_plural or tags.are_lists(cells) or len(set(images)) < len(images):
-                    return self.tagged(
-                        table, cells, separator or (None if is_plural or tags.are_lists(cells) else SEPARATOR)
-                    )
-            raise error from None
-        if is_plural or tags.are_lists(table.columns["attribute"]):
-            table = table if self._with_keys else self.read(["attribute"], renamed, needs_keys=True)
-            return self.tagged(table, table.columns["attribute"])
-        for row, cell in enumerate(table.columns["attribute"]):
+        table = self.read(["attribute"], renamed, needs_keys=False)
+        has_objects = "object" in table.headings
+        is_list = separator is not None or folded(heading) in ("attributes", "tags")
+        is_list = is_list or tags.are_lists(table.columns["attribute"])
+        if not self._with_keys and (is_list or not has_objects):
+            table = self.read(["attribute"], renamed, needs_keys=True)
+        cells, images = table.columns["attribute"], images_of(table) or []
+        if is_list:
+            return self.tagged(table, cells)
+        if not has_objects and len(set(images)) < len(set(zip(images, map(folded, cells), strict=False))):
+            return self.tagged(table, cells, SEPARATOR)
+        for row, cell in enumerate(cells):
             if not cell:
                 table.blame(row, empty_cell(heading))
-        if (images := images_of(table) or []) and "image" in table.columns and len(set(images)) < 0.8 * len(images):
+        if not has_objects:
+            self._vet_single_label(table, heading)
+        elif "image" in table.columns and len(set(images)) < 0.8 * len(images):
             log.info(
                 f"note: many images of {table.path} have several rows; `separator='|'` joins those into lists of tags"
             )
+        return Labels(table)
+
+    def _vet_single_label(self, table: Table, heading: str) -> None:
+        if heading == "attribute" and table.others and not self._data.columns.attribute_columns:
+            raise MissingColumns(
+                f"{table.path} needs the columns 'object', and has {quoted(list(table.header), 30)}. Name yours with "
+                "`object_column`, or if there are no objects, give `attribute_column='attribute'`"
+            )
+        log.info(f"note: {table.path} has no object column, so an image has one label: its {heading}")
+
+    def usual_label_column(self) -> Labels | None:
+        """Returns None unless the table has one of the usual headings for a single label, or only objects."""
+        table = self.read([], needs_keys=True)
+        if "object" not in table.headings:
+            heading = self._label_heading(table)
+            return self.one_column(heading) if heading else None
+        if table.others and not self._data.columns.object_column:  # one of those may hold the attributes
+            return None
+        log.info(
+            f"note: {table.path} has no attribute column, so an image has one label: its {table.headings['object']}"
+        )
+        return Labels(_with_objects_as_labels(table))
+
+    def _label_heading(self, table: Table) -> str | None:
+        found = [heading for heading in table.others if folded(heading) in LABEL_HEADINGS]
+        if len(found) > 1:
+            raise SymNetError(f"{table.path} has the columns {quoted(found)}; name the labels with `attribute_column`")
+        return next(iter(found), None)
+
+    def partly_labelled(self, vocabulary: Vocabulary) -> Labels:
+        """Any label may be empty, and its column missing."""
+        heading = next(iter(self._data.columns.attribute_columns), None)
+        table = self.read([], {"attribute": heading} if heading else {}, needs_keys=True, optional=["attribute"])
+        if vocabulary.objects == [""]:
+            if "attribute" not in table.columns and (heading := self._label_heading(table)):
+                table = self.read([], {"attribute": heading}, needs_keys=True, optional=["attribute"])
+            elif "attribute" not in table.columns:
+                table = _with_objects_as_labels(table)
+            table.columns["object"] = [""] * len(table)
+        table.columns.setdefault("attribute", [""] * len(table))
+        for part, names in (("attribute", vocabulary.attributes), ("object", vocabulary.objects)):
+            if not any(table.columns[part]):
+                _refuse_unread_labels(table, part, names)
         return Labels(table)
 
     def groups(self, headings: list[str]) -> Labels:
@@ -194,3 +265,19 @@ class _Reader:
             raise SymNetError(f"{table.path}: an attribute's name cannot have {SEPARATOR}; rename {quoted(odd)}")
         table.columns["attributes"] = list(map(SEPARATOR.join, tags.flagged(table, columns)))
         return Labels(table, attributes=list(columns))
+
+
+def _with_objects_as_labels(table: Table) -> Table:
+    return replace(table, columns=table.columns | {"attribute": table.columns["object"], "object": [""] * len(table)})
+
+
+def _refuse_unread_labels(table: Table, part: str, names: Sequence[str]) -> None:
+    """The user's labels must not go unused because their column has another heading."""
+    known = set(map(folded, filter(None, names)))
+    for heading, cells in table.others.items():
+        filled = list(map(folded, filter(None, cells)))
+        if 2 * sum(cell in known for cell in filled) > len(filled) and not heading.startswith(SUGGESTED):
+            raise SymNetError(
+                f"the column {heading!r} of {table.path} seems to hold labels; "
+                f"name it with `{part}_column={heading!r}`, or remove it"
+            )

@@ -2,13 +2,14 @@
 
 from collections import Counter
 from collections.abc import Sized
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from symnet_fast.datasets.classes import ClassTable, as_class_table
-from symnet_fast.datasets.dataset import SEPARATOR, SPLIT_NAMES, Dataset, Labels, Pairs
+from symnet_fast.datasets.dataset import PICKED, SEPARATOR, SPLIT_NAMES, Dataset, Labels, Pairs
 from symnet_fast.datasets.label_tables import images_of, one_row_an_image
 from symnet_fast.datasets.layouts import read_labels
 from symnet_fast.datasets.likeness import stray_rows
@@ -96,7 +97,10 @@ def dataset_of(labels: Labels, table: Table, matrix: NDArray[np.floating], split
         _require_size(table, attributes, objects)
         _mention_joined_names(table, attributes)
     lines = np.array(table.lines, np.int64)
-    return Dataset(attributes, objects, matrix, attribute, object_, splits, labels.listed, classes, (), groups, lines)
+    data = Dataset(attributes, objects, matrix, attribute, object_, splits, labels.listed, classes, (), groups, lines)
+    if PICKED in table.columns:
+        return replace(data, picks=np.array(list(map(folded, table.columns[PICKED]))))
+    return data
 
 
 def _mention_joined_names(table: Table, attributes: list[str]) -> None:

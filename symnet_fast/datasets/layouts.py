@@ -7,17 +7,15 @@ from symnet_fast.datasets.attribute_sets import read_attribute_set
 from symnet_fast.datasets.classes import ClassTable, as_class_table
 from symnet_fast.datasets.dataset import SKIPPED, SPLIT_NAMES, Labels
 from symnet_fast.datasets.label_tables import read_label_table
+from symnet_fast.datasets.labelled_folders import labelled_by_folders
 from symnet_fast.datasets.pair_lists import read_lists, split_folder
-from symnet_fast.errors import SymNetError, quoted
+from symnet_fast.errors import SymNetError
 from symnet_fast.faults import Fault
-from symnet_fast.features.listing import in_folder
 from symnet_fast.files import folder_of
 from symnet_fast.formats.folders import split_of_folder
 from symnet_fast.formats.pickles import read_torch_file
-from symnet_fast.formats.text import clean
 from symnet_fast.options.configs import LabelledData
 from symnet_fast.sources.kinds import Folder, label_needs, open_folder
-from symnet_fast.storage import is_folder
 from symnet_fast.tables.opening import OpenTable, is_table, open_table, split_folders_without_one_table
 from symnet_fast.tables.table import Table
 
@@ -38,6 +36,11 @@ def read_labels(
     labels = _in_folder(folder, data) if folder else open_table(data.source, data.reading.encoding)
     if isinstance(labels, OpenTable):
         labels = read_label_table(labels, data, with_keys, by_class=described_by is not None)
+    elif described_by is not None and not any(labels.table.columns["object"]):  # a folder for each class
+        labels.table.columns["object"] = labels.table.columns.pop("attribute")
+    if data.vocabulary is not None:  # new photos come without splits, as they do without labels
+        cells = labels.table.columns.get("split") or [""] * len(labels.table)
+        labels.table.columns["split"] = [cell or "train" for cell in cells]
     _check_splits(labels.table, uses_splits)
     return (
         labels if described_by is None else replace(labels, classes=as_class_table(described_by, data.reading.encoding))
@@ -55,7 +58,7 @@ def _in_folder(folder: Path, data: LabelledData) -> Labels | OpenTable:
             opened.mention_beside_table()
             return table
         _refuse_uneven_tables(opened)
-        labels = Labels(_pair_folders(opened))
+        labels = Labels(labelled_by_folders(opened, data.vocabulary))
     if data.columns.are_named or data.reading.id_column or data.reading.images:
         raise SymNetError(f"{folder} is a folder in a known layout, so the options that name columns do not apply")
     return labels
@@ -113,35 +116,3 @@ def _benchmark(splits: Path) -> Labels:
     if not table.lines:
         raise SymNetError(f"no record of {path} has a pair that is listed in {splits}")
     return Labels(table, listed, sorted([*root.glob("features.t7"), *root.glob("*_featurers.t7")]))  # sic
-
-
-def _pair_folders(opened: Folder) -> Table:
-    """They may lie in a folder for each split."""
-    folder = opened.path
-    inner = "images/" if is_folder(folder / "images") else ""
-    images = in_folder(
-        folder / inner, [name.removeprefix(inner) for name in opened.names if name.startswith(inner)]
-    ).names
-    splits = list(map(split_of_folder, images))
-    below = [name.partition("/")[2] for name in images] if all(splits) else images
-    if all(splits) and not any("/" in name for name in below):
-        raise SymNetError(
-            f"{folder / inner} has a folder of photos for each split, but no labels; "
-            "put one label table in each, or folders named <attribute>_<object>"
-        )
-    folders = [clean(name.partition("/")[0]) if "/" in name else "" for name in below]
-    pairs = [name.split("_" if "_" in name else " ") for name in folders]
-    odd = {name.partition("/")[0] for name, pair in zip(below, pairs, strict=True) if len(pair) != 2 or not all(pair)}
-    if odd:
-        raise SymNetError(
-            f"{folder / inner} must hold only folders named <attribute>_<object>, with one underscore, "
-            f"but it has {quoted(sorted(odd))}; rename them, or give a label table"
-        )
-    columns = {
-        "attribute": [attribute for attribute, _ in pairs],
-        "object": [object_ for _, object_ in pairs],
-        "image": [inner + name for name in images],
-    }
-    if all(splits):
-        columns["split"] = splits
-    return Table(folder, list(range(1, len(images) + 1)), columns, unit="image")

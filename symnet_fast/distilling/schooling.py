@@ -35,6 +35,11 @@ def usual_epochs(photos: int) -> int:
     return min(max(round(_VIEWS / photos), _FEWEST_EPOCHS), _MOST_EPOCHS)
 
 
+def share_of_rate(done: float) -> float:
+    """It rises in a line, and then falls along a cosine as the share that is `done` nears 1."""
+    return done / _WARM_UP if done < _WARM_UP else math.cos(math.pi / 2 * (done - _WARM_UP) / (1 - _WARM_UP)) ** 2
+
+
 class Schooling:
     def __init__(self, student: Student, lessons: RecordFile, epochs: int, seed: int, device: torch.device) -> None:
         self._student = student.to(device).to(memory_format=torch.channels_last).train()
@@ -74,10 +79,8 @@ class Schooling:
         return {name: torch.from_numpy(records[name]).to(self._device) for name in ("pixels", *Targets._fields)}
 
     def _step(self, step: int) -> torch.Tensor:
-        done = (step + 0.5) / self._steps
-        share = done / _WARM_UP if done < _WARM_UP else math.cos(math.pi / 2 * (done - _WARM_UP) / (1 - _WARM_UP)) ** 2
         for group in self._optimizer.param_groups:
-            group["lr"] = _LEARNING_RATE * share
+            group["lr"] = _LEARNING_RATE * share_of_rate((step + 0.5) / self._steps)
         batch = self._batch(step)
         images = as_images(batch.pop("pixels"))
         views = varied(images, np.random.default_rng([self._seed, 1, step]), self._student.has_fixed_size)

@@ -14,10 +14,11 @@ from symnet_fast.model.acceptance import NEVER
 from symnet_fast.model.symnet import SymNet
 from symnet_fast.progress import Progress, silent
 from symnet_fast.training.batches import Taught
+from symnet_fast.training.operating_points import Judged, calibrate_without_bias, exact_scorer, logits_of
 from symnet_fast.training.recipes import find_recipe
 from symnet_fast.training.trainer import Trainer
 
-_CHANGES = {"epochs": 20, "text_prior": False}
+_CHANGES = {"epochs": 20, "text_prior": False, "linear_head": False}
 
 
 class Stage(NamedTuple):
@@ -33,12 +34,18 @@ def fit_symnet(
     As in `train`, a second stage trains again with the train rows that were lent for calibration.
     """
     recipe = find_recipe(None, teacher.kind).changed(_CHANGES)
+    if teacher.is_from_names:  # its few labels say little of which pairs are common, or new
+        recipe = recipe.changed({"pair_correction": False})
     (data, taught), *later = stages
     if "train" not in data.split:
         data = _with_teachers_pairs(data, taught, teacher)
     with TemporaryDirectory() as folder:  # this is over too soon to be worth resuming
         trainer = Trainer(data, recipe, None, seed, device, taught=taught, known_pairs=teacher.known_pairs)
         kept = calibrated = trainer.fit(Path(folder, "first"), progress, silent)
+        if teacher.is_from_names:
+            val = data.only("val")
+            logits = logits_of(exact_scorer(kept), val.features)
+            calibrate_without_bias(kept, [Judged(*logits, kept.pair_prior, val.attribute, val.object)], val.features)
         for data, taught in later:
             shortened = recipe.changed({"epochs": calibrated.training_record["best_epoch"]})
             trainer = Trainer(data, shortened, None, seed, device, taught=taught, known_pairs=teacher.known_pairs)

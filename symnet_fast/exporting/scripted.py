@@ -96,7 +96,7 @@ class Export(ChunkedExport):
             return self.forward(features)[0].exp()
         parts: list[Tensor] = []
         for chunk in self._chunks(features):
-            _, _, attributes, objects = self.network.logits_with_text(self._features(chunk))
+            _, _, attributes, objects = self.network.whole_logits(self._features(chunk))
             parts.append(self.network.pair_sums(attributes, objects, rule)[0])
         return torch.cat(parts)
 
@@ -109,7 +109,7 @@ class Export(ChunkedExport):
         rule = self._rule(world, k)
         parts: list[tuple[Tensor, Tensor, Tensor]] = []
         for chunk in self._chunks(features):
-            _, _, attributes, objects = self.network.logits_with_text(self._features(chunk))
+            _, _, attributes, objects = self.network.whole_logits(self._features(chunk))
             parts.append(self.network.rank(attributes, objects, rule, k))
         return TopPairs(
             torch.cat([p[0] for p in parts]), torch.cat([p[1] for p in parts]), torch.cat([p[2] for p in parts])
@@ -137,7 +137,7 @@ class Export(ChunkedExport):
         for index, chunk in enumerate(chunks):
             rows = self._features(chunk)
             own = None if objects is None else known[index]
-            _, _, of_attributes, of_objects = self.network.logits_with_text(rows)
+            _, _, of_attributes, of_objects = self.network.whole_logits(rows)
             novelty = self.network.novelty_of(rows, of_objects)
             tags = self.network.tags(of_attributes, of_objects, novelty, rule, k, own, every_pair)
             parts.append([field for field in tags])  # noqa: C416  (TorchScript has no list of a tuple)

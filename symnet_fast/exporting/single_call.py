@@ -22,7 +22,7 @@ class SingleCall(nn.Module):
     def forward(self, features: Tensor) -> tuple[Tensor, ...]:
         """What is not returned is dropped from the trace."""
         network = self.network
-        plus, minus, attributes, objects = network.logits_with_text(features)
+        plus, minus, attributes, objects = network.whole_logits(features)
         if self.wide:
             novelty = network.novelty_of(features, objects)
             every_pair = None if self.every_pair is None else self.every_pair.rule()

@@ -71,12 +71,9 @@ class TensorFormat:
     kind: str
     version: int  # the newest
 
-    def write(
-        self, path: StrPath, tensors: dict[str, Tensor], header: dict[str, Any], version: int | None = None
-    ) -> None:
-        """A file that needs nothing of the newest version may take an earlier one, which more releases read."""
+    def write(self, path: StrPath, tensors: dict[str, Tensor], header: dict[str, Any]) -> None:
         tensors = _on_host(tensors)
-        header = {"kind": self.kind, "format_version": version or self.version, **header}
+        header = {"kind": self.kind, "format_version": self.version, **header}
         # One metadata key, because safetensors orders several at random and equal models should be equal files.
         metadata = {"symnet_fast": json.dumps(header | {"checksum": _checksum(tensors, header)})}
         with replacing(path) as partial:

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from symnet_fast.model.config import Architecture
 from symnet_fast.model.layers import MLP, LinearTransform, Standardize, Transform
+from symnet_fast.model.linear_head import LinearHead, with_weights
 from symnet_fast.model.novelty import Novelty
 from symnet_fast.model.pairs import PairTable
 from symnet_fast.model.symnet import SymNet
@@ -52,6 +53,9 @@ class Folded:
     group_sizes: list[int] = field(default_factory=list)
     group_thresholds: Tensor | None = None
     multi_attribute: bool = False
+    linear_attributes: LinearHead | None = None
+    linear_objects: LinearHead | None = None
+    caution: float = 0.0
 
     @property
     def transforms(self) -> TransformWeights:
@@ -67,6 +71,8 @@ class Folded:
             moves = moves[:, attributes]
         if head is not None:
             head = head._replace(output_weight=head.output_weight[attributes], output_bias=head.output_bias[attributes])
+        if (linear := self.linear_attributes) is not None:
+            linear = with_weights(linear, linear.weight[attributes], linear.bias[attributes])
         seen, known, prior, unseen_bias, _ = self.pairs
         return replace(
             self,
@@ -76,6 +82,7 @@ class Folded:
             attribute_head=head,
             gamma=self.gamma[:, attributes],
             text_prior=self.text_prior and (self.text_prior[0][attributes], self.text_prior[1]),
+            linear_attributes=linear,
         )
 
 
@@ -110,6 +117,9 @@ def fold(model: SymNet) -> Folded:
         group_sizes=list(model.groups.values()),
         group_thresholds=model.group_thresholds,
         multi_attribute=model.multi_attribute,
+        linear_attributes=model.linear_attributes,
+        linear_objects=model.linear_objects,
+        caution=model.caution,
     )
 
 

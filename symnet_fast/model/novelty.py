@@ -35,6 +35,12 @@ class Novelty(nn.Module):
         beyond = F.linear(centred.square(), self.reach.unsqueeze(0))[:, 0] - 1
         return torch.where(beyond > 0, unlike.maximum(beyond), unlike)
 
+    def cluster_counts(self, features: Tensor) -> Tensor:
+        """[K]: how many of the rows are most like each prototype."""
+        width = self.prototypes.size(1)
+        likeness = F.linear(features[:, :width] - self.centre[:width], self.prototypes)
+        return likeness.argmax(dim=1).bincount(minlength=self.prototypes.size(0))
+
     def signs(self, centred: Tensor, object_logits: Tensor) -> Tensor:
         centred = centred[:, : self.prototypes.size(1)]
         likeness = F.linear(centred, self.prototypes).amax(dim=1)

@@ -151,7 +151,7 @@ class PairTable(NamedTuple):
         if not self.calibration.knows_unseen_pairs(world):
             raise SymNetError(
                 "an `unseen_share` between 0 and 1 needs a model whose val rows had both seen and unseen pairs; "
-                "put some pairs only in val, or train with no val rows, which holds some out"
+                "train without `names`, with some pairs only in val or with no val rows"
             )
         return self.calibration.bias_fit[world].tolist()
 

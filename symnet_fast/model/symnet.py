@@ -15,6 +15,7 @@ from symnet_fast.formats.tensor_files import TensorFormat, fingerprint, under
 from symnet_fast.model.acceptance import PRECISIONS
 from symnet_fast.model.config import Architecture, BackboneRecord
 from symnet_fast.model.layers import MLP, LinearTransform, Standardize, Transform
+from symnet_fast.model.linear_head import LinearHead
 from symnet_fast.model.novelty import Novelty
 from symnet_fast.model.pairs import PairCalibration, PairTable
 from symnet_fast.model.presets import GLOVE_DIM, find_preset
@@ -23,11 +24,10 @@ from symnet_fast.names import indices_of
 from symnet_fast.options.choices import WORLDS, Kind
 
 MODEL_FILE = TensorFormat("model", version=5)
-_VERSION_WITHOUT_BACKBONE_WEIGHTS = 4
 
 # What only some models have, and no model of an earlier format.
 _OPTIONAL_TENSORS = ("text_vectors", "text_weights", "group_thresholds", "trained_rows")
-_OPTIONAL_PARTS = ("calibration", "novelty")
+_OPTIONAL_PARTS = ("calibration", "novelty", "linear_attributes", "linear_objects")
 
 Rows = Tensor | NDArray[np.floating]
 
@@ -59,6 +59,8 @@ class SymNet(nn.Module):
     trained_rows: Tensor | None  # sorted digests of the training rows' features and images
     calibration: PairCalibration | None
     novelty: Novelty | None
+    linear_attributes: LinearHead | None  # its logits are added to the others
+    linear_objects: LinearHead | None
 
     def __init__(
         self,
@@ -123,9 +125,29 @@ class SymNet(nn.Module):
         return "groups" if self.groups else "attributes" if self.multi_attribute else "pairs"
 
     @property
+    def has_one_label(self) -> bool:
+        """Such a model ranks pairs of an attribute, which is the label, and one object that has no name."""
+        return self.kind == "pairs" and self.objects == [""]
+
+    @property
+    def is_from_names(self) -> bool:
+        return "from_names" in self.training_record
+
+    @property
     def promises_precision(self) -> bool:
-        """A student that learnt from no labels cannot know how often its tags are right."""
-        return self.training_record.get("distilled", {}).get("labelled_photos") != 0
+        """A student that learnt from no labels cannot know how often its tags are right, until it is calibrated."""
+        record = self.training_record
+        return "calibrated" in record or record.get("distilled", {}).get("labelled_photos") != 0
+
+    @property
+    def caution(self) -> float:
+        """How far below the limit of novelty the thresholds begin to rise: halfway to the usual value.
+
+        A model that does not record what is usual accepts by its thresholds alone.
+        """
+        if self.novelty is None or "usual" not in self.training_record:
+            return 0.0
+        return max(float(self.novelty.limit) / 2, 0.0)
 
     @property
     def pair_table(self) -> PairTable:
@@ -165,9 +187,13 @@ class SymNet(nn.Module):
         if self.attribute_head is not None:
             logits = logits + of_head * self.attribute_head(self._standardized(features))
         objects = self.object_logits(features)
+        rows = torch.as_tensor(features).to(self.words)
         if (prior := self.text_prior()) is not None:
-            of_attributes, of_objects = (text_logits(torch.as_tensor(features).to(own), own) for own in prior)
-            logits, objects = logits + of_attributes, objects + of_objects
+            logits, objects = logits + text_logits(rows, prior[0]), objects + text_logits(rows, prior[1])
+        if self.linear_attributes is not None:
+            logits = logits + self.linear_attributes(rows)
+        if self.linear_objects is not None:
+            objects = objects + self.linear_objects(rows)
         return self.normalised(logits), objects.log_softmax(dim=1)
 
     def normalised(self, attribute_logits: Tensor) -> Tensor:
@@ -210,8 +236,7 @@ class SymNet(nn.Module):
 
     def save(self, path: StrPath) -> None:
         """Writes one safetensors file to `path`, atomically."""
-        version = MODEL_FILE.version if self.backbone_weights else _VERSION_WITHOUT_BACKBONE_WEIGHTS
-        MODEL_FILE.write(path, self.stored_tensors(), self.header(), version)
+        MODEL_FILE.write(path, self.stored_tensors(), self.header())
 
     def stored_tensors(self) -> dict[str, Tensor]:
         return self.state_dict() | {f"backbone/{name}": tensor for name, tensor in self.backbone_weights.items()}
@@ -332,6 +357,10 @@ def _make_room(model: SymNet, tensors: Mapping[str, Tensor]) -> None:
         model.trained_rows = torch.empty(len(tensors["trained_rows"]), dtype=torch.int64)
     if "calibration.sharpness" in tensors:
         model.calibration = PairCalibration(attributes, objects)
+    if "linear_attributes.weight" in tensors:
+        model.linear_attributes = LinearHead(attributes, width)
+    if "linear_objects.weight" in tensors:
+        model.linear_objects = LinearHead(objects, width)
     if "novelty.prototypes" in tensors:
         prototypes, columns = tensors["novelty.prototypes"].shape
         model.novelty = Novelty(prototypes, min(columns, width), width)

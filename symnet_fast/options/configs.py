@@ -59,6 +59,14 @@ class LabelColumns:
 
 
 @dataclass(frozen=True)
+class Vocabulary:
+    """With one label a photo, the labels are the attributes, and the only object has no name."""
+
+    attributes: list[str]
+    objects: list[str]
+
+
+@dataclass(frozen=True)
 class LabelledData:
     """All that it takes to read a data set."""
 
@@ -67,6 +75,7 @@ class LabelledData:
     classes: StrPath | None = None
     reading: Reading = Reading()
     columns: LabelColumns = LabelColumns()
+    vocabulary: Vocabulary | None = None  # with one, a row needs no label, and an empty cell is the name ""
 
     @property
     def name(self) -> Path:
@@ -150,8 +159,11 @@ class Records:
     top_k: int | None = None
     min_score: float = 0.0
     wide: bool = False
+    fill: bool = False
 
     def __post_init__(self) -> None:
+        if self.fill and not self.wide:
+            raise SymNetError("`fill` takes one tag for each row, so it needs `wide`")
         if self.wide and (self.top_k not in (None, 1) or self.min_score):
             raise SymNetError("`wide` writes one row for every input, so it takes no `top_k` or `min_score`")
         if not 0 <= self.min_score <= 1:

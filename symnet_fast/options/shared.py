@@ -20,7 +20,7 @@ FeaturesOrPath = Union[TableOrPath, "numpy.ndarray[Any, Any]"]
 ANY_MODEL_HELP = "A model from `symnet train` or `symnet zsl train`."
 
 ModelOut = Annotated[StrPath, "The model file to write."]
-TableOut = Annotated[StrPath, "The .csv, .jsonl or .parquet file to write."]
+TableOut = Annotated[StrPath, "The .csv, .jsonl, .parquet or .xlsx file to write."]
 Progress = Annotated[progress.Progress, "Called with the amount done and the total."]
 Seed = Annotated[int, "On the CPU, the same seed gives the same result."]
 

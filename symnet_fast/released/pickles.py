@@ -11,6 +11,7 @@ from symnet_fast.model.folding import Affine, Folded, Head
 from symnet_fast.model.pairs import PairTable
 from symnet_fast.ops.backends import resolve
 from symnet_fast.runtime.kernels import BackendKernels, LinearKernels, NetworkKernels
+from symnet_fast.runtime.network import Network
 from symnet_fast.runtime.scorer import Scorer
 from symnet_fast.tagging.tagger import Tagger
 from symnet_fast.tagging.task import Task
@@ -50,6 +51,9 @@ def _restore_folded(scorer: Scorer | ClassScorer, state: dict[str, Any]) -> None
     vars(scorer).update({"_group_thresholds": None} | state)
     if isinstance(scorer, Scorer):
         scorer.network.multi_attribute = scorer._multi_attribute
+    for network in (module for module in scorer._network.modules() if isinstance(module, Network)):
+        for name, lacking in {"linear_attributes": None, "linear_objects": None, "caution": 0.0}.items():
+            setattr(network, name, getattr(network, name, lacking))
 
 
 def _restore_first_scorer(scorer: Scorer, state: dict[str, Any]) -> None:

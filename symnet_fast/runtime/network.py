@@ -54,10 +54,13 @@ class Network(nn.Module):
         self.kernels, self.scoring = kernels, folded.architecture.attribute_scoring
         self.multi_attribute, self.group_sizes = folded.multi_attribute, folded.group_sizes
         self.novelty = copy.deepcopy(folded.novelty)
+        self.caution = folded.caution
         self.embedder = kernels.dense(folded.embedder, relu=False)
         self.object_head = _Classifier(folded.object_head, kernels)
         self.attribute_head = None if folded.attribute_head is None else _Classifier(folded.attribute_head, kernels)
         self.text = None if folded.text_prior is None else _TextPrior(*folded.text_prior)
+        self.linear_attributes = copy.deepcopy(folded.linear_attributes)
+        self.linear_objects = copy.deepcopy(folded.linear_objects)
         store(self, mean=folded.feature_mean, gamma_plus=folded.gamma[0], gamma_minus=folded.gamma[1])
 
     def device(self) -> torch.device:
@@ -80,16 +83,16 @@ class Network(nn.Module):
         return minus - plus
 
     def attribute_logits(self, features: Tensor) -> Tensor:
-        return self.with_attribute_text(self._distances_and_logits(features - self.mean)[2], features)
+        return self.plus_linear_attributes(self._distances_and_logits(features - self.mean)[2], features)
 
     def object_log_probabilities(self, features: Tensor) -> Tensor:
-        return self.with_object_text(self.object_head.logits(features - self.mean), features).log_softmax(dim=1)
+        return self.plus_linear_objects(self.object_head.logits(features - self.mean), features).log_softmax(dim=1)
 
     def normalised(self, attribute_logits: Tensor) -> Tensor:
         return attribute_log_probabilities(attribute_logits, self.scoring, self.group_sizes)
 
     def log_probabilities(self, features: Tensor) -> tuple[Tensor, Tensor]:
-        _, _, attributes, objects = self.logits_with_text(features)
+        _, _, attributes, objects = self.whole_logits(features)
         return self.normalised(attributes), objects.log_softmax(dim=1)
 
     def novelty_of(self, features: Tensor, object_logits: Tensor) -> Tensor | None:
@@ -120,6 +123,8 @@ class Network(nn.Module):
         A multi-attribute model's tags rank attributes, and take only the rule's thresholds. A trace cannot follow the
         loop over blocks.
         """
+        if novelty is not None:
+            novelty = self._for_acceptance(novelty)
         if self.multi_attribute:
             attributes, objects = self.normalised(attributes), objects.log_softmax(dim=1)
             return attribute_tags(attributes, objects, novelty, self.group_sizes, rule.thresholds, k, known_objects)
@@ -131,6 +136,10 @@ class Network(nn.Module):
             best, sums_of_all = self._top_and_sums(terms, every_pair, 1, in_blocks)
             upheld = accepted_among_all(top, rule, every_pair, terms, best, sums_of_all)
         return pair_tags(top, sums, novelty, rule, upheld)
+
+    def _for_acceptance(self, novelty: Tensor) -> Tensor:
+        """Returns it on a scale where 0 is still the limit, and caution begins at -1."""
+        return novelty / self.caution if self.caution > 0 else torch.where(novelty <= 0, -1.0, novelty)
 
     def _top_and_sums(
         self, terms: tuple[Tensor, Tensor], rule: PairRule, k: int, in_blocks: bool
@@ -157,14 +166,19 @@ class Network(nn.Module):
         return attributes, objects if known_objects is None else certain_of(objects, known_objects)
 
     def logits(self, features: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """d+ and d-, and the attributes' and the objects' logits without the text prior."""
+        """d+ and d-, and the attributes' and the objects' logits without the text prior and the linear heads."""
         centred = features - self.mean
         plus, minus, attributes = self._distances_and_logits(centred)
         return plus, minus, attributes, self.object_head.logits(centred)
 
-    def logits_with_text(self, features: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    def whole_logits(self, features: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         plus, minus, attributes, objects = self.logits(features)
-        return plus, minus, self.with_attribute_text(attributes, features), self.with_object_text(objects, features)
+        return (
+            plus,
+            minus,
+            self.plus_linear_attributes(attributes, features),
+            self.plus_linear_objects(objects, features),
+        )
 
     def _distances_and_logits(self, centred: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         plus, minus = self.kernels.distances(self.embedder.outputs(centred))
@@ -173,11 +187,20 @@ class Network(nn.Module):
             logits = logits.add_(self.attribute_head.logits(centred))
         return plus, minus, logits
 
-    def with_attribute_text(self, logits: Tensor, features: Tensor) -> Tensor:
-        return logits if self.text is None else logits.add_(text_logits(features, self.text.of_attributes))
+    def plus_linear_attributes(self, logits: Tensor, features: Tensor) -> Tensor:
+        """Adds those of the text prior and of the linear head, which are never rounded to int8 or bf16."""
+        if self.text is not None:
+            logits = logits.add_(text_logits(features, self.text.of_attributes))
+        if self.linear_attributes is not None:
+            logits = logits.add_(self.linear_attributes.forward(features))
+        return logits
 
-    def with_object_text(self, logits: Tensor, features: Tensor) -> Tensor:
-        return logits if self.text is None else logits.add_(text_logits(features, self.text.of_objects))
+    def plus_linear_objects(self, logits: Tensor, features: Tensor) -> Tensor:
+        if self.text is not None:
+            logits = logits.add_(text_logits(features, self.text.of_objects))
+        if self.linear_objects is not None:
+            logits = logits.add_(self.linear_objects.forward(features))
+        return logits
 
 
 class OneCallNetwork(Network):

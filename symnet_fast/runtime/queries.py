@@ -90,7 +90,7 @@ class Query(Scorer):
         network = self._network
         if rule is None and not self._own:
             return chunk[:, :0], chunk[:, :0], network.object_log_probabilities(chunk)
-        attributes, objects = network.logits_with_text(chunk)[2:]
+        attributes, objects = network.whole_logits(chunk)[2:]
         if self._kind == "attributes":
             return F.logsigmoid(attributes), F.logsigmoid(-attributes), objects.log_softmax(dim=1)
         finest = torch.float32 if chunk.is_mps else torch.float64  # in which the best matches do not tie at 1

@@ -239,7 +239,7 @@ class Scorer(ChunkedScorer):
         self, chunk: Tensor, rules: Sequence[PairRule], known: Tensor | None, shortlist: int | None
     ) -> tuple[Tensor, Tensor]:
         if shortlist is None:
-            return self._network.logits_with_text(chunk)[2:]
+            return self._network.whole_logits(chunk)[2:]
         return logits_by_shortlist(self._network, shortlist, chunk, rules, known)
 
     def _check(self, rows: Rows, width: int, name: str) -> None:

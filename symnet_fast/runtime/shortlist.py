@@ -29,8 +29,8 @@ def logits_by_shortlist(
     """The attributes' and the objects'. The shortlist has each rule's `size` best pairs by the heads alone."""
     assert network.attribute_head is not None and isinstance(network.kernels, BackendKernels)
     centred = features - network.mean
-    of_head = network.with_attribute_text(network.attribute_head.logits(centred), features)
-    objects = network.with_object_text(network.object_head.logits(centred), features)
+    of_head = network.plus_linear_attributes(network.attribute_head.logits(centred), features)
+    objects = network.plus_linear_objects(network.object_head.logits(centred), features)
     picked = torch.cat(
         [network.rank(of_head, objects, rule, min(size, rule.candidates), known)[1] for rule in rules], 1
     )

@@ -34,12 +34,15 @@ def ranking_only(scores: Tensor, attributes: Tensor, objects: Tensor) -> TagBatc
 
 
 def is_accepted(scores: Tensor, thresholds: Tensor, novelty: Tensor | None) -> Tensor:
-    """The held-out rows vouch for nothing that is unknown, however high its `scores [B, k]`.
+    """The held-out rows vouch for nothing that is unknown, however high its `scores [B, k]`, and for little near that.
 
+    `novelty` is relative. As it goes from -1 to 0, the doubt that a threshold allows shrinks to nothing.
     The thresholds of T target precisions, [T, 1, 1] or [T, 1, k], give an answer for each: [T, B, k].
     """
-    reached = scores >= thresholds
-    return reached if novelty is None else reached & (novelty <= 0).unsqueeze(1)
+    if novelty is None:
+        return scores >= thresholds
+    strangeness = (1 + novelty).clamp(0, 1).unsqueeze(1)
+    return (scores >= thresholds + strangeness * (1 - thresholds).clamp(min=0)) & (novelty <= 0).unsqueeze(1)
 
 
 def attribute_tags(

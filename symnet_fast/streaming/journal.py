@@ -34,12 +34,15 @@ class ScoredBatch:
     faults: list[Fault]  # why the other rows were skipped
     records: pa.RecordBatch
     stamp: Stamp
+    clusters: list[int]  # counts of some of the rows by their nearest prototypes, if the job watches for drift
 
     def facts(self) -> dict[str, Any]:
         """Returns all but the records, as a frame's JSON has it."""
         facts: dict[str, Any] = {"end": self.end, "scored": self.scored, "stamp": self.stamp.of_files}
         if self.stamp.of_downloads:
             facts["downloads"] = self.stamp.of_downloads
+        if self.clusters:
+            facts["clusters"] = self.clusters
         return facts | {"faults": list(map(str, self.faults)), "reasons": [fault.reason for fault in self.faults]}
 
     @classmethod
@@ -47,7 +50,8 @@ class ScoredBatch:
         reasons = facts.get("reasons") or ["a fault before the job was resumed"] * len(facts["faults"])
         faults = list(map(Fault, reasons, facts["faults"]))
         batch = pa.ipc.read_record_batch(pa.py_buffer(records), schema)
-        return cls(facts["end"], facts["scored"], faults, batch, Stamp(facts["stamp"], facts.get("downloads", [])))
+        stamp = Stamp(facts["stamp"], facts.get("downloads", []))
+        return cls(facts["end"], facts["scored"], faults, batch, stamp, facts.get("clusters", []))
 
 
 def journal_path(out: Path) -> Path:

@@ -130,7 +130,8 @@ class Pipeline:
         ids = batch.first + owners if batch.ids is None else batch.ids.take(owners)
         records = pa.record_batch([ids, *columns], schema=Layout(self._maker.columns, batch.ids is not None).indexed)
         in_order = [faults[row] for row in sorted(faults)]
-        return ScoredBatch(batch.first + len(batch), len(batch) - len(faults), in_order, records, stamp)
+        clusters = self._maker.clusters(features, places[places >= 0])
+        return ScoredBatch(batch.first + len(batch), len(batch) - len(faults), in_order, records, stamp, clusters)
 
 
 def _as_stored(values: Tensor) -> Tensor:

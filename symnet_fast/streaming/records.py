@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -14,6 +15,8 @@ from symnet_fast.formats.layout import Cells, NameSet
 from symnet_fast.options.configs import Records
 from symnet_fast.tagging.columns import filled
 from symnet_fast.tagging.task import Task
+
+_MOST_COUNTED_ROWS = 512  # of a batch
 
 Results = Mapping[str, NDArray[Any]]
 
@@ -29,6 +32,10 @@ class RecordMaker(ABC):
     @abstractmethod
     def records(self, results: Results, places: NDArray[np.int64]) -> tuple[NDArray[np.int64], list[Any]]:
         """Each record's row of the input, and the columns. `places` has each row's in the results, or -1 if skipped."""
+
+    def clusters(self, features: NDArray[np.floating], rows: NDArray[np.int64]) -> list[int]:
+        """Counts some of these rows by their nearest prototypes, if the job has a use for that."""
+        return []
 
 
 class RankedRecords(RecordMaker):
@@ -75,6 +82,12 @@ class WideRecords(RecordMaker):
             else:
                 columns.append((_lists_of if isinstance(column, NameSet) else pa.array)(results[name]).take(taken))
         return np.arange(len(places)), columns
+
+    def clusters(self, features: NDArray[np.floating], rows: NDArray[np.int64]) -> list[int]:
+        if self._task.target_precision is None or (novelty := self._task.model.novelty) is None:
+            return []
+        sample = features[rows[:: len(rows) // _MOST_COUNTED_ROWS + 1], : novelty.prototypes.shape[1]]
+        return novelty.cluster_counts(torch.from_numpy(sample.astype(np.float32)).to(novelty.centre)).tolist()
 
 
 class MatchRecords(RecordMaker):

@@ -15,6 +15,7 @@ from symnet_fast.tables.columnar import Columnar
 from symnet_fast.tables.columns import Columns
 from symnet_fast.tables.container import ROWS_AT_ONCE, Container
 from symnet_fast.tables.opening import OpenTable
+from symnet_fast.tables.workbooks import Workbook
 
 
 class PassedColumns:
@@ -48,6 +49,11 @@ class PassedColumns:
                 waiting = pa.concat_tables([waiting, part])
             yield table, waiting.slice(0, len(table))
             waiting = waiting.slice(len(table))
+
+    def originals(self) -> dict[tuple[int, str], Any]:
+        """Returns the cells of a workbook that are no text, by their column's place and the text that they became."""
+        first = self._table.containers[0]
+        return first.originals() if isinstance(first, Workbook) else {}
 
     def _parts_of(self, container: Container) -> Iterator[pa.Table]:
         if isinstance(container, Columnar):

@@ -43,6 +43,17 @@ class Workbook(Grid):
             warn(f"a sheet is not read, because {cause}")
         return [partial(rows, name) for name in wanted or sheets]
 
+    def originals(self) -> dict[tuple[int, str], Any]:
+        """Returns its numbers, flags and dates by column and text. If that text is also stored as text, it stays so."""
+        found, texts = dict[tuple[int, str], Any](), set[tuple[int, str]]()
+        far_cells = _far_cells(self.path)
+        with _opened(self.path) as book:
+            for name in (name for name in book.sheet_names if name not in far_cells):
+                for row in book.get_sheet_by_name(name).to_python(skip_empty_area=False):
+                    texts.update((column, cell) for column, cell in enumerate(row) if isinstance(cell, str))
+                    found |= {(column, text_of(cell)): cell for column, cell in enumerate(row)}
+        return {key: cell for key, cell in found.items() if key not in texts}
+
 
 def _read_sheets(path: Path, without: dict[str, str]) -> dict[str, list[list[str]]]:
     """Returns each sheet's rows by its name."""

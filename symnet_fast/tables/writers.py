@@ -1,9 +1,9 @@
-"""Writes tables as CSV, JSON Lines or Parquet."""
+"""Writes tables as CSV, JSON Lines, Parquet or .xlsx."""
 
 import csv
 import io
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,9 +18,11 @@ from symnet_fast.files import replacing
 from symnet_fast.formats.layout import Layout, joined
 from symnet_fast.formats.text import FORMULA_START
 from symnet_fast.outputs import require_output
+from symnet_fast.tables.filling import Fill, filled
 from symnet_fast.tables.passed import PassedColumns, as_text, for_json
+from symnet_fast.tables.workbook_writer import Originals, write_workbook
 
-SUFFIXES = (".csv", ".jsonl", ".parquet")
+SUFFIXES = (".csv", ".jsonl", ".parquet", ".xlsx")
 
 _RECORDS_AT_ONCE = 1 << 16  # at least, so that Parquet's row groups are not tiny
 _NEGATIVE_NUMBER = r"^ *-[0-9]*[.,]?[0-9]+$"
@@ -47,6 +49,15 @@ def write_records(
     write_tables(path, tables, empty.schema)
 
 
+def write_filled(
+    path: Path, batches: Iterable[pa.RecordBatch], layout: Layout, table: PassedColumns, fills: Sequence[Fill]
+) -> None:
+    """Writes the user's `table`, for each of whose rows there must be a wide record."""
+    schema = filled(table.schema.empty_table(), layout.named(layout.indexed.empty_table()), fills).schema
+    tables = (filled(own, records, fills) for records, own in table.beside(map(layout.named, _gathered(batches))))
+    write_tables(path, tables, schema, table.originals() if path.suffix.lower() == ".xlsx" else None)
+
+
 def write_rows(path: Path, rows: list[dict[str, Any]]) -> None:
     """A small table, in any of the formats."""
     table = pa.Table.from_pylist(rows)
@@ -61,12 +72,15 @@ def write_labels(path: Path, table: pa.Table, kind: FileKind, inputs: Iterable[o
         write_tables(require_output(path, kind, inputs), [table], table.schema)
 
 
-def write_tables(path: Path, tables: Iterable[pa.Table], schema: pa.Schema) -> None:
+def write_tables(path: Path, tables: Iterable[pa.Table], schema: pa.Schema, originals: Originals | None = None) -> None:
     require_record_format(path)
     suffix = path.suffix.lower()
     with replacing(path) as partial, partial.open("wb") as file:
         if suffix == ".jsonl":
             file.writelines(_json_blocks(tables))
+            return
+        if suffix == ".xlsx":
+            write_workbook(path, file, tables, schema.names, originals or {})
             return
         if suffix == ".csv":
             file.write(_header_line(schema.names))

@@ -81,6 +81,8 @@ class Deployed:
     @property
     def parts(self) -> dict[str, Part]:
         """Those that some row has a label for."""
+        if list(self.choices) == ["label"]:
+            return {"label": self.whole}
         whole = {"pair" if list(self.choices) == ["attribute", "object"] else "whole tag": self.whole}
         return {name: part for name, part in (whole | self.choices).items() if part.labelled.any()}
 

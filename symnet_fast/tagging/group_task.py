@@ -13,13 +13,12 @@ from symnet_fast.model.acceptance import thresholds_at
 from symnet_fast.model.symnet import Rows
 from symnet_fast.names import group_slices, values_of
 from symnet_fast.options.configs import Candidates, LabelledData
-from symnet_fast.runtime.tags import attribute_tags
 from symnet_fast.tagging.attribute_task import AttributeTask
 from symnet_fast.tagging.columns import ACCEPTANCES, DETAILS, Column, Columns, GroupColumn
 from symnet_fast.tagging.deployed import BestTags, Deployed, Part, targets_with
 from symnet_fast.tagging.figures import Counting, ScoredSplit
 from symnet_fast.tagging.symnet_task import SymNetTask
-from symnet_fast.tagging.task import refuse_options
+from symnet_fast.tagging.task import PromisedPart, refuse_options
 
 
 class GroupTask(AttributeTask):
@@ -47,6 +46,10 @@ class GroupTask(AttributeTask):
             acceptances["object_accepted"] = ACCEPTANCES["object_accepted"]
         return columns if self.target_precision is None else columns | acceptances
 
+    def promised_parts(self) -> dict[str, PromisedPart]:
+        groups = group_slices(self.model.groups).items()
+        return {name: PromisedPart(f"{name}_accepted", own, name) for name, own in groups} | self._promised_object()
+
     def require_kind(self, dataset: Dataset, origin: LabelledData) -> None:
         others = {*map(str.casefold, dataset.groups)} - {*map(str.casefold, self.model.groups)}
         if others:
@@ -70,9 +73,8 @@ class GroupTask(AttributeTask):
     def deployed(self, scored: ScoredSplit, counting: Counting = Counting()) -> Deployed:
         rows = scored.rows
         targets = None if self.model.group_thresholds is None else targets_with(self.target_precision)
-        thresholds = thresholds_at(self.model.group_thresholds, targets).to(scored.objects)
-        novelty = self._novelty_in(scored, scored.objects.device)
-        tags = attribute_tags(scored.attributes, scored.objects, novelty, [*self.model.groups.values()], thresholds, 1)
+        logits = scored.logits.to(self.scorer.device), scored.objects.to(self.scorer.device)
+        tags = self.scorer.network.tags(*logits, self._novelty_in(scored), self._rule_at(targets), 1)
         best = BestTags(tags, targets)
         choices = {
             name: best.choice("attribute", self._values[group], rows.values[:, place], place, group.start)

@@ -11,6 +11,7 @@ from symnet_fast.options.configs import Candidates, Compute
 from symnet_fast.tagging.attribute_task import AttributeTask
 from symnet_fast.tagging.class_task import ClassTask
 from symnet_fast.tagging.group_task import GroupTask
+from symnet_fast.tagging.label_task import LabelTask
 from symnet_fast.tagging.pair_task import PairTask
 from symnet_fast.tagging.symnet_task import SymNetTask
 from symnet_fast.tagging.task import Task
@@ -46,6 +47,8 @@ def open_symnet(source: ModelOrPath) -> SymNet:
 
 def task_for(source: ModelOrPath, compute: Compute, candidates: Candidates = Candidates()) -> Task[Any, Any]:
     model = open_model(source)
+    if isinstance(model, SymNet) and model.has_one_label:
+        return LabelTask(model, compute, candidates)
     return _TASKS[model.kind](model, compute, candidates)
 
 

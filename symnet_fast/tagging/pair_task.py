@@ -1,10 +1,11 @@
 """The task of a SymNet that gives each image one attribute-object pair."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, ClassVar
 
 from torch import Tensor
 
+from symnet_fast.datasets.dataset import Dataset
 from symnet_fast.datasets.labels import read_pairs
 from symnet_fast.errors import SymNetError
 from symnet_fast.files import name_of
@@ -16,11 +17,13 @@ from symnet_fast.runtime.tags import TagBatch, ranking_only
 from symnet_fast.tagging.deployed import BestTags, Deployed, Part, targets_with
 from symnet_fast.tagging.figures import Counting, ScoredSplit
 from symnet_fast.tagging.symnet_task import SymNetTask
+from symnet_fast.tagging.task import PromisedPart
 
 
 class PairTask(SymNetTask):
     ranks = "candidate pairs"
-    labels_needed = "an 'attribute' column"
+    labels_needed = "an 'attribute' column and an 'object' column"
+    accepted_parts: ClassVar[tuple[str, ...]] = ("pair", "attribute", "object")
 
     def checked_top_k(self, top_k: int | None) -> int:
         top_k = super().checked_top_k(top_k)
@@ -40,6 +43,9 @@ class PairTask(SymNetTask):
     def rank(self, features: Rows, top_k: int, objects: Tensor | None = None) -> TagBatch:
         return ranking_only(*self.scorer.ranked(features, self.rule, top_k, objects, self.shortlist))
 
+    def promised_parts(self) -> dict[str, PromisedPart]:
+        return {"attribute": self._promised_attribute("attribute_accepted", "attribute"), **self._promised_object()}
+
     def figures(self, scored: ScoredSplit, counting: Counting = Counting()) -> dict[str, Any]:
         return scored.pair_figures(self._named_world or "closed", counting)  # the papers' own, unless one is named
 
@@ -48,7 +54,7 @@ class PairTask(SymNetTask):
         targets = None if self.model.calibration is None else targets_with(self.target_precision)
         rule = self._rule_at(targets)
         logits = scored.logits.to(self.scorer.device), scored.objects.to(self.scorer.device)
-        novelty = self._novelty_in(scored, self.scorer.device)
+        novelty = self._novelty_in(scored)
         tags = self.scorer.network.tags(*logits, novelty, rule, 1, None, self._vetting_rule_at(targets))
         best = BestTags(tags, targets)
         attribute = best.choice("attribute", rows.attributes, rows.attribute)
@@ -68,6 +74,13 @@ class PairTask(SymNetTask):
             "no_candidate_images": int(rule.bias.cpu().isneginf().numpy().ravel()[rows.pair].sum()),
         }
         return Deployed(pair, {"attribute": attribute, "object": object_}, best.unknown, figures)
+
+    def _promised_attribute(self, accepted: str, usual_heading: str) -> PromisedPart:
+        heading = self.model.columns.get("attribute_column", [usual_heading])[0]
+        return PromisedPart(accepted, slice(0, len(self.model.attributes)), heading)
+
+    def _fits(self, dataset: Dataset) -> bool:
+        return dataset.kind == "pairs" and any(dataset.objects)
 
     def _marginals(self, features: Rows) -> dict[str, Tensor]:
         attributes, objects = self.scorer.pair_sums(features, self.rule, self.shortlist)
@@ -92,7 +105,7 @@ class PairTask(SymNetTask):
             if self._is_narrowed:
                 of_every_pair = self.model.pair_table.point("open", None, self.unseen_share).thresholds
                 thresholds = thresholds.maximum(thresholds_at(of_every_pair, self.target_precision))
-            self._mention_unreached(thresholds, ["pair", "attribute", "object"])
+            self._mention_unreached(thresholds, self.accepted_parts)
         self.count = point.candidates
         has_a_pair = point.bias.isfinite().any(dim=0).tolist()
         self.possible_objects = {name: index for name, index in self.possible_objects.items() if has_a_pair[index]}

@@ -5,12 +5,11 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, ClassVar
 
-import torch
 from torch import Tensor
 
 from symnet_fast.datasets.dataset import Dataset
 from symnet_fast.errors import SymNetError, warn
-from symnet_fast.model.acceptance import RETRAIN
+from symnet_fast.model.acceptance import RETRAIN, remedy_for_no_threshold
 from symnet_fast.model.symnet import Rows, SymNet
 from symnet_fast.options.configs import Candidates, LabelledData
 from symnet_fast.progress import Progress, silent
@@ -20,7 +19,7 @@ from symnet_fast.runtime.tags import TagBatch, ranking_only
 from symnet_fast.tagging.columns import ACCEPTANCES, DETAILS, SCORE, Column, Columns, Ranked, spelled_out
 from symnet_fast.tagging.deployed import Deployed
 from symnet_fast.tagging.figures import Counting, ScoredSplit, score_split
-from symnet_fast.tagging.task import Task
+from symnet_fast.tagging.task import PromisedPart, Task
 
 
 class SymNetTask(Task[SymNet, Scorer]):
@@ -67,7 +66,7 @@ class SymNetTask(Task[SymNet, Scorer]):
         return score_split(self.model, self.scorer, dataset, split, origin, progress)
 
     def require_kind(self, dataset: Dataset, origin: LabelledData) -> None:
-        if dataset.kind != self.model.kind:
+        if not self._fits(dataset):
             raise SymNetError(
                 f"{origin.name} has another kind of labels than the model was trained on; it needs {self.labels_needed}"
             )
@@ -90,9 +89,18 @@ class SymNetTask(Task[SymNet, Scorer]):
         if self.target_precision is not None and not self.model.promises_precision:
             raise SymNetError(
                 "this model was distilled with no labels, so it cannot promise a `target_precision`; "
-                "distill it again with `labels`"
+                "give it a labelled sample with `symnet calibrate`, or distill it again with `labels`"
             )
         self.possible_objects = {name.casefold(): index for index, name in enumerate(self.model.objects)}
+
+    def _promised_object(self) -> dict[str, PromisedPart]:
+        if not any(self.model.objects):
+            return {}
+        names = slice(len(self.model.attributes), None)
+        return {"object": PromisedPart("object_accepted", names, self.model.columns.get("object_column", "object"))}
+
+    def _fits(self, dataset: Dataset) -> bool:
+        return dataset.kind == self.model.kind
 
     @abstractmethod
     def _marginals(self, features: Rows) -> dict[str, Tensor]:
@@ -111,12 +119,14 @@ class SymNetTask(Task[SymNet, Scorer]):
             return None
         return self.scorer.rule("open", None, self.unseen_share, target_precision)
 
-    def _novelty_in(self, scored: ScoredSplit, device: torch.device) -> Tensor | None:
-        return None if self.model.novelty is None else self.scorer.novelty(scored.rows.features).to(device)
+    def _novelty_in(self, scored: ScoredSplit) -> Tensor | None:
+        return None if self.model.novelty is None else self.scorer.novelty(scored.rows.features)
 
     def _mention_unreached(self, thresholds: Tensor, parts: Sequence[str]) -> None:
-        if unreached := [part for part, threshold in zip(parts, thresholds, strict=True) if threshold > 1]:
+        if unreached := [part for part, threshold in zip(parts, thresholds, strict=False) if threshold > 1]:
+            assert self.target_precision is not None
             warn(
                 f"no {' and no '.join(unreached)} is accepted, because the held-out rows do not show a precision of "
-                f"{self.target_precision} at any score; lower `target_precision`, or train with more rows"
+                f"{self.target_precision} at any score; "
+                + remedy_for_no_threshold(self.model.training_record, self.target_precision)
             )

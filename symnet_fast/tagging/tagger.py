@@ -34,7 +34,7 @@ class Tag:
 
     Attributes:
         attribute: The likeliest pair's attribute, or a multi-attribute model's likeliest one, or the first group's
-            value. None from a zero-shot model.
+            value, or the only label. None from a zero-shot model.
         object: The object, or a zero-shot model's class. None from a model that was trained with no objects.
         score: The probability of the pair or class among the candidates, or that of the attribute or the group's value.
         ranked: The `top_k` likeliest tags, starting with this one.
@@ -47,6 +47,7 @@ class Tag:
         attribute_accepted: The same for the attribute alone, or for the group's value.
         object_accepted: The same for the object alone.
         groups: From a model of groups, a tag for each group by its name.
+        label: The attribute and the object in one text. From a model of single labels, it is that label.
     """
 
     attribute: str | None
@@ -62,6 +63,10 @@ class Tag:
     attribute_accepted: bool | None = None
     object_accepted: bool | None = None
     groups: Mapping[str, "Tag"] = field(default_factory=dict, repr=False, hash=False)
+
+    @property
+    def label(self) -> str:
+        return " ".join(filter(None, (self.attribute, self.object)))
 
 
 class Tagger(OnceHeldItsMembers):
@@ -178,8 +183,8 @@ def _tag_of(entries: list[dict[str, Any]]) -> Tag:
         groups = {name: _tag_of(list(ranked)) for name, ranked in groupby(entries, lambda entry: entry.pop("group"))}
         return replace(next(iter(groups.values())), groups=groups)
     for entry in entries:
-        entry.setdefault("attribute", None)
-        entry["object"] = entry.pop("class", None) or entry["object"] or None
+        entry.setdefault("attribute", entry.pop("label", None))
+        entry["object"] = entry.pop("class", None) or entry.get("object") or None
     return Tag(**entries[0], ranked=tuple(Tag(**entry) for entry in entries))
 
 

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from torch import Tensor
 
@@ -19,6 +19,12 @@ from symnet_fast.zsl.model import ZeroShotModel
 
 Model = TypeVar("Model", bound=SymNet | ZeroShotModel)
 ScorerOfModel = TypeVar("ScorerOfModel", bound=ChunkedScorer)
+
+
+class PromisedPart(NamedTuple):
+    accepted: str  # the column of its verdict
+    names: slice  # among the model's attributes, which its objects follow
+    heading: str  # of its labels, in the table that the model was trained on
 
 
 class Task(ABC, Generic[Model, ScorerOfModel]):
@@ -87,6 +93,10 @@ class Task(ABC, Generic[Model, ScorerOfModel]):
     def wide_columns(self) -> Columns:
         """Returns the columns of an output that has one record for each input."""
         return self.tag_columns()
+
+    def promised_parts(self) -> dict[str, PromisedPart]:
+        """Returns the parts of a tag that are accepted one by one, by their columns in a wide output."""
+        return {}
 
     def by_name(self, features: Rows, top_k: int | None) -> Ranked:
         """Returns the tags, spelled out. Here a row that fails is an error."""

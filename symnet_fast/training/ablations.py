@@ -57,11 +57,11 @@ def ablations_for(kind: Kind) -> list[str]:
 
 
 def ablated(recipe: Recipe, name: str, kind: Kind) -> Recipe:
-    """Every ablation scores by RMD alone, since an attribute head would hide what happens to it."""
+    """Every ablation scores by RMD alone, since a head would hide what happens to it."""
     require_choice("ablation", name, ABLATIONS)
     if name not in ablations_for(kind):
         raise SymNetError(f"the ablation {name!r} is for {'multi' if kind == 'pairs' else 'single'}-attribute data")
-    changes = {"head_share": 0.0} | _ABLATIONS[name]
+    changes = {"head_share": 0.0, "linear_head": False} | _ABLATIONS[name]
     if "first_stage" in changes:
         changes["first_stage_epochs"] = recipe.first_stage_epochs or max(recipe.epochs // 5, 1)
     return recipe.changed(changes)

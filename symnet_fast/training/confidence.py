@@ -13,6 +13,9 @@ from symnet_fast.model.acceptance import NEVER, PRECISIONS
 
 _SHARPNESS_RANGE = (1 / 16, 256)
 
+# Standard errors to spare. In a small sample, one of the many thresholds that are tried often clears 1 by luck.
+USUAL_MARGIN, SAMPLE_MARGIN = 1.0, 1.645
+
 
 def fit_sharpness(
     scores_at: Callable[[float], Tensor], right: NDArray[np.bool_], weights: Floats | None = None
@@ -36,11 +39,14 @@ def fit_sharpness(
     return math.exp(found.x)
 
 
-def fit_thresholds(scores: Tensor, right: NDArray[np.bool_], weights: Floats | None = None) -> Tensor:
-    """For each of PRECISIONS, the lowest score at which the tags reach it with a standard error to spare."""
+def fit_thresholds(
+    scores: Tensor, right: NDArray[np.bool_], weights: Floats | None = None, margin: float = USUAL_MARGIN
+) -> Tensor:
+    """For each of PRECISIONS, the lowest score at which the tags reach it with a `margin` to spare."""
     if not len(right):
         return torch.full([len(PRECISIONS)], NEVER)
     thresholds, precision, _, rows = precision_curve(as_floats(scores), right, weights)
+    rows = rows / margin**2
     spread = np.sqrt(np.maximum(precision * (1 - precision), 0) / rows + 1 / (4 * rows**2))
     assured = (precision + 1 / (2 * rows) - spread) / (1 + 1 / rows)  # Wilson's lower bound
 
@@ -51,6 +57,24 @@ def fit_thresholds(scores: Tensor, right: NDArray[np.bool_], weights: Floats | N
         return min(thresholds[-1], wanted) if reached[-1] == len(thresholds) - 1 else thresholds[reached[-1]]
 
     return torch.tensor(list(map(lowest, PRECISIONS)), dtype=torch.float32)
+
+
+def rows_needed(scores: Tensor) -> list[int | None]:
+    """For each of PRECISIONS, returns about how large a sample would assure it, if the scores are true.
+
+    It is None where not even the best scores reach the precision.
+    """
+    best_first = np.sort(as_floats(scores))[::-1]
+    counts = np.arange(1, len(best_first) + 1)
+    expected, coverage = best_first.cumsum() / counts, counts / len(counts)
+
+    def needed(wanted: float) -> int | None:
+        if not (reaches := expected > wanted).any():
+            return None
+        accepted = SAMPLE_MARGIN**2 * wanted * (1 - wanted) / (expected[reaches] - wanted) ** 2  # by Wilson's bound
+        return math.ceil((accepted / coverage[reaches]).min())
+
+    return list(map(needed, PRECISIONS))
 
 
 def as_floats(values: Tensor) -> Floats:

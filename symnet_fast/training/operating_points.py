@@ -1,5 +1,8 @@
 """Calibrates a model of pairs on held-out rows, at its own bias and at several shares of unseen inputs."""
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -13,14 +16,33 @@ from symnet_fast.model.pairs import UNSEEN_SHARES, OperatingPoint, PairCalibrati
 from symnet_fast.model.symnet import SymNet
 from symnet_fast.options.choices import WORLDS
 from symnet_fast.progress import Progress
+from symnet_fast.runtime.network import Network
 from symnet_fast.runtime.pairs import PairRule, rule_for
 from symnet_fast.runtime.scorer import Scorer
-from symnet_fast.training.confidence import as_floats, fit_sharpness, fit_thresholds
+from symnet_fast.training.confidence import (
+    SAMPLE_MARGIN,
+    USUAL_MARGIN,
+    as_floats,
+    fit_sharpness,
+    fit_thresholds,
+    rows_needed,
+)
+from symnet_fast.training.grid import training_backend
 
 # What a model expects of new stock until it is told otherwise. Its val rows' own share only shows how they were chosen.
 USUAL_UNSEEN_SHARE = 0.5
 
 _MOST_SCORES, _FEWEST_ROWS = 300_000_000, 64  # a world of very many pairs is calibrated on a sample of the rows
+
+
+class Judged(NamedTuple):
+    """Labelled rows, with logits and a table of biases that have not learnt from them."""
+
+    attribute_logits: Tensor
+    object_logits: Tensor
+    bias: Tensor  # [A, O]
+    attribute: NDArray[np.int64]
+    object: NDArray[np.int64]
 
 
 def calibrate_pairs(model: SymNet, scorer: Scorer, val: Dataset, pair_counts: Tensor, progress: Progress) -> None:
@@ -63,6 +85,78 @@ def carry_over_pairs(model: SymNet, chosen: SymNet, pair_counts: Tensor) -> None
             calibration.sharpness[index, 0], calibration.thresholds[index, 0] = fitted
 
 
+def calibrate_without_bias(model: SymNet, sample: Sequence[Judged], photos: NDArray[np.floating]) -> None:
+    """For a model whose few labels say little of which pairs are new. `photos` has the features of typical ones."""
+    model.unseen_bias.zero_()
+    model.calibration = calibration = PairCalibration(*model.seen_pairs.shape)
+    if sample:
+        network = exact_scorer(model).network
+        sharpness, thresholds = fit_point(network, sample, margin=SAMPLE_MARGIN)
+        calibration.sharpness.fill_(sharpness)
+        calibration.thresholds[:, :-1] = thresholds  # the last place is for unseen pairs alone
+    scores = exact_scorer(model).top_pairs(photos, 1, "open").scores[:, 0]
+    model.training_record["sample"] = {"rows": sum(len(rows.object) for rows in sample), "needed": rows_needed(scores)}
+
+
+def exact_scorer(model: SymNet) -> Scorer:
+    return Scorer(model, "cpu", "fp32", training_backend(model.architecture, torch.device("cpu")))
+
+
+def logits_of(scorer: Scorer, features: NDArray[np.floating]) -> tuple[Tensor, Tensor]:
+    return scorer.attribute_logits(features), scorer.object_log_probabilities(features)
+
+
+def right_pairs(scorer: Scorer, sample: Sequence[Judged]) -> NDArray[np.bool_]:
+    return np.asarray(_right_parts(scorer.network, sample).all(axis=0))
+
+
+def fit_point(
+    network: Network,
+    sample: Sequence[Judged],
+    weights: Floats | None = None,
+    sharpness: float | None = None,
+    margin: float = USUAL_MARGIN,
+) -> tuple[float, Tensor]:
+    """Returns the sharpness, unless it is given, and the thresholds of the pair, its attribute and its object."""
+    of_attribute, of_object = _right_parts(network, sample)
+    right = of_attribute & of_object
+    plain = [_rule_of(rows.bias, rows.object_logits) for rows in sample]
+
+    def at(sharpness: float) -> list[tuple[Judged, PairRule]]:
+        rules = (rule._replace(bias=sharpness * rule.bias, sharpness=sharpness) for rule in plain)
+        return list(zip(sample, rules, strict=True))
+
+    def top_scores(sharpness: float) -> Tensor:
+        return torch.cat(
+            [network.rank(rows.attribute_logits, rows.object_logits, rule, 1)[0][:, 0] for rows, rule in at(sharpness)]
+        )
+
+    sharpness = sharpness or fit_sharpness(top_scores, right, weights)
+    tags = [network.tags(rows.attribute_logits, rows.object_logits, None, rule, 1) for rows, rule in at(sharpness)]
+    parts = {"scores": right, "attribute_scores": of_attribute, "object_scores": of_object}
+    thresholds = [
+        fit_thresholds(torch.cat([getattr(own, field)[:, 0] for own in tags]), is_right, weights, margin)
+        for field, is_right in parts.items()
+    ]
+    return sharpness, torch.stack(thresholds)
+
+
+def _right_parts(network: Network, sample: Sequence[Judged]) -> NDArray[np.bool_]:
+    """[2, N]: whether each row's best pair has the right attribute, and the right object."""
+    found = [np.empty((2, 0), bool)]
+    for rows in sample:
+        _, attribute, object_ = network.rank(
+            rows.attribute_logits, rows.object_logits, _rule_of(rows.bias, rows.object_logits), 1
+        )
+        found.append(torch.stack([attribute, object_])[:, :, 0].cpu().numpy() == [rows.attribute, rows.object])
+    return np.concatenate(found, axis=1)
+
+
+def _rule_of(bias: Tensor, like: Tensor, sharpness: float = 1.0) -> PairRule:
+    """Calibration has no use for the flag `unseen`, so every candidate counts as seen."""
+    return rule_for(OperatingPoint(bias, int(bias.isfinite().sum()), sharpness), bias.isfinite(), None, like)
+
+
 def _new_calibration(pair_counts: Tensor) -> PairCalibration:
     calibration = PairCalibration(*pair_counts.shape).to(pair_counts.device)
     calibration.log_frequencies.copy_(torch.cat([pair_counts.sum(dim=1), pair_counts.sum(dim=0)]).clamp(min=1).log())
@@ -70,10 +164,13 @@ def _new_calibration(pair_counts: Tensor) -> PairCalibration:
 
 
 class _HeldOut:
-    def __init__(self, model: SymNet, scorer: Scorer, val: Dataset) -> None:
+    def __init__(
+        self, model: SymNet, scorer: Scorer, val: Dataset, logits: Sequence[Tensor] = (), margin: float = USUAL_MARGIN
+    ) -> None:
+        """`logits` are the attributes' and the objects', if they are not to be the scorer's."""
         self._val, self._table, self._network = val, model.pair_table, scorer.network
-        self._attributes = scorer.attribute_logits(val.features)
-        self._objects = scorer.object_log_probabilities(val.features)
+        self._attributes, self._objects = logits or logits_of(scorer, val.features)
+        self._margin = margin
         self.unseen: NDArray[np.bool_] = ~model.seen_pairs.cpu().numpy().ravel()[val.pair]
         self.has_both_groups = bool(self.unseen.any() and not self.unseen.all())
 
@@ -86,7 +183,7 @@ class _HeldOut:
             return (attributes[rows, a] + prior[a, o] + objects[rows, o]).astype(float)
 
         for group in (self._table.seen, ~self._table.seen):
-            rule = self._rule(self._table.bias(candidates & group, 0.0))
+            rule = _rule_of(self._table.bias(candidates & group, 0.0), self._objects)
             _, a, o = (top[:, 0].cpu().numpy() for top in self._network.rank(self._attributes, self._objects, rule, 1))
             best.append((score_of(a, o), (a != self._val.attribute) | (o != self._val.object)))
         (of_seen, seen_is_wrong), (of_unseen, unseen_is_wrong) = best
@@ -98,38 +195,24 @@ class _HeldOut:
     def fit(self, bias: Tensor, unseen_share: float | None, sharpness: float | None = None) -> tuple[float, Tensor]:
         """The sharpness and the thresholds, with the rows weighted so that this share of them is unseen."""
         weights = self._weights(unseen_share)
-        kept, plain = np.flatnonzero(weights), self._rule(bias)
-        logits = self._attributes[kept], self._objects[kept]
-
-        def at(sharpness: float) -> PairRule:
-            return plain._replace(bias=sharpness * plain.bias, sharpness=sharpness)
-
-        _, attribute, object_ = (top[:, 0].cpu().numpy() for top in self._network.rank(*logits, plain, 1))
-        of_attribute, of_object = attribute == self._val.attribute[kept], object_ == self._val.object[kept]
-        right, weights = of_attribute & of_object, weights[kept]
-        sharpness = sharpness or fit_sharpness(
-            lambda tried: self._network.rank(*logits, at(tried), 1)[0][:, 0], right, weights
+        kept = np.flatnonzero(weights)
+        rows = Judged(
+            self._attributes[kept], self._objects[kept], bias, self._val.attribute[kept], self._val.object[kept]
         )
-        tags = self._network.tags(*logits, None, at(sharpness), 1)
-        parts = (tags.scores, right), (tags.attribute_scores, of_attribute), (tags.object_scores, of_object)
-        return sharpness, torch.stack([fit_thresholds(scores[:, 0], own, weights) for scores, own in parts])
+        return fit_point(self._network, [rows], weights[kept], sharpness, self._margin)
 
     def even_bias(self, candidates: Tensor, near: float, sharpness: float) -> float:
         """Times the sharpness: the bias with the least log loss if half of the inputs are unseen."""
         from scipy.optimize import brentq
         from scipy.special import expit
 
-        rule = self._rule(self._table.bias(candidates, near), sharpness)
+        rule = _rule_of(self._table.bias(candidates, near), self._objects, sharpness)
         terms = self._network.pair_terms(self._attributes, self._objects, rule, None)
         attributes, objects = (term.cpu().double().softmax(dim=1) for term in terms)
-        pairs, seen = rule.bias.cpu().double().flatten().softmax(dim=0).view_as(rule.bias), rule.seen.cpu()
+        pairs, seen = rule.bias.cpu().double().flatten().softmax(dim=0).view_as(rule.bias), self._table.seen.cpu()
         of_unseen, of_seen = (((attributes @ (pairs * own)) * objects).sum(dim=1) + 1e-300 for own in (~seen, seen))
         log_odds, weights = as_floats(of_unseen.log() - of_seen.log()).clip(-20, 20), self._weights(0.5)
         return sharpness * near + float(brentq(lambda shift: weights @ expit(log_odds + shift) - 0.5, -30, 30))
-
-    def _rule(self, bias: Tensor, sharpness: float = 1.0) -> PairRule:
-        point = OperatingPoint(bias, int(bias.isfinite().sum()), sharpness)
-        return rule_for(point, self._table.seen, None, self._objects)
 
     def _weights(self, unseen_share: float | None) -> Floats:
         if unseen_share is None:

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -24,7 +25,7 @@ def fit_novelty(scorer: Scorer, train: Dataset) -> Novelty:
     """Its limit is left at 0."""
     from scipy.cluster.vq import kmeans2
 
-    features, object_logits = _sample(scorer, train)
+    features, object_logits = _sample(scorer, train.features)
     width = column_blocks(features.shape[1], train.stage_widths)[0].stop
     novelty = Novelty(min(_MOST_PROTOTYPES, math.ceil(len(features) / _ROWS_A_PROTOTYPE)), width, features.shape[1])
     standardize = Standardize(features.shape[1], 0.0)
@@ -49,14 +50,14 @@ def fit_novelty(scorer: Scorer, train: Dataset) -> Novelty:
     return novelty
 
 
-def fit_limit(novelty: Novelty, scorer: Scorer, val: Dataset) -> None:
+def fit_limit(novelty: Novelty, scorer: Scorer, held_out: NDArray[np.floating]) -> None:
     """Too few rows to flag that share leave none flagged."""
-    ordered = novelty(*_sample(scorer, val)).sort().values
+    ordered = novelty(*_sample(scorer, held_out)).sort().values
     place = min(math.ceil((1 - _FLAGGED_SHARE) * (len(ordered) + 1)), len(ordered))
     novelty.limit += ordered[place - 1] + 1e-3  # so that rounding cannot tip that row over
 
 
-def _sample(scorer: Scorer, data: Dataset) -> tuple[Tensor, Tensor]:
+def _sample(scorer: Scorer, rows: NDArray[np.floating]) -> tuple[Tensor, Tensor]:
     """Features in a random order, and their objects' logits."""
-    features = data.features[np.random.default_rng(0).permutation(len(data))[:_MOST_ROWS]].astype(np.float32)
+    features = rows[np.random.default_rng(0).permutation(len(rows))[:_MOST_ROWS]].astype(np.float32)
     return torch.from_numpy(features), scorer.object_log_probabilities(features).cpu()

@@ -48,6 +48,7 @@ class Recipe:
     class_weights: bool = False
     pair_correction: bool = False
     text_prior: bool = False
+    linear_head: bool = False
     absent_weight: float = 1.0
     sampled_attributes: int = 2
     standardize: bool = True
@@ -119,11 +120,18 @@ _MULTI_ATTRIBUTE = replace(
     ),
     pair_correction=False,
     text_prior=False,
+    linear_head=True,
     sampled_attributes=1,
     feature_dropout=0.1,
     head_dropout=0.3,
 )
-_GROUPS = replace(_MULTI_ATTRIBUTE, architecture=_SINGLE_ATTRIBUTE.architecture, feature_dropout=0.15, head_dropout=0.7)
+_GROUPS = replace(
+    _MULTI_ATTRIBUTE,
+    architecture=_SINGLE_ATTRIBUTE.architecture,
+    linear_head=False,
+    feature_dropout=0.15,
+    head_dropout=0.7,
+)
 _DEFAULTS = {"pairs": _SINGLE_ATTRIBUTE, "attributes": _MULTI_ATTRIBUTE, "groups": _GROUPS}
 
 # Learning rate, batch size, epochs, the lambdas in order, and the triplet margin.

@@ -24,11 +24,13 @@ from symnet_fast.training.grid import Grid, choose_grid
 from symnet_fast.training.multi_attribute import MultiAttribute
 from symnet_fast.training.objective import Objective
 from symnet_fast.training.prototypes import fit_limit, fit_novelty
+from symnet_fast.training.rare_attributes import Blend, add_regression, choose_blend
 from symnet_fast.training.recipes import Recipe, scoring_of
 from symnet_fast.training.seeds import seeded
 from symnet_fast.training.single_attribute import SingleAttribute
 from symnet_fast.training.state import SPLIT_RULES, TrainingState
 from symnet_fast.training.step import GraphedStep, Step
+from symnet_fast.training.usual_tags import usual_photos, usual_tags
 from symnet_fast.training.validation import AttributeValidation, GroupValidation, PairValidation, Validation
 
 History = list[dict[str, float]]
@@ -111,9 +113,14 @@ class Trainer:
             "backend": self._grid.backend,
             **self._validation.calibrate(state.best, text_vectors, progress),
         }
-        model, scorer = state.best.cpu(), self._validation.scorer(state.best)
+        model = state.best.cpu()
+        if self._recipe.linear_head:
+            self._blend_with_regression(model)
+        scorer = self._validation.scorer(model)
         model.novelty = fit_novelty(scorer, self._train)
-        fit_limit(model.novelty, scorer, self._val)
+        fit_limit(model.novelty, scorer, self._val.features)
+        usual = usual_tags(self._validation.scorer(model), self._val.features, self._train)
+        model.training_record["usual"] = usual | usual_photos(model.novelty, self._val.features, self._train.features)
         return model
 
     def refit(self, chosen: SymNet, checkpoint: Path, progress: Progress, on_epoch: OnEpoch) -> SymNet:
@@ -121,11 +128,31 @@ class Trainer:
         self._run_epochs(checkpoint, progress, on_epoch, validated=False)
         model = self._state.averaged.cpu()
         self._validation.carry_over(model, chosen)
+        if "blend" in chosen.training_record:
+            add_regression(model, self._train, Blend(**chosen.training_record["blend"]))
         assert chosen.novelty is not None
         model.novelty = fit_novelty(self._validation.scorer(model), self._train)
         model.novelty.limit.copy_(chosen.novelty.limit)
-        model.training_record = chosen.training_record | {"refit_history": self._state.history}
+        usual = chosen.training_record["usual"] | usual_photos(model.novelty, self._val.features, self._train.features)
+        model.training_record = chosen.training_record | {"refit_history": self._state.history, "usual": usual}
         return model
+
+    def fit_unvalidated(self, progress: Progress) -> SymNet:
+        """Trains every epoch of the recipe with no checkpoint, and returns a model that is not calibrated."""
+        for epoch in range(1, self._recipe.epochs + 1):
+            with seeded(self._seed, epoch, self._device):
+                self._train_epoch(epoch, progress)
+        model = self._state.averaged.cpu()
+        model.training_record = {"settings": self._recipe.settings(), "seed": self._seed, "backend": self._grid.backend}
+        return model
+
+    def _blend_with_regression(self, model: SymNet) -> None:
+        of_network = self._validation.scorer(model).attribute_logits(self._val.features)
+        blend = choose_blend(self._train, self._val, of_network.cpu())
+        model.gamma *= blend.network
+        add_regression(model, self._train, blend)
+        model.training_record["blend"] = blend._asdict()
+        model.training_record["validation"] = {"mauc": self._validation.figures(model)["mauc"]}
 
     def _run_epochs(self, checkpoint: Path, progress: Progress, on_epoch: OnEpoch, validated: bool) -> None:
         state = self._state
@@ -191,6 +218,8 @@ def _check_recipe(recipe: Recipe, kind: Kind) -> None:
         raise SymNetError(f"multi-attribute data needs attribute_scoring={scoring} and pair_correction=false")
     if multi_attribute and recipe.text_prior:
         raise SymNetError("the text prior scores pairs, so multi-attribute data needs text_prior=false")
+    if recipe.linear_head and kind != "attributes":
+        raise SymNetError("linear_head=true is for data whose images have any number of attributes")
     weights = recipe.weights
     if not multi_attribute and (weights.symmetry_triplet or weights.correlation_triplet or weights.orthogonality):
         raise SymNetError("the symmetry triplet, correlation triplet and orthogonality need multi-attribute data")

@@ -19,6 +19,7 @@ from symnet_fast.metrics.attributes import aucs_of, varies
 from symnet_fast.metrics.curve import sweep
 from symnet_fast.metrics.pairs import rank_pairs
 from symnet_fast.model.scores import text_logits
+from symnet_fast.model.sharpening import scale_logits
 from symnet_fast.model.symnet import SymNet
 from symnet_fast.names import group_slices
 from symnet_fast.progress import Progress, silent
@@ -182,9 +183,8 @@ class GroupValidation(Validation):
             sharpness = fit_sharpness(partial(_best_score, part_logits[torch.from_numpy(labelled)]), right[labelled])
             sharpnesses.append(sharpness)
             judged.append((_best_score(part_logits, sharpness), right, labelled))
-        for group, sharpness in zip(group_slices(model.groups).values(), sharpnesses, strict=False):
-            model.gamma[:, group] = sharpness
-        _sharpen_objects(model, sharpnesses[-1])
+        of_attributes = np.repeat(sharpnesses[:-1], list(model.groups.values())).tolist()
+        scale_logits(model, logits.new_tensor(of_attributes), sharpnesses[-1])
         scores, rights, labelleds = zip(*judged, strict=True)
         whole_tag = torch.stack(scores).prod(dim=0), np.all(rights, axis=0), np.all(labelleds, axis=0)
         thresholds = [fit_thresholds(score[rows], right[rows]) for score, right, rows in (whole_tag, *judged)]
@@ -194,7 +194,7 @@ class GroupValidation(Validation):
     @torch.no_grad()
     def carry_over(self, model: SymNet, chosen: SymNet) -> None:
         super().carry_over(model, chosen)
-        _sharpen_objects(model, chosen.training_record["object_sharpness"])
+        scale_logits(model, torch.ones_like(model.gamma[0]), chosen.training_record["object_sharpness"])
         model.group_thresholds = chosen.group_thresholds
 
     def _quality(self, model: SymNet, logits: Tensor, objects: Tensor) -> float:
@@ -212,8 +212,3 @@ class GroupValidation(Validation):
 
 def _best_score(logits: Tensor, sharpness: float) -> Tensor:
     return (sharpness * logits).softmax(dim=1).amax(dim=1).cpu()
-
-
-def _sharpen_objects(model: SymNet, sharpness: float) -> None:
-    for parameter in model.object_head.output.parameters():
-        parameter.mul_(sharpness)

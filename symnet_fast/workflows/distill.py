@@ -28,7 +28,7 @@ from symnet_fast.files import folder_of, is_path, name_of, remove_partials
 from symnet_fast.formats.suffixes import has_suffix
 from symnet_fast.model.symnet import SymNet
 from symnet_fast.ops.backends import find_device
-from symnet_fast.options.configs import BackboneRequest, Compute, LabelledData, Reading
+from symnet_fast.options.configs import BackboneRequest, Compute, LabelledData, Reading, Vocabulary
 from symnet_fast.options.shared import TableOrPath
 from symnet_fast.outputs import require_output
 from symnet_fast.progress import Progress
@@ -75,6 +75,8 @@ def run(
     checkpoint = _checkpoint_of(out, plan.resume)
     source = _open(photos, reading, teacher, is_beside_labels=labels is not None)
     labels = labels and with_columns_of(teacher, labels)
+    if labels and teacher.is_from_names:  # whose table usually lists the unlabelled photos too
+        labels = replace(labels, vocabulary=Vocabulary(teacher.attributes, teacher.objects))
     backbone = pretrained_student(plan.student, plan.image_size)
     of_teacher = Extractor(resolve_backbone(request, teacher))
 

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from symnet_fast.backbones.extractor import Extractor
 from symnet_fast.datasets.dataset import Dataset
 from symnet_fast.datasets.digests import image_digest
+from symnet_fast.datasets.unlabelled import whole_rows
 from symnet_fast.datasets.vocabulary import known_labels
 from symnet_fast.distilling.lessons import Pixels, RecordFile, decoded
 from symnet_fast.distilling.lookalikes import Lookalikes, thumbnails_of
@@ -65,8 +66,12 @@ class Gathering:
     def labelled_examples(self, data: LabelledData, seed: int) -> Examples:
         """Their train rows become the first lessons."""
         log.info(f"The teacher reads the photos of {data.name}.")
+        teacher = self._task.model
+        wanted = whole_rows if data.vocabulary else None
         vet = partial(self._known, data=data)
-        dataset, _ = labelled(data, self._extractor.spec, self._progress, vet=vet, extractor=self._extractor)
+        dataset, _ = labelled(
+            data, self._extractor.spec, self._progress, vet=vet, extractor=self._extractor, wanted=wanted
+        )
         given = self._known(dataset, data)
         is_left_out = (dataset.split != "train") & ~np.isin(dataset.lines, given.lines)  # type: ignore[arg-type]
         left_out = [thumbnails_of(pixels) for _, pixels in self._photos_of(dataset.rows(is_left_out), data)]
@@ -78,8 +83,8 @@ class Gathering:
         given = _without_lookalikes(given, thumbnails, left_out)
         held = _without_lookalikes(with_calibration_rows(given, data.name, seed), thumbnails, left_out)
         self._held_out = Lookalikes(_held_out_of(held, thumbnails, left_out))
-        if held.kind == "pairs":
-            teacher_saw = self._task.model.seen_pairs.cpu().numpy()
+        if held.kind == "pairs" and not teacher.is_from_names:
+            teacher_saw = teacher.seen_pairs.cpu().numpy()
             self._untaught_pairs = held.pairs_in("val") & ~held.pairs_in("train") & teacher_saw
         require_trainable(held, data.name)
         learnt = np.flatnonzero(held.split == "train")

@@ -34,7 +34,12 @@ def with_calibration_rows(dataset: Dataset, data: StrPath, seed: int, as_they_co
             f"note: the val rows of {data} are too few of seen or of unseen pairs to set thresholds by, so {moved:,} "
             "train rows join them, and then the model is trained again with those"
         )
-    return held
+    is_biased = held.is_hard & (held.split == "val")
+    if is_biased.sum() == (held.split == "val").sum():
+        raise SymNetError(
+            f"the rows of {data} were picked for being hard; also label some from `review` with `pick='random'`"
+        )
+    return replace(held, split=np.where(is_biased, SPARE, held.split))
 
 
 def final_rows(given: Dataset, held: Dataset, name: Path, refit: bool) -> Dataset | None:

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from symnet_fast.backbones.backbone import load_backbone
 from symnet_fast.backbones.extractor import Block, Extractor
 from symnet_fast.backbones.spec import BackboneSpec, checked_record
+from symnet_fast.backbones.text_tower import require_text_tower
 from symnet_fast.datasets.classes import ClassTable
 from symnet_fast.datasets.dataset import Dataset, Labels
 from symnet_fast.datasets.digests import image_digest
@@ -51,20 +52,25 @@ def labelled(
     uses_splits: bool = True,
     vet: Callable[[Dataset], object] = silent,
     extractor: Extractor | None = None,
+    wanted: Callable[[Table], Sequence[int]] | None = None,
 ) -> tuple[Dataset, BackboneRecord | None]:
     """Returns a data set, and its backbone if that is known. Data with no splits is all `only_split`, or else train.
 
     Photos outside `only_split` are not read, and get zeros. `vet` may refuse the labels before any photo is read.
-    An `extractor` of the same backbone spares loading that again.
+    An `extractor` of the same backbone spares loading that again. `wanted` chooses among the table's rows.
     """
     default_split = (only_split or "train") if uses_splits else None
     on_error = data.reading.on_error
     labels, features, record = labels_and_features(data, backbone, classes, uses_splits)
     if features is not None:
         dataset = with_features(labels, features, default_split, on_error)
+        if wanted is not None:
+            dataset = dataset.rows(np.isin(np.asarray(dataset.lines), labels.table.only(wanted(labels.table)).lines))
     else:
         _require_photos(labels, data, backbone)
         table, _ = one_row_an_image(labels, labels.table.only(labels.table.sound_rows(on_error)))
+        if wanted is not None:
+            table = table.only(wanted(table))
         splits = read_splits(table, default_split)
         with without_library_noise():  # the real data set will warn
             vet(dataset_of(labels, table, np.empty((len(table), 0), np.float32), splits))
@@ -105,6 +111,8 @@ def _from_photos(
     listing = in_table(table, on_error)
     engine = extractor.load(listing)
     listing.require_pooling(engine.record.pooling)
+    if extractor.spec.needs_text_tower:
+        require_text_tower(engine.record)
     is_lacking = np.isin(splits, only_split or SPLITS)
     wanted = np.flatnonzero(is_lacking)
     matrix = np.zeros((len(table), engine.feature_dim), np.float32)

@@ -163,12 +163,16 @@ def _samples(page: Page, task: SymNetTask, data: Dataset, names: RowNames) -> No
     photos = thumbnails(names.pictures, rows.tolist())
     for row, photo, present, object_, entries in zip(rows, photos, sample.present, sample.object, ranked, strict=True):
         label = f"{', '.join(compress(data.attributes, present))} {data.objects[object_]}"
-        tags = [
-            f"{entry['score']:.2f} {entry['attribute']}"
-            + f" {entry['object']}" * (kind == "pairs")
-            + " (unseen)" * entry.get("unseen", False)
-            for entry in entries
-        ]
-        cards.append((photo, [without_secrets(names.ids[row]), f"Label: {label}", *tags]))
+        tags = [f"{entry['score']:.2f} {_spelled(entry, kind)}" for entry in entries]
+        cards.append((photo, [without_secrets(names.ids[row]), f"Label: {label.strip()}", *tags]))
     page.section("Sample predictions", "A random sample, with the likeliest tags.")
     page.cards(cards)
+
+
+def _spelled(entry: dict[str, Any], kind: str) -> str:
+    words = [entry.get("label") or entry["attribute"]]
+    if kind == "pairs" and "object" in entry:
+        words.append(entry["object"])
+    if entry.get("unseen"):
+        words.append("(unseen)")
+    return " ".join(words)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from symnet_fast.backbones.spec import resolve_backbone
-from symnet_fast.datasets.dataset import SEPARATOR, Dataset
+from symnet_fast.datasets.dataset import HARD, SEPARATOR, Dataset
 from symnet_fast.datasets.vocabulary import without_rare_labels
 from symnet_fast.errors import SymNetError, log, warn
 from symnet_fast.files import StrPath
@@ -22,6 +22,7 @@ from symnet_fast.reporting.sheets import MOST_TILES, draw_sheet, require_sheet, 
 from symnet_fast.tables.writers import require_record_format, write_rows
 from symnet_fast.tagging.models import ModelOrPath, open_symnet
 from symnet_fast.training.out_of_fold import out_of_fold_probabilities
+from symnet_fast.workflows import picking
 from symnet_fast.workflows.inputs import RowNames, labelled, row_names
 from symnet_fast.workflows.remembered import with_columns_of
 
@@ -44,15 +45,20 @@ def run(
     out: Path,
     named_sheet: StrPath | None,
     top_k: int,
+    pick: str | None,
     progress: Progress,
 ) -> list[dict[str, Any]]:
     require_record_format(out)
     sheet = Path(named_sheet or f"{out}.sheet.png")
     require_sheet(sheet, ())
-    if not 1 <= top_k <= MOST_TILES:
-        raise SymNetError(f"`top_k` must be from 1 to {MOST_TILES}, got {top_k}")
     model, device = open_symnet(model_or_path), find_device(request.device)
     given = with_columns_of(model, given)
+    if pick or (model.is_from_names and picking.lacks_labels(model, given)):
+        if top_k < 1:
+            raise SymNetError(f"`top_k` must be at least 1, got {top_k}")
+        return picking.run(model, given, request, picking.Picking(pick or HARD, top_k, seed), out, sheet, progress)
+    if not 1 <= top_k <= MOST_TILES:
+        raise SymNetError(f"`top_k` must be from 1 to {MOST_TILES}, got {top_k}")
     data, _ = labelled(given, resolve_backbone(request, model), progress, uses_splits=False)
     data = without_rare_labels(data, model.training_record.get("min_count", 0))  # or they would fill the top
     names = row_names(given, data)
@@ -79,7 +85,10 @@ def _opinions(data: Dataset, columns: LabelColumns, of_attributes: Floats, of_ob
         yield _of_set(data, of_attributes)
     elif data.kind == "pairs":
         yield _of_choice(
-            next(iter(columns.attribute_columns), "attribute"), data.attributes, data.attribute, of_attributes
+            next(iter(columns.attribute_columns), "attribute" if any(data.objects) else "label"),
+            data.attributes,
+            data.attribute,
+            of_attributes,
         )
     else:
         names = values_of(data.attributes, data.groups)

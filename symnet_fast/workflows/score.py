@@ -1,9 +1,9 @@
 """From a model and features or images to a file of scores, as a stream that can be resumed."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +11,13 @@ import pyarrow as pa
 
 from symnet_fast import storage
 from symnet_fast.backbones.spec import checked_record
-from symnet_fast.errors import SymNetError, log
+from symnet_fast.datasets.dataset import LABEL_HEADINGS
+from symnet_fast.errors import SymNetError, log, warn
 from symnet_fast.faults import Skips
 from symnet_fast.features.listing import Listing
 from symnet_fast.files import folder_of, is_path, name_of, require_input
 from symnet_fast.formats.layout import Layout
+from symnet_fast.formats.text import folded
 from symnet_fast.options.configs import BackboneRequest, Candidates, Compute, KnownObjects, Reading, Records
 from symnet_fast.options.shared import FeaturesOrPath
 from symnet_fast.progress import Progress
@@ -24,14 +26,23 @@ from symnet_fast.sources.known_objects import with_objects
 from symnet_fast.sources.opening import open_source
 from symnet_fast.sources.source import Needs, Source
 from symnet_fast.streaming.cluster import Cluster
+from symnet_fast.streaming.drift import DriftWatch, watch_for
 from symnet_fast.streaming.journal import Journal, ScoredBatch, open_journal
 from symnet_fast.streaming.pipeline import Pipeline
 from symnet_fast.streaming.records import records_for
 from symnet_fast.streaming.stamps import have_changed
-from symnet_fast.tables.writers import require_record_format, write_records
+from symnet_fast.tables.filling import Fill
+from symnet_fast.tables.workbook_writer import require_room
+from symnet_fast.tables.writers import require_record_format, write_filled, write_records
 from symnet_fast.tagging.models import ModelOrPath, task_for
 from symnet_fast.tagging.tagger import Tagger
+from symnet_fast.tagging.task import Task
 from symnet_fast.workflows.remembered import with_remembered_images
+
+_ADVICE = (
+    "Draw 300 of these photos with `symnet review MODEL INPUT --pick random --top-k 300`, label them, "
+    "and give them to `symnet calibrate`."
+)
 
 
 @dataclass(frozen=True)
@@ -45,6 +56,8 @@ class Scored:
         skipped: How many inputs were skipped.
         engine: What ran the backbone, if one ran.
         engine_precision: The backbone's precision, if one ran.
+        doubts: With a `target_precision`, each part of the tag that may miss it on this input, with the reason.
+        advice: What to do about those doubts, if there are any.
     """
 
     images: int
@@ -53,6 +66,8 @@ class Scored:
     skipped: int = 0
     engine: str | None = None
     engine_precision: str | None = None
+    doubts: Mapping[str, str] = field(default_factory=dict, hash=False)
+    advice: str | None = None
 
 
 @dataclass(frozen=True)
@@ -95,8 +110,11 @@ def run(
         raise SymNetError(f"{out} would be read as one of the shards in {folder}; write it outside that folder")
     layout, skips = Layout(columns, source.has_ids, job.reading.id_column), Skips("skip", source.has_photos)
     began_as = _states_of(source.files)
-    tally = _Tally(source, skips, progress)
+    tally = _Tally(source, skips, watch_for(tagger.task), progress)
     others = source.passed_columns() if job.records.wide and source.passed_columns else None
+    if job.records.fill and not (others and others.schema.names):
+        raise SymNetError(f"`fill` needs a table whose cells it can fill, and {name_of(given)} is none")
+    require_room(out, source.rows)
     tagger.task.mention_limits(job.records.wide)
 
     with skips, ExitStack() as stack:
@@ -122,23 +140,54 @@ def run(
             if source.rows and not tally.scored:
                 raise SymNetError(f"none of the {source.rows:,} rows of {name_of(given)} could be scored")
 
-        write_records(out, records(), layout, others)
+        if job.records.fill and others is not None:
+            write_filled(out, records(), layout, others, _fills(tagger.task, job, others.schema.names))
+        else:
+            write_records(out, records(), layout, others)
     ran = cluster if pipeline is None else tagger
-    return Scored(
+    done = Scored(
         tally.scored, ran.backend, ran.precision, source.rows - tally.scored, ran.engine, ran.engine_precision
     )
+    if tally.watch is None or not (doubts := tally.watch.doubts()):
+        return done
+    _warn_of(doubts, job.candidates.target_precision)
+    return replace(done, doubts=doubts, advice=_ADVICE)
+
+
+def _warn_of(doubts: Mapping[str, str], target_precision: float | None) -> None:
+    reasons = [
+        f"for {' and '.join(part for part in doubts if doubts[part] == reason)}, because {reason}"
+        for reason in dict.fromkeys(doubts.values())
+    ]
+    warn(f"the precision of {target_precision} is in doubt {'; and '.join(reasons)}. {_ADVICE}")
 
 
 class _Tally:
-    def __init__(self, source: Source, skips: Skips, progress: Progress) -> None:
+    def __init__(self, source: Source, skips: Skips, watch: DriftWatch | None, progress: Progress) -> None:
+        self.watch = watch
         self.scored, self._source, self._skips, self._progress = 0, source, skips, progress
         progress(0, source.rows)
 
     def add(self, batch: ScoredBatch) -> pa.RecordBatch:
         self._skips.add(*batch.faults)
         self.scored += batch.scored
+        if self.watch is not None:
+            self.watch.add(batch)
         self._progress(batch.end, self._source.rows)
         return batch.records
+
+
+def _fills(task: Task[Any, Any], job: Job, headings: Sequence[str]) -> list[Fill]:
+    """A label's column has the heading that it had in training, or else a usual one."""
+    fills, present = [], set(map(folded, headings))
+    for column, part in task.promised_parts().items():
+        usual = {"object": [job.objects.column or "object"], "label": [*LABEL_HEADINGS, "attribute", "object"]}
+        choices = [part.heading, *usual.get(column, [column])]
+        heading = next((heading for heading in choices if folded(heading) in present), None)
+        if heading is None:
+            warn(f"the table has no column {part.heading!r}, so it gets one; if yours has another heading, rename it")
+        fills.append(Fill(heading or part.heading, column, part.accepted))
+    return fills
 
 
 def _open(given: FeaturesOrPath, job: Job, tagger: Tagger) -> Source:

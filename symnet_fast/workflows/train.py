@@ -12,7 +12,7 @@ from torch import Tensor
 
 from symnet_fast.backbones.spec import resolve_backbone
 from symnet_fast.backbones.text_encoder import encode_names
-from symnet_fast.backbones.text_tower import name_vectors
+from symnet_fast.backbones.text_tower import cached_name_vectors
 from symnet_fast.datasets.dataset import Dataset
 from symnet_fast.datasets.digests import digests_of
 from symnet_fast.datasets.vocabulary import without_rare_labels
@@ -101,7 +101,7 @@ def run(
         on_epoch(history[-1])
 
     trainer = Trainer(dataset, recipe, words, plan.seed, device, plan.step)
-    model = trainer.fit(checkpoint, progress, after_epoch, text_vectors(dataset, recipe, record, device))
+    model = trainer.fit(checkpoint, progress, after_epoch, text_vectors(dataset, recipe, record, device, request.cache))
     _write_log(log, model.training_record["history"])  # a kill may have come between a checkpoint and its log
     if final is not None:
         dataset = final
@@ -136,12 +136,12 @@ def attribute_vectors(dataset: Dataset, choice: RecipeChoice) -> NDArray[np.floa
 
 
 def text_vectors(
-    dataset: Dataset, recipe: Recipe, record: BackboneRecord | None, device: torch.device
+    dataset: Dataset, recipe: Recipe, record: BackboneRecord | None, device: torch.device, cache: bool = True
 ) -> Tensor | None:
     if not (recipe.text_prior and record and record.has_text_tower):
         return None
     try:
-        return name_vectors(record.name, dataset.attributes, dataset.objects, device)
+        return cached_name_vectors(record, dataset.attributes, dataset.objects, device, cache)
     except SymNetError as error:  # features may have come from a machine that has the backbone to one that lacks it
         warn(f"training without the text prior: {error}")
         return None

@@ -23,7 +23,6 @@ from symnet_fast.zsl.attributes import Description
 from symnet_fast.zsl.methods import METHODS, Settings
 
 ZERO_SHOT_FILE = TensorFormat(ZERO_SHOT_KIND, version=4)
-_VERSION_WITHOUT_BACKBONE_WEIGHTS = 3
 
 _STATISTICS = ("means", "thresholds", "prior")
 
@@ -120,8 +119,7 @@ class ZeroShotModel:
 
     def save(self, path: StrPath) -> None:
         """Writes one safetensors file to `path`, atomically."""
-        version = ZERO_SHOT_FILE.version if self.backbone_weights else _VERSION_WITHOUT_BACKBONE_WEIGHTS
-        ZERO_SHOT_FILE.write(path, *self._contents(), version)
+        ZERO_SHOT_FILE.write(path, *self._contents())
 
     def fingerprint(self) -> str:
         return fingerprint(*self._contents())

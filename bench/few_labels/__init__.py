@@ -1,0 +1,1 @@
+"""Models from names and a few labels."""
