@@ -111,3 +111,25 @@ def test_other_columns_keep_their_types_and_a_folder_is_refused(model, photos, r
     assert filled["stock"] == table["stock"] and filled["colour"].to_pylist() == ["r", "g", "b", None]
     assert "needs a table" in symnet("score", model, photos.folder, "--wide", "--fill", "--out", "x.csv")[2]
     assert "needs --wide" in symnet("score", model, "t.parquet", "--fill", "--out", "x.csv")[2]
+
+
+def test_a_sample_of_a_filled_sheet_includes_the_filled_rows(model, rows, symnet, tmp_path):
+    write_table(tmp_path / "t.csv", [[*row, "half"] for row in rows[:3]], [*HEADER, "shape"])
+    fill(symnet, model, "t.csv", "out.csv")
+    assert "only 1 rows" in symnet("review", model, "out.csv", "--pick", "random", "--out", "s.csv")[2]
+    got = [(row["Colour"], row["Colour_fill"], row["review_pick"]) for row in read_records(tmp_path / "s.csv")]
+    assert got == [("", "", "random"), ("G", "", ""), ("r", "disagrees: b", "")]
+
+
+def test_single_labels_go_only_into_the_column_that_they_came_from(photos, symnet, tmp_path):
+    paths = [photos.folder / f"{row[0]}.png" for row in photos.rows]
+    write_table(tmp_path / "l.csv", zip(paths, (row[2] for row in photos.rows), strict=True), ["image", "kind"])
+    assert (
+        symnet("train", "l.csv", "--object-column", "kind", "--backbone", photos.backbone, "--epochs", 1, "--out", "m")[
+            0
+        ]
+        == 0
+    )
+    write_table(tmp_path / "t.csv", [(paths[0], "")], ["image", "category"])
+    fill(symnet, "m", "t.csv", "out.csv")
+    assert list(read_records(tmp_path / "out.csv")[0]) == ["image", "category", "kind", "kind_fill"]

@@ -176,3 +176,28 @@ def test_an_export_is_as_cautious_as_its_model(trained, tmp_path):
     del model.training_record["usual"]
     plain = np.array([tag.accepted for tag in symnet_fast.Tagger(model, target_precision=0.6)(features)])
     assert (plain >= cautious).all() and 0.8 * plain.sum() < sum(cautious) < plain.sum()
+
+
+def test_only_the_random_sample_calibrates_and_a_photo_counts_once(trained, tmp_path):
+    table, features = stock(400, 7)
+    features[1:100:2] = features[:100:2]
+    table["review_pick"] = ["random"] * 200 + ["hard"] * 50 + [""] * 150
+    options = {"features": features, "out": tmp_path / "new", "target_precision": 0.5}
+    assert symnet_fast.calibrate(trained.path, of_kind(trained.kind, table), **options)["images"] == 150
+
+
+def test_blank_rows_are_no_labels_of_several_attributes(animals, animal_symnet, symnet, tmp_path):
+    model = symnet_fast.load(animal_symnet)
+    np.save(tmp_path / "f.npy", np.random.default_rng(0).normal(size=(90, model.feature_dim)).astype(np.float32))
+    flags = [
+        [row, *((row + place) % 2 * (row % 5 > 0) if row < 40 else "" for place in range(12))] for row in range(90)
+    ]
+    write_table(tmp_path / "flags.csv", flags, ["id", *model.attributes])
+    tags = [(row, model.attributes[row % 3] * (row < 40), "test" if row < 10 else "val") for row in range(90)]
+    write_table(tmp_path / "tags.csv", tags, ["id", "attributes", "split"])
+    for table, images in (("flags.csv", 40), ("tags.csv", 30)):
+        printed = symnet("calibrate", animal_symnet, table, "--features", "f.npy", "--out", "new", "--json")[1]
+        assert json.loads(printed)["images"] == images
+    assert symnet("review", animal_symnet, "flags.csv", "--pick", "random", "--top-k", 20, "--out", "s.csv")[0] == 0
+    records = read_records(tmp_path / "s.csv")
+    assert "attributes" not in records[0] and min(int(row["id"]) for row in records if row["review_pick"]) >= 40

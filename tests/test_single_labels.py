@@ -8,7 +8,7 @@ from support import read_records, write_table
 import symnet_fast
 from symnet_fast import SymNetError
 from symnet_fast.datasets.layouts import read_labels
-from symnet_fast.options.configs import LabelColumns, LabelledData
+from symnet_fast.options.configs import LabelColumns, LabelledData, Vocabulary
 
 CLASSES = {"r": "Red-ish", "g": "green_things", "b": "shades of blue"}
 
@@ -45,7 +45,9 @@ def test_class_folders_give_outputs_with_one_label(has_splits, photos, symnet, t
         for command in ("report m p --out r.html", "review m p --out d.csv", "export m --out m.pt"):
             assert symnet(*command.split())[0] == 0
     assert symnet("data", "split", "p", "--out", "s.csv")[0] == 0
-    assert list(read_records(tmp_path / "s.csv")[0]) == ["label", "image", "split"]
+    records = read_records(tmp_path / "s.csv")
+    assert list(records[0]) == ["label", "image", "split"]
+    assert not has_splits or all(row["image"].startswith(f"p/{row['split']}/") for row in records)
     assert symnet("evaluate", "m", "s.csv")[0] == 0
 
 
@@ -83,3 +85,5 @@ def test_folders_of_pairs_with_one_misnamed_are_not_taken_for_classes(tmp_path):
         read_labels(folders_with(tmp_path / "b", ["train/cat", "test/cat", "extra"]))
     for names in (["beagle", "golden_retriever", "labrador_retriever"], ["ship", "train", "truck"]):
         assert read_labels(folders_with(tmp_path / names[0], names)).table.columns["attribute"] == names
+        named = LabelledData(tmp_path / names[0], vocabulary=Vocabulary(names, [""]))
+        assert read_labels(named).table.columns["attribute"] == names

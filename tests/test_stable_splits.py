@@ -51,6 +51,12 @@ def test_a_products_rows_stay_together(heading, split):
     assert splits[0::3] == splits[1::3] == splits[2::3] and splits[3] == "test"
 
 
+def test_placeholders_name_no_product(split):
+    rows = [(["N/A", "none yet", id_][number % 3], *labels) for number, (id_, *labels) in enumerate(catalogue(600))]
+    splits = split(rows, ("sku", "attribute", "object"))
+    assert len(set(splits[0::3])) == len(set(splits[1::3])) == 3 and "'none yet'" in split.said
+
+
 def test_splits_that_make_no_sense_are_named(split, symnet, tmp_path):
     rows = [(*row, "") for row in catalogue(100)]
     assert split([*rows, ("x", "a1", "o1", "train"), ("x", "a1", "o1", "test")], (*HEADER, "split"))[-2:] == [

@@ -23,6 +23,7 @@ SPLIT_NAMES = {name: name for name in SPLITS} | {
     "testing": "test",
 }
 SKIPPED = "skipped"  # the split that `split_data` gives a row that it cannot use
+UNCHECKED_SPLIT = "unchecked split"  # where a Table keeps that column for a command that does not go by it
 
 LABEL_HEADINGS = ("label", "class", "category")  # of a table with one label an image
 # `review` adds a column that says how it picked the rows to label, and columns of guesses whose headings start so.

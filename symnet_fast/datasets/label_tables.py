@@ -24,6 +24,7 @@ from symnet_fast.tables.table import Table
 
 # A column that says whether its row's tag applies, as in Open Images and CUB.
 _PRESENCE = re.compile(r"confidence|(is[ _]?)?present|value", re.IGNORECASE)
+_TELLING_MATCHES = 5
 
 
 def read_label_table(opened: OpenTable, data: LabelledData, with_keys: bool, by_class: bool) -> Labels:
@@ -219,7 +220,7 @@ class _Reader:
         table.columns.setdefault("attribute", [""] * len(table))
         for part, names in (("attribute", vocabulary.attributes), ("object", vocabulary.objects)):
             if not any(table.columns[part]):
-                _refuse_unread_labels(table, part, names)
+                _mind_unread_labels(table, part, names)
         return Labels(table)
 
     def groups(self, headings: list[str]) -> Labels:
@@ -271,13 +272,18 @@ def _with_objects_as_labels(table: Table) -> Table:
     return replace(table, columns=table.columns | {"attribute": table.columns["object"], "object": [""] * len(table)})
 
 
-def _refuse_unread_labels(table: Table, part: str, names: Sequence[str]) -> None:
+def _mind_unread_labels(table: Table, part: str, names: Sequence[str]) -> None:
     """The user's labels must not go unused because their column has another heading."""
     known = set(map(folded, filter(None, names)))
     for heading, cells in table.others.items():
+        if not known or heading.startswith(SUGGESTED):
+            continue
         filled = list(map(folded, filter(None, cells)))
-        if 2 * sum(cell in known for cell in filled) > len(filled) and not heading.startswith(SUGGESTED):
-            raise SymNetError(
-                f"the column {heading!r} of {table.path} seems to hold labels; "
-                f"name it with `{part}_column={heading!r}`, or remove it"
-            )
+        matches = sum(cell in known for cell in filled)
+        remedy = f"name it with `{part}_column={heading!r}`"
+        if 2 * matches > len(filled):
+            raise SymNetError(f"the column {heading!r} of {table.path} seems to hold labels; {remedy}, or remove it")
+        if matches >= _TELLING_MATCHES:
+            warn(f"{table.path}: the column {heading!r} has some of the names, but is not read; to use it, {remedy}")
+        elif filled and folded(heading) in LABEL_HEADINGS and not any(table.columns["attribute"]):
+            warn(f"{table.path}: the column {heading!r} is not read; pairs need the columns 'attribute' and 'object'")

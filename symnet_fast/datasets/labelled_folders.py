@@ -22,7 +22,13 @@ def labelled_by_folders(opened: Folder, vocabulary: Vocabulary | None) -> Table:
     root = opened.path / inner
     images = in_folder(root, [name.removeprefix(inner) for name in opened.names if name.startswith(inner)]).names
     splits = list(map(split_of_folder, images))
-    if vocabulary is None and any(splits) and not all(splits):
+    if vocabulary is not None:  # a train may be a class
+        names = set(map(_words, [*vocabulary.attributes, *vocabulary.objects]))
+        splits = [
+            "" if _words(split) in names and name.count("/") == 1 else split
+            for name, split in zip(images, splits, strict=True)
+        ]
+    elif any(splits) and not all(splits):
         _refuse_some_splits(root, images, splits)
     has_splits = any(splits) if vocabulary else all(splits)
     below = [

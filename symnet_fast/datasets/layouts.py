@@ -5,7 +5,7 @@ from pathlib import Path
 
 from symnet_fast.datasets.attribute_sets import read_attribute_set
 from symnet_fast.datasets.classes import ClassTable, as_class_table
-from symnet_fast.datasets.dataset import SKIPPED, SPLIT_NAMES, Labels
+from symnet_fast.datasets.dataset import SKIPPED, SPLIT_NAMES, UNCHECKED_SPLIT, Labels
 from symnet_fast.datasets.label_tables import read_label_table
 from symnet_fast.datasets.labelled_folders import labelled_by_folders
 from symnet_fast.datasets.pair_lists import read_lists, split_folder
@@ -40,7 +40,7 @@ def read_labels(
         labels.table.columns["object"] = labels.table.columns.pop("attribute")
     if data.vocabulary is not None:  # new photos come without splits, as they do without labels
         cells = labels.table.columns.get("split") or [""] * len(labels.table)
-        labels.table.columns["split"] = [cell or "train" for cell in cells]
+        labels.table.columns["split"] = ["train" if cell in ("", SKIPPED) else cell for cell in cells]
     _check_splits(labels.table, uses_splits)
     return (
         labels if described_by is None else replace(labels, classes=as_class_table(described_by, data.reading.encoding))
@@ -78,7 +78,8 @@ def _refuse_uneven_tables(folder: Folder) -> None:
 
 def _check_splits(table: Table, are_used: bool) -> None:
     if not are_used:
-        table.columns.pop("split", None)
+        if "split" in table.columns:
+            table.columns[UNCHECKED_SPLIT] = table.columns.pop("split")
         return
     for row, cell in enumerate(table.columns.get("split", ())):
         if cell == SKIPPED:

@@ -130,6 +130,14 @@ class SymNet(nn.Module):
         return self.kind == "pairs" and self.objects == [""]
 
     @property
+    def label_heading(self) -> str | None:
+        """Returns the heading that the user named for the attributes or the single labels, if any."""
+        named = self.columns.get("attribute_column") or [
+            self.columns.get("object_column") if self.has_one_label else None
+        ]
+        return named[0]
+
+    @property
     def is_from_names(self) -> bool:
         return "from_names" in self.training_record
 

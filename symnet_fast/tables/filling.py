@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
+from symnet_fast.errors import SymNetError
 from symnet_fast.formats.text import as_written, clean, folded, text_of
 
 FILLED, _DISAGREES = "filled", "disagrees: "
@@ -49,6 +50,8 @@ def _heading_in(table: pa.Table, heading: str) -> str:
 def _cells_of(table: pa.Table, heading: str) -> list[str | None]:
     if heading not in table.column_names:
         return [None] * len(table)
+    if pa.types.is_nested(table[heading].type):
+        raise SymNetError(f"the column {heading!r} holds lists or records, and only one of text can be filled")
     return [None if cell is None else text_of(cell) for cell in table[heading].to_pylist()]
 
 

@@ -53,7 +53,7 @@ class PassedColumns:
     def originals(self) -> dict[tuple[int, str], Any]:
         """Returns the cells of a workbook that are no text, by their column's place and the text that they became."""
         first = self._table.containers[0]
-        return first.originals() if isinstance(first, Workbook) else {}
+        return first.originals(self.schema.names) if isinstance(first, Workbook) else {}
 
     def _parts_of(self, container: Container) -> Iterator[pa.Table]:
         if isinstance(container, Columnar):

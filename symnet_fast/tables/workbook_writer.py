@@ -3,6 +3,7 @@
 import datetime
 import json
 from collections.abc import Iterable, Mapping
+from decimal import Decimal
 from pathlib import Path
 from typing import IO, Any
 
@@ -39,9 +40,11 @@ def write_workbook(
         formats = {kind: book.add_format({"num_format": code}) for kind, code in _TIME_FORMATS.items()}
 
         def write(row: int, column: int, value: Any) -> None:
-            if type(value) in formats:
-                sheet.write_datetime(row, column, value, formats[type(value)])
+            if kind := next((kind for kind in formats if isinstance(value, kind)), None):
+                sheet.write_datetime(row, column, value, formats[kind])
                 return
+            if isinstance(value, Decimal) and Decimal(repr(float(value))) == value:
+                value = float(value)
             value = for_json(value)
             if isinstance(value, float | bool) or (isinstance(value, int) and abs(value) < _MOST_EXACT):
                 sheet.write(row, column, value)
@@ -53,10 +56,14 @@ def write_workbook(
 
         for column, heading in enumerate(headings):
             write(0, column, heading)
-        rows = (
-            values for table in tables for values in zip(*(cells.to_pylist() for cells in table.columns), strict=True)
-        )
+        rows = (values for table in tables for values in zip(*map(_values_of, table.columns), strict=True))
         for row, values in enumerate(rows, start=1):
             require_room(path, row)
             for column, value in enumerate(values):
                 write(row, column, originals.get((column, value), value) if isinstance(value, str) else value)
+
+
+def _values_of(cells: pa.ChunkedArray) -> list[Any]:
+    if cells.type == pa.float32():  # the digits that identify each, and no more
+        cells = cells.cast(pa.string()).cast(pa.float64())
+    return list(cells.to_pylist())

@@ -2,7 +2,7 @@
 
 import re
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from functools import partial
 from itertools import islice
@@ -43,15 +43,23 @@ class Workbook(Grid):
             warn(f"a sheet is not read, because {cause}")
         return [partial(rows, name) for name in wanted or sheets]
 
-    def originals(self) -> dict[tuple[int, str], Any]:
-        """Returns its numbers, flags and dates by column and text. If that text is also stored as text, it stays so."""
-        found, texts = dict[tuple[int, str], Any](), set[tuple[int, str]]()
+    def originals(self, headings: Collection[str]) -> dict[tuple[int, str], Any]:
+        """Returns the numbers, flags and dates of the sheet that has these headings, by column and text.
+
+        If that text is also stored as text in its column, it stays so.
+        """
+
+        def headings_in(rows: list[list[Any]]) -> int:
+            return max(
+                (len({clean(text_of(cell)) for cell in row} & {*headings}) for row in rows[:HEADER_WITHIN]), default=0
+            )
+
         far_cells = _far_cells(self.path)
         with _opened(self.path) as book:
-            for name in (name for name in book.sheet_names if name not in far_cells):
-                for row in book.get_sheet_by_name(name).to_python(skip_empty_area=False):
-                    texts.update((column, cell) for column, cell in enumerate(row) if isinstance(cell, str))
-                    found |= {(column, text_of(cell)): cell for column, cell in enumerate(row)}
+            sheets = (book.get_sheet_by_name(name) for name in book.sheet_names if name not in far_cells)
+            rows = max((sheet.to_python(skip_empty_area=False) for sheet in sheets), key=headings_in)
+        texts = {(column, cell) for row in rows for column, cell in enumerate(row) if isinstance(cell, str)}
+        found = {(column, text_of(cell)): cell for row in rows for column, cell in enumerate(row)}
         return {key: cell for key, cell in found.items() if key not in texts}
 
 

@@ -64,12 +64,14 @@ def write_rows(path: Path, rows: list[dict[str, Any]]) -> None:
     write_tables(path, [table], table.schema)
 
 
-def write_labels(path: Path, table: pa.Table, kind: FileKind, inputs: Iterable[object]) -> None:
+def write_labels(
+    path: Path, table: pa.Table, kind: FileKind, inputs: Iterable[object], originals: Originals | None = None
+) -> None:
     """For a table that looks like a user's own. As JSON Lines, an earlier one is known only by being the same."""
     if not (
         path.is_file() and path.suffix.lower() == ".jsonl" and path.read_bytes() == b"".join(_json_blocks([table]))
     ):
-        write_tables(require_output(path, kind, inputs), [table], table.schema)
+        write_tables(require_output(path, kind, inputs), [table], table.schema, originals)
 
 
 def write_tables(path: Path, tables: Iterable[pa.Table], schema: pa.Schema, originals: Originals | None = None) -> None:

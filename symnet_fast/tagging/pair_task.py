@@ -76,7 +76,7 @@ class PairTask(SymNetTask):
         return Deployed(pair, {"attribute": attribute, "object": object_}, best.unknown, figures)
 
     def _promised_attribute(self, accepted: str, usual_heading: str) -> PromisedPart:
-        heading = self.model.columns.get("attribute_column", [usual_heading])[0]
+        heading = self.model.label_heading or usual_heading
         return PromisedPart(accepted, slice(0, len(self.model.attributes)), heading)
 
     def _fits(self, dataset: Dataset) -> bool:

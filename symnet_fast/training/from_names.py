@@ -51,7 +51,8 @@ def fit_from_names(
     """A label of -1 is none. The labels of val rows are not learnt, but they choose and calibrate."""
     is_labelled = (data.attribute >= 0) | (data.object >= 0)
     labelled = data.rows(is_labelled)
-    folds = _folds_of(labelled, np.random.default_rng(seed))
+    copies = first_copies(labelled.features)
+    folds = _folds_of(labelled, copies, np.random.default_rng(seed))
     counts = [_pair_counts(labelled.rows((folds != fold) & (folds != UNLEARNT))) for fold in range(FOLDS + 1)]
     affinities = torch.stack(list(map(_affinities, counts)))
     with seeded(seed, 0, torch.device("cpu")):
@@ -79,10 +80,12 @@ def fit_from_names(
             if own.any()
         ]
 
-    every_row = np.ones(len(labelled), bool)
-    prior_weight = _prior_weight({weight: right_pairs(scorer, judged(every_row, weight)) for weight in _PRIOR_WEIGHTS})
+    is_original = copies == np.arange(len(labelled))  # a copy is no more evidence
+    prior_weight = _prior_weight(
+        {weight: right_pairs(scorer, judged(is_original, weight)) for weight in _PRIOR_WEIGHTS}
+    )
     model.pair_prior.copy_(prior_weight * affinities[-1])
-    sample = judged(~labelled.is_hard, prior_weight)
+    sample = judged(is_original & ~labelled.is_hard, prior_weight)
     calibrate_without_bias(model, sample, data.features)
     _fit_novelty(model, scorer, data, seed)
 
@@ -123,12 +126,11 @@ def _fit_parts(
     return parts
 
 
-def _folds_of(labelled: Dataset, random: np.random.Generator) -> NDArray[np.int64]:
+def _folds_of(labelled: Dataset, copies: NDArray[np.int64], random: np.random.Generator) -> NDArray[np.int64]:
     """New stock has new pairs, so half of the pairs stay whole in one fold. So do the copies of a photo."""
     seen = _pair_counts(labelled).numpy() > 0
     has_other_pairs = (seen.sum(axis=1, keepdims=True) > 1) & (seen.sum(axis=0) > 1)
     stays_whole = (has_other_pairs & (random.random(seen.shape) < 0.5))[labelled.attribute, labelled.object]
-    copies = first_copies(labelled.features)
     groups = np.where(_is_whole(labelled) & stays_whole, -1 - labelled.pair, copies)[copies]
     is_learnt = np.isin(copies, copies[labelled.split == "train"])
     return np.where(is_learnt, dealt_folds(groups, random), UNLEARNT)

@@ -18,7 +18,7 @@ def hard_rows(
     """Returns rows that have high `doubts`, the highest first. Those are clustered, so that no two teach the same."""
     from scipy.cluster.vq import kmeans2
 
-    candidates = np.argsort(-doubts, kind="stable")[: _CANDIDATES_A_PICK * count]
+    candidates = np.argsort(-doubts, kind="stable")[: max(count, min(_CANDIDATES_A_PICK * count, len(doubts) // 2))]
     if len(candidates) <= count:
         return candidates.tolist()
     rows = torch.from_numpy(features[candidates].astype(np.float32))

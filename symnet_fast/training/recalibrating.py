@@ -14,7 +14,6 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional as F
 
-from symnet_fast.datasets.likeness import first_copies
 from symnet_fast.errors import SymNetError
 from symnet_fast.metrics.confidence import reliability
 from symnet_fast.model.acceptance import NEVER
@@ -83,7 +82,7 @@ def _correct(model: SymNet, sample: Sample, logits: _Logits, random: np.random.G
     stage_widths = model.backbone.stage_widths if model.backbone else ()
     blank = model.linear_attributes or blank_head(features, stage_widths)
     directions = blank.directions(features)
-    folds = dealt_folds(first_copies(sample.features), random)
+    folds = dealt_folds(np.arange(len(features)), random)
     corrector = Corrector(directions, directions, folds, of_names=False)
     if model.kind == "pairs":
         *of_groups, of_objects = _of_pairs(corrector, model, sample, logits)

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from symnet_fast.backbones.spec import resolve_backbone
 from symnet_fast.datasets.dataset import HARD, PICKED, RANDOM, Dataset
 from symnet_fast.datasets.digests import are_among, digests_of
+from symnet_fast.datasets.likeness import first_copies
 from symnet_fast.datasets.unlabelled import has_label, is_in_test
 from symnet_fast.errors import SymNetError, log, quoted, warn
 from symnet_fast.formats.text import folded
@@ -58,41 +59,46 @@ def run(
 
 
 def _sampled_rows(model: SymNet, data: LabelledData, request: BackboneRequest, progress: Progress) -> Dataset:
-    columns = [*map(folded, model.groups), "attribute", "attributes", "object"]
-    if model.kind != "attributes":
+    columns = [*model.groups, "attribute", "attributes", "object"]
+    if model.kind == "attributes":
+        columns += model.attributes  # as columns of flags, where a 0 is a label too
+    else:
         data = replace(data, vocabulary=Vocabulary(model.attributes, model.objects))
     wanted = partial(_rows_to_read, columns=columns, may_be_blank=model.kind == "attributes")
-    rows, _ = labelled(
-        data, resolve_backbone(request, model), progress, wanted=wanted, uses_splits=bool(data.vocabulary)
-    )
+    rows, _ = labelled(data, resolve_backbone(request, model), progress, uses_splits=False, wanted=wanted)
     if rows.kind != model.kind or {*map(folded, rows.groups)} - {*map(folded, model.groups)}:
         raise SymNetError(f"{data.name} has another kind of labels than the model was trained on")
     if model.trained_rows is not None and (is_known := are_among(rows, model.trained_rows.numpy())).any():
         warn(f"{is_known.sum():,} of the {len(rows):,} rows are left out, because the model has learnt from them")
         rows = rows.rows(~is_known)
-    _require_enough(rows.features, data)
-    return rows
+    originals = np.unique(first_copies(rows.features))
+    if len(originals) < len(rows):
+        log.info(f"note: {len(rows) - len(originals):,} rows are passed over, because they repeat a photo")
+    _require_enough(rows.features[originals], data)
+    return rows.rows(originals)
 
 
-def _rows_to_read(table: Table, columns: Sequence[str], may_be_blank: bool) -> list[int]:
-    """A row with no attribute at all counts if it `may_be_blank`, unless `review` has passed it over."""
+def _rows_to_read(table: Table, columns: Sequence[str], may_be_blank: bool = False) -> list[int]:
+    """If rows `may_be_blank`, one that `review` has drawn counts even so: its photo has none of the attributes."""
     picks = np.array(list(map(folded, table.columns.get(PICKED) or [""] * len(table))))
-    is_labelled = has_label(table, columns)
-    if may_be_blank:
-        is_labelled |= (picks == RANDOM) | (PICKED not in table.columns)
-    is_test = is_in_test(table)
-    reasons = {
-        "have no label": ~is_labelled,
-        "were picked for being hard": is_labelled & (picks == HARD),
-        "are test rows": is_labelled & is_test & (is_labelled & ~is_test).any(),
-    }
-    for reason, rows in reasons.items():
+    is_kept = has_label(table, columns)
+    if may_be_blank and (is_kept & (picks == RANDOM)).any():
+        is_kept |= picks == RANDOM
+
+    def pass_over(rows: NDArray[np.bool_], reason: str) -> None:
         if rows.any():
             log.info(f"note: {rows.sum():,} rows of {table.path} are passed over, because they {reason}")
-    kept = np.flatnonzero(~np.any(list(reasons.values()), axis=0)).tolist()
-    if not kept:
+        is_kept[rows] = False
+
+    pass_over(~is_kept, "have no label")
+    pass_over(is_kept & (picks == HARD), "were picked for being hard")
+    if (is_kept & (picks == RANDOM)).any():  # the others are probably older stock
+        pass_over(is_kept & (picks != RANDOM), "are not in the random sample")
+    if (is_kept & ~is_in_test(table)).any():
+        pass_over(is_kept & is_in_test(table), "are test rows")
+    if not is_kept.any():
         raise SymNetError(f"{table.path} has no labelled row that was drawn at random")
-    return kept
+    return np.flatnonzero(is_kept).tolist()
 
 
 def _require_enough(features: NDArray[np.floating], data: LabelledData) -> None:
@@ -140,7 +146,10 @@ def _of_zero_shot(
 ) -> dict[str, Any]:
     """It has no thresholds, so only the scale of its scores is fitted."""
     table = model.description.table
-    rows, _ = labelled(data, resolve_backbone(request, model), progress, classes=table, uses_splits=False)
+    wanted = partial(_rows_to_read, columns=["object"])
+    rows, _ = labelled(
+        data, resolve_backbone(request, model), progress, classes=table, uses_splits=False, wanted=wanted
+    )
     _require_enough(rows.features, data)
     logits = ClassScorer(model).logits(rows.features)
     right = logits.argmax(dim=1).numpy() == table.rows_of(rows.objects)[rows.object]

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from symnet_fast.backbones.extractor import Extractor
 from symnet_fast.datasets.dataset import Dataset
 from symnet_fast.datasets.digests import image_digest
-from symnet_fast.datasets.unlabelled import whole_rows
+from symnet_fast.datasets.unlabelled import without_unlabelled_train_rows
 from symnet_fast.datasets.vocabulary import known_labels
 from symnet_fast.distilling.lessons import Pixels, RecordFile, decoded
 from symnet_fast.distilling.lookalikes import Lookalikes, thumbnails_of
@@ -67,7 +67,7 @@ class Gathering:
         """Their train rows become the first lessons."""
         log.info(f"The teacher reads the photos of {data.name}.")
         teacher = self._task.model
-        wanted = whole_rows if data.vocabulary else None
+        wanted = without_unlabelled_train_rows if data.vocabulary else None
         vet = partial(self._known, data=data)
         dataset, _ = labelled(
             data, self._extractor.spec, self._progress, vet=vet, extractor=self._extractor, wanted=wanted
@@ -197,7 +197,7 @@ class Gathering:
         self._task.require_kind(dataset, data)
         known, _, lacking = known_labels(dataset, teacher.attributes, teacher.objects)
         known = known.in_vocabulary(teacher.attributes, teacher.objects, teacher.groups)
-        lacking_names = [*lacking, *known.objects[len(teacher.objects) :]]
+        lacking_names = list(filter(None, [*lacking, *known.objects[len(teacher.objects) :]]))
         known = replace(known.rows(known.object < len(teacher.objects)), objects=teacher.objects)
         if lacking_names:
             left_out = len(dataset) - len(known)

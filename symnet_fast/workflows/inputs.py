@@ -62,15 +62,15 @@ def labelled(
     default_split = (only_split or "train") if uses_splits else None
     on_error = data.reading.on_error
     labels, features, record = labels_and_features(data, backbone, classes, uses_splits)
-    if features is not None:
+    chosen = labels.table if wanted is None else labels.table.only(wanted(labels.table))
+    if features is not None:  # which may follow the whole table, row for row
+        labels = replace(labels, table=replace(labels.table, faults=chosen.faults))
         dataset = with_features(labels, features, default_split, on_error)
         if wanted is not None:
-            dataset = dataset.rows(np.isin(np.asarray(dataset.lines), labels.table.only(wanted(labels.table)).lines))
+            dataset = dataset.rows(np.isin(np.asarray(dataset.lines), chosen.lines))
     else:
         _require_photos(labels, data, backbone)
-        table, _ = one_row_an_image(labels, labels.table.only(labels.table.sound_rows(on_error)))
-        if wanted is not None:
-            table = table.only(wanted(table))
+        table, _ = one_row_an_image(labels, chosen.only(chosen.sound_rows(on_error)))
         splits = read_splits(table, default_split)
         with without_library_noise():  # the real data set will warn
             vet(dataset_of(labels, table, np.empty((len(table), 0), np.float32), splits))

@@ -1,5 +1,6 @@
 """From a model and partly labelled photos to a copy of their table, which marks the rows to label next."""
 
+from collections.abc import Container
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -10,8 +11,8 @@ import pyarrow as pa
 from symnet_fast.backbones.spec import resolve_backbone
 from symnet_fast.datasets.dataset import PICKED, RANDOM, SUGGESTED
 from symnet_fast.datasets.layouts import read_labels
-from symnet_fast.datasets.unlabelled import ENOUGH_PHOTOS, has_label, is_in_test, sample_of_rows
-from symnet_fast.errors import SymNetError, log, without_library_noise
+from symnet_fast.datasets.unlabelled import ENOUGH_PHOTOS, is_in_test, sample_of_rows
+from symnet_fast.errors import SymNetError, log, warn, without_library_noise
 from symnet_fast.features.listing import in_table
 from symnet_fast.files import folder_of
 from symnet_fast.formats.text import folded
@@ -19,12 +20,13 @@ from symnet_fast.model.symnet import SymNet
 from symnet_fast.options.configs import BackboneRequest, Compute, LabelColumns, LabelledData, Vocabulary
 from symnet_fast.progress import Progress
 from symnet_fast.reporting.sheets import MOST_TILES, draw_sheet, thumbnails
+from symnet_fast.tables.filling import FILLED, heading_of_marks
 from symnet_fast.tables.table import Table
 from symnet_fast.tables.writers import write_tables
 from symnet_fast.tagging.models import symnet_task_for
 from symnet_fast.training.picking import hard_rows
-from symnet_fast.workflows.inputs import features_given, labelled
-from symnet_fast.workflows.table_copies import cells_under, copy_of, with_last_column
+from symnet_fast.workflows.inputs import labelled
+from symnet_fast.workflows.table_copies import cells_under, copy_of, originals_of, with_column
 
 _POOL_A_PICK = 10  # photos that are scored, at least
 
@@ -37,9 +39,10 @@ class Picking:
 
 
 def lacks_labels(model: SymNet, given: LabelledData) -> bool:
-    """Says whether the data has unlabelled rows, for a model of pairs."""
+    """Says whether the data has rows that lack a label, for a model of pairs."""
     with without_library_noise():  # the table will be read again
-        return not has_label(read_labels(_as_partly_labelled(model, given), True).table).all()
+        table = read_labels(_as_partly_labelled(model, given), True).table
+    return not (all(table.columns["attribute"]) and (model.has_one_label or all(table.columns["object"])))
 
 
 def run(
@@ -56,11 +59,15 @@ def run(
     table = read_labels(data, with_keys=True).table
     headings = _label_headings(model, given.columns, table)
     copy = _with_label_columns(copy_of(data, table, out), headings, is_of_folder=bool(folder_of(given.source)))
-    is_labelled = np.any([list(map(bool, cells_under(copy, heading))) for heading in headings.values()], axis=0)
-    is_free = ~is_labelled & ~is_in_test(table)
+    has_labels = np.array([_holds_labels(copy, heading) for heading in headings.values()])
+    # An image may lack any of several attributes, but must have an attribute of each group.
+    is_done = has_labels.any(axis=0) if model.kind == "attributes" else has_labels.all(axis=0)
+    is_free = ~is_done & ~is_in_test(table)
     free = [row for row in table.sound_rows(given.reading.on_error) if is_free[row]]
     if not free:
-        raise SymNetError(f"every row of {given.name} has a label or is a test row, so there is none to pick")
+        raise SymNetError(f"every row of {given.name} has its labels or is a test row, so there is none to pick")
+    if len(free) < picking.count:
+        warn(f"only {len(free):,} rows of {given.name} lack labels, so those are all that can be picked")
 
     if picking.manner == RANDOM:  # with no suggestions, which would sway the labels that are to judge the model
         picked: dict[int, dict[str, str]] = {
@@ -68,15 +75,19 @@ def run(
         }
     else:
         picked = _hard_ones(model, data, request, table, free, picking, progress)
-    marks = [earlier if keeps else "" for earlier, keeps in zip(cells_under(copy, PICKED), is_labelled, strict=True)]
-    copy = with_last_column(copy, PICKED, [picking.manner if row in picked else mark for row, mark in enumerate(marks)])
+    marks = [
+        earlier if keeps else ""
+        for earlier, keeps in zip(cells_under(copy, PICKED), has_labels.any(axis=0).tolist(), strict=True)
+    ]
+    copy = with_column(copy, PICKED, [picking.manner if row in picked else mark for row, mark in enumerate(marks)])
     for column, heading in headings.items():
+        copy = _without_filled_cells(copy, heading, picked)
         guesses = [picked.get(row, {}).get(column, "") for row in range(len(copy))]
         if any(guesses) or any(cells_under(copy, SUGGESTED + heading)):
-            copy = with_last_column(copy, SUGGESTED + heading, guesses)
-    if features_given(given) is None:  # features may follow the table row for row
+            copy = with_column(copy, SUGGESTED + heading, guesses)
+    if table.found_with is None:  # a user's own table keeps its order, which features may follow
         copy = copy.take([*picked, *(row for row in range(len(copy)) if row not in picked)])
-    write_tables(out, [copy], copy.schema)
+    write_tables(out, [copy], copy.schema, originals_of(data, table, out))
 
     ids = table.columns.get("id") or table.columns.get("image") or [""] * len(table)
     entries = [
@@ -106,11 +117,13 @@ def _label_headings(model: SymNet, named: LabelColumns, table: Table) -> dict[st
     remembered = LabelColumns(model.columns.get("attribute_column", ()), model.columns.get("object_column"))
     found = [table.headings[part] for part in ("attribute", "object") if part in table.headings]
     if model.has_one_label:
-        return {"label": [*named.attribute_columns, *found, *remembered.attribute_columns, "label"][0]}
+        return {"label": next(filter(None, [*named.attribute_columns, model.label_heading, *found]), "label")}
     if model.groups:
         headings = {group: group for group in model.groups}
     elif model.kind == "attributes":
-        columns = named.attribute_columns or remembered.attribute_columns or ["attributes"]
+        has_flags = set(map(folded, model.attributes)) <= set(map(folded, table.header))
+        columns = named.attribute_columns or remembered.attribute_columns
+        columns = columns or (model.attributes if has_flags else ["attributes"])
         headings = {"attributes": columns[0]} if len(columns) == 1 else {column: column for column in columns}
     else:
         headings = {"attribute": table.headings.get("attribute") or [*remembered.attribute_columns, "attribute"][0]}
@@ -119,13 +132,29 @@ def _label_headings(model: SymNet, named: LabelColumns, table: Table) -> dict[st
     return headings
 
 
+def _holds_labels(copy: pa.Table, heading: str) -> list[bool]:
+    cells = zip(cells_under(copy, heading), cells_under(copy, heading_of_marks(heading)), strict=True)
+    return [bool(cell) and mark != FILLED for cell, mark in cells]
+
+
+def _without_filled_cells(copy: pa.Table, heading: str, picked: Container[int]) -> pa.Table:
+    """A picked row is to get a person's label in place of the model's tag."""
+    marks = cells_under(copy, heading_of_marks(heading))
+    rows = {row for row, mark in enumerate(marks) if mark == FILLED and row in picked}
+    for name in (heading, heading_of_marks(heading)) if rows else ():
+        copy = with_column(
+            copy, name, ["" if row in rows else cell for row, cell in enumerate(cells_under(copy, name))]
+        )
+    return copy
+
+
 def _with_label_columns(copy: pa.Table, headings: dict[str, str], is_of_folder: bool) -> pa.Table:
     if is_of_folder:  # whose table is ours, and has our headings
         copy = copy.select([name for name in copy.column_names if any(cells_under(copy, name))])
         copy = copy.rename_columns([headings.get(name, name) for name in copy.column_names])
     for heading in headings.values():
         if folded(heading) not in map(folded, copy.column_names):
-            copy = with_last_column(copy, heading, [""] * len(copy))
+            copy = with_column(copy, heading, [""] * len(copy))
     return copy
 
 

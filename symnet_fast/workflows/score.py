@@ -181,8 +181,11 @@ def _fills(task: Task[Any, Any], job: Job, headings: Sequence[str]) -> list[Fill
     """A label's column has the heading that it had in training, or else a usual one."""
     fills, present = [], set(map(folded, headings))
     for column, part in task.promised_parts().items():
-        usual = {"object": [job.objects.column or "object"], "label": [*LABEL_HEADINGS, "attribute", "object"]}
-        choices = [part.heading, *usual.get(column, [column])]
+        choices = [part.heading, column]
+        if column == "object" and job.objects.column:
+            choices.insert(0, job.objects.column)
+        elif column == "label" and not task.model.label_heading:
+            choices += [*LABEL_HEADINGS, "attribute", "object"]
         heading = next((heading for heading in choices if folded(heading) in present), None)
         if heading is None:
             warn(f"the table has no column {part.heading!r}, so it gets one; if yours has another heading, rename it")

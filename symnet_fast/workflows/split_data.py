@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,19 +15,22 @@ from symnet_fast.datasets.label_tables import images_of, one_row_an_image
 from symnet_fast.datasets.labels import dataset_of
 from symnet_fast.datasets.layouts import read_labels
 from symnet_fast.datasets.stable_splits import filled_splits
-from symnet_fast.errors import SymNetError, log, warn
+from symnet_fast.errors import SymNetError, log, quoted, warn
 from symnet_fast.features import images
 from symnet_fast.features.listing import in_table
 from symnet_fast.file_kinds import FileKind
 from symnet_fast.files import require_writable
+from symnet_fast.formats.text import folded
 from symnet_fast.options.choices import SPLITS
 from symnet_fast.options.configs import LabelledData
 from symnet_fast.progress import Progress
 from symnet_fast.tables.table import Table
 from symnet_fast.tables.writers import require_record_format, write_labels
-from symnet_fast.workflows.table_copies import cells_under, copy_of, with_last_column
+from symnet_fast.workflows.table_copies import cells_under, copy_of, originals_of, with_column
 
 _PRODUCT_HEADING = re.compile(r"sku|(product|item|style|parent)[ _-]?(id|code|number)", re.IGNORECASE)
+_PLACEHOLDER = re.compile(r"#?n/?a|none|null|nan|unknown|tbd|[-?.]+", re.IGNORECASE)
+_MOST_PHOTOS_OF_A_PRODUCT = 50
 _COMPARED_SIDE = 64  # pixels. Files that differ only in their metadata or container are copies too
 _JPEG_MARGIN = 16  # only a JPEG of 2,048 pixels a side is decoded at a reduced size, and so unlike its PNG copy
 
@@ -59,7 +63,10 @@ def run(given: LabelledData, out: Path, seed: int, progress: Progress) -> dict[s
     ]
     if any(earlier):
         log.info(f"note: {sum(map(bool, earlier)):,} rows keep their splits; for new ones, delete that column")
-    write_labels(out, with_last_column(copy, "split", splits), FileKind.SPLIT, [given.source])
+    originals = originals_of(given, whole, out)
+    if not originals:  # they go by their columns' places, and otherwise a last column shows that the file is ours
+        copy = copy.drop_columns([name for name in copy.column_names if folded(name) == "split"])
+    write_labels(out, with_column(copy, "split", splits), FileKind.SPLIT, [given.source], originals)
     return data.split_counts()
 
 
@@ -77,7 +84,17 @@ def _products_in(table: Table) -> list[list[str]]:
         if _PRODUCT_HEADING.fullmatch(heading) and len(set(cells)) < len(cells):
             log.info(f"note: rows with the same {heading} stay in one split")
             columns.append(cells)
-    return columns
+    return [_without_placeholders(table, cells) for cells in columns]
+
+
+def _without_placeholders(table: Table, cells: list[str]) -> list[str]:
+    most = max(_MOST_PHOTOS_OF_A_PRODUCT, len(cells) // 20)
+    common = {cell for cell, rows in Counter(cells).items() if cell and rows > most}
+    if common:
+        warn(
+            f"{table.path}: over {most:,} rows share each of the ids {quoted(sorted(common))}, so those name no product"
+        )
+    return ["" if cell in common or _PLACEHOLDER.fullmatch(cell.strip()) else cell for cell in cells]
 
 
 def _kin_of(columns: list[list[str]]) -> NDArray[np.int64]:

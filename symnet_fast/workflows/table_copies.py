@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from symnet_fast.datasets.dataset import UNCHECKED_SPLIT
 from symnet_fast.errors import SymNetError, log
 from symnet_fast.features.listing import in_table
 from symnet_fast.files import folder_of
@@ -16,6 +17,7 @@ from symnet_fast.storage import is_on_s3, is_url, url_of
 from symnet_fast.tables.opening import open_table
 from symnet_fast.tables.passed import PassedColumns, as_text
 from symnet_fast.tables.table import Table
+from symnet_fast.tables.workbook_writer import Originals
 
 
 def cells_under(copy: pa.Table, heading: str) -> list[str]:
@@ -24,10 +26,20 @@ def cells_under(copy: pa.Table, heading: str) -> list[str]:
     return [(cell or "").strip() for cell in as_text(copy[found[0]]).to_pylist()] if found else [""] * len(copy)
 
 
-def with_last_column(copy: pa.Table, heading: str, cells: Sequence[str]) -> pa.Table:
-    """It replaces any column of that name."""
-    others = copy.drop_columns([name for name in copy.column_names if folded(name) == folded(heading)])
-    return others.append_column(heading, pa.array([cell or None for cell in cells], pa.string()))
+def originals_of(given: LabelledData, table: Table, out: Path) -> Originals:
+    """Returns what a workbook needs to keep its numbers and dates in its copy."""
+    if out.suffix.lower() != ".xlsx" or table.found_with is None:
+        return {}
+    return PassedColumns(open_table(given.source, given.reading.encoding), table.found_with).originals()
+
+
+def with_column(copy: pa.Table, heading: str, cells: Sequence[str]) -> pa.Table:
+    """Returns the copy with these cells in its column of that name, or else in a new last one."""
+    column = pa.array([cell or None for cell in cells], pa.string())
+    for place, name in enumerate(copy.column_names):
+        if folded(name) == folded(heading):
+            return copy.set_column(place, name, column)
+    return copy.append_column(heading, column)
 
 
 def copy_of(given: LabelledData, table: Table, out: Path) -> pa.Table:
@@ -42,7 +54,8 @@ def copy_of(given: LabelledData, table: Table, out: Path) -> pa.Table:
             listing.url(row) or os.path.relpath(listing.root / name, out.parent)
             for row, name in enumerate(listing.names)
         ]
-        columns = table.columns | {"image": paths}
+        columns = {"split" if name == UNCHECKED_SPLIT else name: cells for name, cells in table.columns.items()}
+        columns["image"] = paths
         if any(columns.get("attribute", ())) and not any(columns["object"]):
             columns = {"label": columns.pop("attribute")} | {
                 name: columns[name] for name in columns if name != "object"
