@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import timm
 import torch
@@ -59,9 +60,13 @@ def _timm_rate(record: BackboneRecord, photos: Sequence[Path]) -> float:
 
 def _ultralytics_rate(side: int, photos: Sequence[Path]) -> float:
     """Its smallest classifier, as `predict` runs it. The settings keep it off the network."""
-    with tempfile.TemporaryDirectory() as settings:
+    threads = torch.get_num_threads()
+    with tempfile.TemporaryDirectory() as settings, mock.patch.dict(os.environ):
         os.environ.update(YOLO_OFFLINE="true", YOLO_AUTOINSTALL="false", YOLO_CONFIG_DIR=settings)
         model = importlib.import_module("ultralytics").YOLO("yolo11n-cls.yaml")
+        # On a small machine it cuts the threads to one, for itself and for every later contender.
+        model.predict(str(photos[0]), imgsz=side, verbose=False)
+        torch.set_num_threads(threads)
         return _rate_of(
             len(model.predict(some, imgsz=side, batch=_BATCH, verbose=False))
             for some in batched(map(str, photos), _BATCH)

@@ -219,7 +219,8 @@ class _Reader:
             table.columns["object"] = [""] * len(table)
         table.columns.setdefault("attribute", [""] * len(table))
         for part, names in (("attribute", vocabulary.attributes), ("object", vocabulary.objects)):
-            if not any(table.columns[part]):
+            is_named = table.found_with is not None and part in table.found_with.renamed
+            if not is_named and not any(table.columns[part]):
                 _mind_unread_labels(table, part, names)
         return Labels(table)
 

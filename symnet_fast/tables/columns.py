@@ -15,6 +15,7 @@ VAGUE_HEADINGS = ("img", "file", "path", "photo", "picture")
 _USUAL_HEADINGS = {
     "image": ["imagepath", "imgpath", "filepath", "filename", "imagefile", "imagename", *VAGUE_HEADINGS, "imageid"],
     "attributes": ["tags", "tag"],
+    "review_pick": ["reviewpick"],
 }
 _CORNERS, _SIZES = ("xmin", "ymin", "xmax", "ymax"), ("xmin", "ymin", "box width", "box height")
 BOX_NUMBERS = (*_CORNERS, *_SIZES[2:])
