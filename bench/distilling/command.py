@@ -85,7 +85,7 @@ def _measured(model: Path, labels: Path) -> Run:
 def _tables(name: str, runs: dict[str, list[Run]]) -> Tables:
     def row_of(model: str, repeats: list[Run]) -> Row:
         def values(key: str) -> list[float]:
-            return [run[key] for run in repeats if run.get(key)]
+            return [run[key] for run in repeats if run.get(key) is not None]
 
         shares = {"AUC": "auc", "Right": "accuracy", "Accepted": "accepted", "Their precision": "precision"}
         row: Row = {"Set": name, "Model": model}
@@ -105,7 +105,7 @@ def _tables(name: str, runs: dict[str, list[Run]]) -> Tables:
 
 def _verdicts(name: str, runs: dict[str, list[Run]]) -> list[Row]:
     def mean(key: str) -> float:
-        return float(mean_of(run[key] or 0 for run in runs["Student"]))
+        return float(mean_of([run[key] for run in runs["Student"] if run[key] is not None] or [0]))
 
     key, least = _LEAST.get(name, ("accuracy", 0))
     precision, minutes, size = mean("precision"), mean("processor_seconds") / 60, mean("megabytes")

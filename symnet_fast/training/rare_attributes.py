@@ -19,7 +19,7 @@ from symnet_fast.model.symnet import SymNet
 from symnet_fast.training.minimising import minimise
 from symnet_fast.training.validation import GAMMAS
 
-_PENALTIES = (30.0, 10.0, 3.0, 1.0, 0.3, 0.1, 0.03)  # on the squared weights, against the loss summed over the images
+_PENALTIES = (10.0, 3.0, 1.0, 0.3, 0.1, 0.03)  # on the squared weights, against the loss summed over the images
 _NETWORK_SHARES = (0.0, 0.1, 0.25, 0.5, 0.75, 1.0)
 _BALANCE = 0.5  # from 0, where all images weigh the same, to 1, where each attribute's present ones weigh as much
 _USUAL_SHARE = 0.1  # of the images, for an attribute whose present and absent ones then weigh 1 each
