@@ -51,6 +51,7 @@ def test_a_traced_backbone_takes_its_cached_tensors_along():
     backbone = Backbone(record, lambda images, _: (images.mean(dim=(2, 3)) + cached, None, []))
     backbone.feature_dim = 3
     traced, images = TracedBackbone(backbone), torch.rand(5, 3, 4, 4)
+    images = images.contiguous(memory_format=torch.channels_last)  # as the trace lays them out, and so adds them up
     assert torch.equal(traced(images), backbone(images))
     assert traced.to("meta")(images.to("meta")).is_meta
 

@@ -158,8 +158,9 @@ def test_the_student_is_measured_beside_its_rivals_on_half_of_the_test_rows(benc
     save_backbone("timm", student := tmp_path / "student")
     networks = ["--teacher", photos.backbone, "--frozen", student, "--student", student]
     tables = bench("distill", photos.labels, "--work", tmp_path, "--epochs", 1, "--even-names", *networks).tables
-    assert [row["Model"] for row in tables["test"]][2:] == ["Student", "Plain fine-tune"]
-    assert tables["jobs"][0]["Minutes"] == tables["jobs"][1]["Minutes"]
+    assert [row["Model"] for row in tables["test"]][2:] == ["Student"] and float(tables["jobs"][0]["File, MB"]) > 0
+    options = ["--work", tmp_path, "--even-names", "--student", student, "--minutes", 0.005, "--image-size", 32]
+    assert float(bench("fine-tune", photos.labels, *options).tables["test"][0]["Right"]) > 0
     free, labelled = ((tmp_path / "labels" / name).read_text() for name in ("photos.csv", "labels.csv"))
     assert (free.count(".png"), labelled.count(",test")) == (6, 6) and "036.png" in free and "036.png" not in labelled
     steps = bench("distill-steps", "--student", student, "--rounds", 1, "--no-bf16").tables["steps"]

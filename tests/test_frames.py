@@ -102,7 +102,7 @@ def test_a_job_resumes_only_on_the_same_rows(toy, toy_model, tmp_path, monkeypat
     [
         (
             lambda frame: frame.drop(columns="object"),
-            "<DataFrame> needs the columns 'object', and has 'attribute', 'split'",
+            "<DataFrame> has another kind of labels .* an 'object' column",
         ),
         (lambda frame: frame.assign(object=frame["object"].mask(frame.index == 2)), "row 3: the object is empty"),
         (lambda frame: frame.assign(object=[8, np.nan, *frame["object"][2:]]), "row 2: the object is empty"),

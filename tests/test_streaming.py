@@ -294,7 +294,7 @@ def test_the_batch_scorer_gives_the_files_records(form):
 
 def test_the_batch_scorer_lacks_only_the_options_of_a_whole_job():
     of_job, of_batches = (set(inspect.signature(f).parameters) for f in (symnet_fast.score, symnet_fast.BatchScorer))
-    assert of_job - of_batches == {"features", "out", "resume", "ray", "ray_cores", "progress"}
+    assert of_job - of_batches == {"features", "out", "fill", "resume", "ray", "ray_cores", "progress"}
 
 
 def test_the_batch_scorer_takes_known_objects_from_a_table():

@@ -142,14 +142,14 @@ def test_the_figures_are_per_class_and_test_images_choose_nothing(animals, tmp_p
 
 
 @pytest.mark.parametrize("method", ["dap", "rank-aggregation"])
-def test_a_symnet_scores_a_class_that_is_added_as_a_row(animals, animal_symnet, symnet, tmp_path, method):
+def test_a_symnet_scores_a_class_that_is_added_as_a_row(animals, network_alone, symnet, tmp_path, method):
     header, *rows = (line.split(",") for line in animals.classes.read_text().splitlines())
     write_table(tmp_path / "short.csv", rows[:-1], header)
     kept = animals.truth < 24
     np.save("f.npy", np.load(animals.features)[kept]), np.save("new.npy", np.load(animals.features)[~kept])
     write_table(tmp_path / "t.csv", np.array(animals.rows)[kept], ("class", "split"))
     options = ["--classes", "short.csv", "--features", "f.npy", "--method", method, "--complementary", "--out", "z"]
-    assert symnet("zsl", "train", "t.csv", "--symnet", animal_symnet, *options)[0] == 0
+    assert symnet("zsl", "train", "t.csv", "--symnet", network_alone, *options)[0] == 0
     assert symnet("zsl", "classes", "z", "--out", "c.csv")[0] == 0
     with (tmp_path / "c.csv").open("a") as file:
         file.write(",".join(["=new", *rows[-1][1:]]))
@@ -308,3 +308,24 @@ def test_an_estimator_works_in_a_pipeline_and_a_search_over_held_out_classes(ani
     search = GridSearchCV(pipeline, {"eszsl__attribute_penalty": [0.1, 1]}, cv=GroupKFold(5))
     assert search.fit(np.load(animals.features), animals.truth, groups=animals.truth).best_score_ > 0.6
     assert len(search.classes_) == 25
+
+
+@pytest.fixture(scope="module")
+def network_alone(animals, tmp_path_factory):
+    path, settings = tmp_path_factory.mktemp("alone") / "m", animals.settings | {"linear_head": False}
+    with pytest.warns(symnet_fast.SymNetWarning, match="held out"):
+        symnet_fast.train(
+            animals.labels, classes=animals.classes, features=animals.features, out=path, epochs=8, settings=settings
+        )
+    return path
+
+
+@pytest.mark.filterwarnings("ignore::symnet_fast.SymNetWarning", "ignore:.*torch.jit")
+def test_a_symnets_regression_is_evidence_too(animals, animal_symnet, network_alone, tmp_path):
+    def accuracy(symnet):
+        options = {"classes": animals.classes, "features": animals.features, "method": "dap", "complementary": True}
+        model = symnet_fast.zsl.train(animals.labels, symnet=symnet, out=tmp_path / "z", **options)
+        return symnet_fast.zsl.evaluate(model, animals.labels, features=animals.features)["unseen_accuracy"]
+
+    assert accuracy(network_alone) < accuracy(animal_symnet)
+    assert symnet_fast.export(tmp_path / "z", tmp_path / "z.pt").error < 1e-4

@@ -2,8 +2,8 @@
 
 A caption has a level of its own, so that some names lead on every photo. A name's mean logit measures that level only
 if the names are about equally common. In a shop of mostly black shirts, it measures the blackness too, and taking it
-off would hand those shirts to other colours. So the photos are weighted until the names are even, less is taken off
-the more uneven they are, and the names' estimated shares are added as a prior.
+off would hand those shirts to other colours. So the photos are weighted until the names are even. The more uneven they
+are, the less is taken off, and the more the names' estimated shares count as a prior.
 """
 
 import math
@@ -12,7 +12,7 @@ from torch import Tensor
 
 # These were chosen on validation rows, on whole sets and on skewed parts of them.
 _SKEWED, _EVEN = 0.4, 0.92  # entropies of the names' shares, as parts of the greatest
-_PRIOR_WEIGHT_IF_EVEN, _PRIOR_WEIGHT_IF_SKEWED = 0.35, 1.0
+_SHARES_OF_LEVELS = (1.0, 0.75, 0.5, 0.25, 0.0)
 _SMOOTHING = 0.2  # of an even share
 _ROUNDS = 10
 _PHOTOS_FOR_HALF_TRUST = 10
@@ -30,10 +30,19 @@ def name_offsets(logits: Tensor) -> Tensor:
     evenness = min(max((entropy - _SKEWED) / (_EVEN - _SKEWED), 0), 1)
 
     photo_weights = (probabilities / (shares + _SMOOTHING / 2 / names)).sum(dim=1)
-    levels = evenness * (photo_weights @ logits) / photo_weights.sum()
-    prior_weight = _PRIOR_WEIGHT_IF_SKEWED + evenness * (_PRIOR_WEIGHT_IF_EVEN - _PRIOR_WEIGHT_IF_SKEWED)
-    offsets = _log_prior(logits - levels, prior_weight) - levels
+    levels = (photo_weights @ logits) / photo_weights.sum()
+    # Among many close kinds, a mean also measures how many kin a name has. Taking all of that off blurs the tags.
+    clearest = max(_SHARES_OF_LEVELS, key=lambda share: _information(logits - share * levels))
+    levels *= min(clearest, evenness)
+    offsets = _log_prior(logits - levels, math.sqrt(1 - evenness)) - levels
     return (offsets - offsets.mean()) * photos / (photos + _PHOTOS_FOR_HALF_TRUST)
+
+
+def _information(logits: Tensor) -> float:
+    """Returns how much a photo tells of its name: most where each is sure of one, and all names are in use."""
+    probabilities = logits.softmax(dim=1)
+    shares = probabilities.mean(dim=0)
+    return float(probabilities.xlogy(probabilities).sum(dim=1).mean() - shares.xlogy(shares).sum())
 
 
 def _log_prior(logits: Tensor, weight: float) -> Tensor:
