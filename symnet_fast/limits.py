@@ -13,7 +13,7 @@ MOST_EMPTY_CELLS = 10_000_000  # of a sheet that is nearly all empty, up to its 
 MOST_ATTRIBUTES = 10_000
 MOST_PAIRS = 50_000_000
 
-_USUAL_REQUESTS_PER_HOST = 64
+_USUAL_REQUESTS_PER_HOST = 128
 
 
 def requests_per_host() -> int:

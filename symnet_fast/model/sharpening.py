@@ -10,6 +10,7 @@ from symnet_fast.model.symnet import SymNet
 @torch.no_grad()
 def scale_logits(model: SymNet, of_attributes: Tensor, of_objects: float) -> None:
     """`of_attributes` has a factor for each."""
+    of_attributes = of_attributes.to(model.gamma)
     model.gamma *= of_attributes
     for parameter in model.object_head.output.parameters():
         parameter.mul_(of_objects)

@@ -183,8 +183,8 @@ class GroupValidation(Validation):
             sharpness = fit_sharpness(partial(_best_score, part_logits[torch.from_numpy(labelled)]), right[labelled])
             sharpnesses.append(sharpness)
             judged.append((_best_score(part_logits, sharpness), right, labelled))
-        of_attributes = np.repeat(sharpnesses[:-1], list(model.groups.values())).tolist()
-        scale_logits(model, logits.new_tensor(of_attributes), sharpnesses[-1])
+        of_attributes = np.repeat(sharpnesses[:-1], list(model.groups.values()))
+        scale_logits(model, torch.from_numpy(of_attributes), sharpnesses[-1])
         scores, rights, labelleds = zip(*judged, strict=True)
         whole_tag = torch.stack(scores).prod(dim=0), np.all(rights, axis=0), np.all(labelleds, axis=0)
         thresholds = [fit_thresholds(score[rows], right[rows]) for score, right, rows in (whole_tag, *judged)]
