@@ -241,3 +241,17 @@ def test_the_fast_choice_works_offline_and_then_without_its_library(test_data, p
     monkeypatch.delenv("SYMNET_ENGINE")
     command = [sys.executable, "-P", "-c", OFFLINE, tmp_path / "m", photos.folder]
     assert [subprocess.check_output(command, cwd=tmp_path, text=True) for _ in range(2)] == ["True\n", "False\n"]
+
+
+def test_ctrl_c_still_works_after_another_thread_has_freed_an_engines_core():
+    pytest.importorskip("openvino")
+    program = """
+import signal, threading
+from symnet_fast.backbones.openvino_engine import new_core
+cores = [new_core()]
+cores[0].get_property("CPU", "INFERENCE_PRECISION_HINT")
+(thread := threading.Thread(target=cores.clear)).start(), thread.join()
+signal.signal(signal.SIGINT, lambda *_: print("interrupted"))
+signal.raise_signal(signal.SIGINT)
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "interrupted\n"

@@ -19,8 +19,7 @@ from torch.nn import functional as F
 
 from bench.contenders import FoldedRmd, Rmd, frozen, to_onnx
 from symnet_fast import SymNet
-from symnet_fast.backbones.conversion import import_openvino
-from symnet_fast.backbones.openvino_engine import has_bf16
+from symnet_fast.backbones.openvino_engine import has_bf16, new_core
 from symnet_fast.errors import without_library_noise
 from symnet_fast.model.folding import fold
 
@@ -129,7 +128,7 @@ def _onnx_runtime(graph: bytes, side_by_side: bool) -> Run:
 
 def _openvino(graph: bytes, precision: str, side_by_side: bool) -> Run:
     """It compiles for each batch size that it meets, because fixed shapes are faster."""
-    core, threads, lock = import_openvino().Core(), torch.get_num_threads(), threading.Lock()
+    core, threads, lock = new_core(), torch.get_num_threads(), threading.Lock()
     settings = {
         "INFERENCE_PRECISION_HINT": precision,
         "INFERENCE_NUM_THREADS": threads,

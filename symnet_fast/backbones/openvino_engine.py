@@ -5,6 +5,7 @@ import os
 import threading
 import weakref
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -80,7 +81,7 @@ class OpenVinoEngine:
                     "ENABLE_HYPER_THREADING": not alone,  # or some of the streams might get no thread
                     "ENABLE_CPU_PINNING": False,  # processes side by side would all take the first cores
                 }
-                self._compiled[alone] = import_openvino().Core().compile_model(graph, "CPU", settings), []
+                self._compiled[alone] = new_core().compile_model(graph, "CPU", settings), []
             return self._compiled[alone]
 
     def _after_fork(self) -> None:
@@ -91,8 +92,19 @@ class OpenVinoEngine:
 
 def has_bf16() -> bool:
     """OpenVINO prefers it only where the processor has instructions for its products."""
-    openvino = import_openvino()
-    return openvino.Core().get_property("CPU", "INFERENCE_PRECISION_HINT") == openvino.Type.bf16
+    return new_core().get_property("CPU", "INFERENCE_PRECISION_HINT") == import_openvino().Type.bf16
+
+
+def new_core() -> Any:
+    """Returns one whose CPU plugin was loaded on a thread that has ended.
+
+    The plugin gives that thread a stack for signals, which goes with the core. If another thread freed the core, a
+    thread that lived on would keep using the stack, and Ctrl-C would crash the process.
+    """
+    core = import_openvino().Core()
+    with ThreadPoolExecutor(1) as passing:
+        passing.submit(core.get_property, "CPU", "INFERENCE_PRECISION_HINT").result()
+    return core
 
 
 def open_engine(

@@ -75,10 +75,7 @@ def run(
         }
     else:
         picked = _hard_ones(model, data, request, table, free, picking, progress)
-    marks = [
-        earlier if keeps else ""
-        for earlier, keeps in zip(cells_under(copy, PICKED), has_labels.any(axis=0).tolist(), strict=True)
-    ]
+    marks = [earlier if has_labels[:, row].any() else "" for row, earlier in enumerate(cells_under(copy, PICKED))]
     copy = with_column(copy, PICKED, [picking.manner if row in picked else mark for row, mark in enumerate(marks)])
     for column, heading in headings.items():
         copy = _without_filled_cells(copy, heading, picked)
