@@ -158,7 +158,7 @@ class _Reader:
     def one_column(self, heading: str) -> Labels:
         """It holds pairs' attributes, or with no objects the only label, unless it has lists or a row for each tag."""
         renamed, separator = {"attribute": heading}, self._data.columns.separator
-        table = self.read(["attribute"], renamed, needs_keys=False)
+        table = self.read(["attribute"], renamed)
         has_objects = "object" in table.headings
         is_list = separator is not None or folded(heading) in ("attributes", "tags")
         is_list = is_list or tags.are_lists(table.columns["attribute"])

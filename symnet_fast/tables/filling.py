@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from symnet_fast.errors import SymNetError
 from symnet_fast.formats.text import as_written, clean, folded, text_of
+from symnet_fast.tables.headings import heading_in, with_cells
 
 FILLED, _DISAGREES = "filled", "disagrees: "
 
@@ -24,8 +25,8 @@ def heading_of_marks(heading: str) -> str:
 def filled(table: pa.Table, records: pa.Table, fills: Sequence[Fill]) -> pa.Table:
     """`records` has a row for each of the table's. A column that the table lacks goes last."""
     for heading, tags, accepted in fills:
-        heading = _heading_in(table, heading)
-        marks_heading = _heading_in(table, heading_of_marks(heading))
+        heading = heading_in(table, heading)
+        marks_heading = heading_in(table, heading_of_marks(heading))
         cells, marks = _cells_of(table, heading), _cells_of(table, marks_heading)
         given = zip(records[tags].to_pylist(), records[accepted].to_pylist(), strict=True)
         for row, (tag, is_accepted) in enumerate(given):
@@ -39,12 +40,8 @@ def filled(table: pa.Table, records: pa.Table, fills: Sequence[Fill]) -> pa.Tabl
                 mark = _DISAGREES + tag
             if earlier in ("", FILLED) or earlier.startswith(_DISAGREES):  # anything else is the user's own note
                 marks[row] = mark
-        table = _with_column(_with_column(table, heading, cells), marks_heading, marks)
+        table = with_cells(with_cells(table, heading, cells), marks_heading, marks)
     return table
-
-
-def _heading_in(table: pa.Table, heading: str) -> str:
-    return next((name for name in table.column_names if folded(name) == folded(heading)), heading)
 
 
 def _cells_of(table: pa.Table, heading: str) -> list[str | None]:
@@ -53,10 +50,3 @@ def _cells_of(table: pa.Table, heading: str) -> list[str | None]:
     if pa.types.is_nested(table[heading].type):
         raise SymNetError(f"the column {heading!r} holds lists or records, and only one of text can be filled")
     return [None if cell is None else text_of(cell) for cell in table[heading].to_pylist()]
-
-
-def _with_column(table: pa.Table, heading: str, cells: list[str | None]) -> pa.Table:
-    column = pa.array(cells, pa.string())
-    if heading in table.column_names:
-        return table.set_column(table.column_names.index(heading), heading, column)
-    return table.append_column(heading, column)

@@ -17,6 +17,11 @@ _SHARPNESS_RANGE = (1 / 16, 256)
 USUAL_MARGIN, SAMPLE_MARGIN = 1.0, 1.645
 
 
+def best_scores(logits: Tensor, sharpness: float) -> Tensor:
+    """Returns each row's highest probability, where the logits compete in one softmax."""
+    return (sharpness * logits).softmax(dim=1).amax(dim=1).cpu()
+
+
 def fit_sharpness(
     scores_at: Callable[[float], Tensor], right: NDArray[np.bool_], weights: Floats | None = None
 ) -> float:

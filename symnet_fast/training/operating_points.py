@@ -98,8 +98,8 @@ def calibrate_without_bias(model: SymNet, sample: Sequence[Judged], photos: NDAr
     model.training_record["sample"] = {"rows": sum(len(rows.object) for rows in sample), "needed": rows_needed(scores)}
 
 
-def exact_scorer(model: SymNet) -> Scorer:
-    return Scorer(model, "cpu", "fp32", training_backend(model.architecture, torch.device("cpu")))
+def exact_scorer(model: SymNet, device: torch.device | str = "cpu") -> Scorer:
+    return Scorer(model, device, "fp32", training_backend(model.architecture, torch.device(device)))
 
 
 def logits_of(scorer: Scorer, features: NDArray[np.floating]) -> tuple[Tensor, Tensor]:
@@ -164,13 +164,9 @@ def _new_calibration(pair_counts: Tensor) -> PairCalibration:
 
 
 class _HeldOut:
-    def __init__(
-        self, model: SymNet, scorer: Scorer, val: Dataset, logits: Sequence[Tensor] = (), margin: float = USUAL_MARGIN
-    ) -> None:
-        """`logits` are the attributes' and the objects', if they are not to be the scorer's."""
+    def __init__(self, model: SymNet, scorer: Scorer, val: Dataset) -> None:
         self._val, self._table, self._network = val, model.pair_table, scorer.network
-        self._attributes, self._objects = logits or logits_of(scorer, val.features)
-        self._margin = margin
+        self._attributes, self._objects = logits_of(scorer, val.features)
         self.unseen: NDArray[np.bool_] = ~model.seen_pairs.cpu().numpy().ravel()[val.pair]
         self.has_both_groups = bool(self.unseen.any() and not self.unseen.all())
 
@@ -199,7 +195,7 @@ class _HeldOut:
         rows = Judged(
             self._attributes[kept], self._objects[kept], bias, self._val.attribute[kept], self._val.object[kept]
         )
-        return fit_point(self._network, [rows], weights[kept], sharpness, self._margin)
+        return fit_point(self._network, [rows], weights[kept], sharpness)
 
     def even_bias(self, candidates: Tensor, near: float, sharpness: float) -> float:
         """Times the sharpness: the bias with the least log loss if half of the inputs are unseen."""

@@ -6,6 +6,7 @@ and those verdicts set the thresholds.
 
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,7 +24,14 @@ from symnet_fast.model.sharpening import added_to, scale_logits
 from symnet_fast.model.symnet import SymNet
 from symnet_fast.names import group_slices
 from symnet_fast.options.choices import WORLDS
-from symnet_fast.training.confidence import SAMPLE_MARGIN, as_floats, fit_sharpness, fit_thresholds, rows_needed
+from symnet_fast.training.confidence import (
+    SAMPLE_MARGIN,
+    as_floats,
+    best_scores,
+    fit_sharpness,
+    fit_thresholds,
+    rows_needed,
+)
 from symnet_fast.training.corrections import FOLDS, Correction, Corrector, dealt_folds
 from symnet_fast.training.minimising import minimise
 from symnet_fast.training.operating_points import Judged, exact_scorer, fit_point, logits_of
@@ -111,7 +119,7 @@ def _of_choice(
         return corrected
     held_out = corrected.held_out[torch.from_numpy(labels != NO_LABEL)]
     right = held_out.argmax(dim=1).numpy() == labels[labels != NO_LABEL]
-    return corrected.times(fit_sharpness(lambda tried: (tried * held_out).softmax(dim=1).amax(dim=1), right))
+    return corrected.times(fit_sharpness(partial(best_scores, held_out), right))
 
 
 def _of_pairs(corrector: Corrector, model: SymNet, sample: Sample, logits: _Logits) -> list[Correction]:

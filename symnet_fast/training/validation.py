@@ -24,10 +24,9 @@ from symnet_fast.model.symnet import SymNet
 from symnet_fast.names import group_slices
 from symnet_fast.progress import Progress, silent
 from symnet_fast.runtime.scorer import Scorer
-from symnet_fast.training.confidence import fit_sharpness, fit_thresholds
+from symnet_fast.training.confidence import best_scores, fit_sharpness, fit_thresholds
 from symnet_fast.training.cooccurrence import PRIOR_WEIGHTS, pair_prior
-from symnet_fast.training.grid import training_backend
-from symnet_fast.training.operating_points import calibrate_pairs, carry_over_pairs
+from symnet_fast.training.operating_points import calibrate_pairs, carry_over_pairs, exact_scorer, logits_of
 
 # 1/16 to 16 in half octaves, nearest to 1 first so that a tie keeps the trained scale.
 GAMMAS = [2 ** (step / 2) for step in sorted(range(-8, 9), key=abs)]
@@ -68,7 +67,7 @@ class Validation(ABC):
         model.gamma.copy_(chosen.gamma)
 
     def scorer(self, model: SymNet) -> Scorer:
-        return Scorer(model, self._device, "fp32", training_backend(model.architecture, self._device))
+        return exact_scorer(model, self._device)
 
     @abstractmethod
     def _quality(self, model: SymNet, logits: Tensor, objects: Tensor) -> float: ...
@@ -80,8 +79,7 @@ class Validation(ABC):
         return -float(attribute_sum + object_sum) / len(logits)
 
     def _scores(self, model: SymNet) -> tuple[Tensor, Tensor]:
-        scorer = self.scorer(model)
-        return scorer.attribute_logits(self._data.features), scorer.object_log_probabilities(self._data.features)
+        return logits_of(self.scorer(model), self._data.features)
 
 
 class PairValidation(Validation):
@@ -180,9 +178,9 @@ class GroupValidation(Validation):
         sharpnesses: list[float] = []
         judged: list[tuple[Tensor, Any, Any]] = []  # each part's scores, the rows that are right, and the labelled ones
         for part_logits, right, labelled in self._parts(model, logits, objects):
-            sharpness = fit_sharpness(partial(_best_score, part_logits[torch.from_numpy(labelled)]), right[labelled])
+            sharpness = fit_sharpness(partial(best_scores, part_logits[torch.from_numpy(labelled)]), right[labelled])
             sharpnesses.append(sharpness)
-            judged.append((_best_score(part_logits, sharpness), right, labelled))
+            judged.append((best_scores(part_logits, sharpness), right, labelled))
         of_attributes = np.repeat(sharpnesses[:-1], list(model.groups.values()))
         scale_logits(model, torch.from_numpy(of_attributes), sharpnesses[-1])
         scores, rights, labelleds = zip(*judged, strict=True)
@@ -208,7 +206,3 @@ class GroupValidation(Validation):
         groups = zip(group_slices(model.groups).values(), self._data.values.T, strict=True)
         parts = [*((logits[:, group], values - group.start) for group, values in groups), (objects, self._data.object)]
         return [(own, own.argmax(dim=1).cpu().numpy() == truth, truth >= 0) for own, truth in parts]
-
-
-def _best_score(logits: Tensor, sharpness: float) -> Tensor:
-    return (sharpness * logits).softmax(dim=1).amax(dim=1).cpu()

@@ -25,7 +25,7 @@ from symnet_fast.options.configs import BackboneRequest, Candidates, Compute, La
 from symnet_fast.progress import Progress
 from symnet_fast.tables.table import Table
 from symnet_fast.tagging.models import symnet_task_for
-from symnet_fast.training.confidence import as_floats, fit_sharpness
+from symnet_fast.training.confidence import as_floats, best_scores, fit_sharpness
 from symnet_fast.training.recalibrating import NO_LABEL, OTHER_LABEL, Sample, recalibrate
 from symnet_fast.workflows.inputs import labelled
 from symnet_fast.workflows.remembered import with_columns_of
@@ -154,14 +154,11 @@ def _of_zero_shot(
     logits = ClassScorer(model).logits(rows.features)
     right = logits.argmax(dim=1).numpy() == table.rows_of(rows.objects)[rows.object]
 
-    def scores_at(sharpness: float) -> torch.Tensor:
-        return (sharpness * logits).softmax(dim=1).amax(dim=1)
-
     def figures_at(sharpness: float) -> dict[str, Any]:
-        error = reliability(as_floats(scores_at(sharpness)), right).error
+        error = reliability(as_floats(best_scores(logits, sharpness)), right).error
         accuracy = float(right.mean())
         return {"class": {"accuracy": accuracy, "precision": accuracy, "coverage": 1.0, "calibration_error": error}}
 
-    sharpness = fit_sharpness(scores_at, right)
+    sharpness = fit_sharpness(partial(best_scores, logits), right)
     replace(model, scale=model.scale * sharpness).save(out)
     return {"images": len(rows), "target_precision": None, "before": figures_at(1), "after": figures_at(sharpness)}

@@ -178,10 +178,11 @@ def _hard_ones(
     tags = task.tag(rows.features, task.count if task.wide_needs_every_tag else 1)
     certainties = tags.scores.maximum(1 - tags.scores) if task.wide_needs_every_tag else tags.scores
     chosen = hard_rows(model, rows.features, 1 - certainties.prod(dim=1).cpu().numpy(), picking.count, picking.seed)
-    names = {name: column for name, column in task.wide_columns().items() if isinstance(column.cells, list)}
+    named = {name: column for name, column in task.wide_columns().items() if isinstance(column.cells, list)}
+    cells = {name: column.of_rows(tags) for name, column in named.items()}
     return {
         row_of_line[int(rows.lines[row])]: {
-            name: column.spelled(int(column.of_rows(tags)[row])) for name, column in names.items()
+            name: column.spelled(int(cells[name][row])) for name, column in named.items()
         }
         for row in chosen
     }

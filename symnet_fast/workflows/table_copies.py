@@ -11,9 +11,10 @@ from symnet_fast.datasets.dataset import UNCHECKED_SPLIT
 from symnet_fast.errors import SymNetError, log
 from symnet_fast.features.listing import in_table
 from symnet_fast.files import folder_of
-from symnet_fast.formats.text import as_written, folded, with_slashes
+from symnet_fast.formats.text import as_written, with_slashes
 from symnet_fast.options.configs import LabelledData
 from symnet_fast.storage import is_on_s3, is_url, url_of
+from symnet_fast.tables.headings import heading_in, with_cells
 from symnet_fast.tables.opening import open_table
 from symnet_fast.tables.passed import PassedColumns, as_text
 from symnet_fast.tables.table import Table
@@ -22,8 +23,9 @@ from symnet_fast.tables.workbook_writer import Originals
 
 def cells_under(copy: pa.Table, heading: str) -> list[str]:
     """Returns them as text, and all empty if there is no such column."""
-    found = [name for name in copy.column_names if folded(name) == folded(heading)]
-    return [(cell or "").strip() for cell in as_text(copy[found[0]]).to_pylist()] if found else [""] * len(copy)
+    if (heading := heading_in(copy, heading)) not in copy.column_names:
+        return [""] * len(copy)
+    return [(cell or "").strip() for cell in as_text(copy[heading]).to_pylist()]
 
 
 def originals_of(given: LabelledData, table: Table, out: Path) -> Originals:
@@ -34,12 +36,8 @@ def originals_of(given: LabelledData, table: Table, out: Path) -> Originals:
 
 
 def with_column(copy: pa.Table, heading: str, cells: Sequence[str]) -> pa.Table:
-    """Returns the copy with these cells in its column of that name, or else in a new last one."""
-    column = pa.array([cell or None for cell in cells], pa.string())
-    for place, name in enumerate(copy.column_names):
-        if folded(name) == folded(heading):
-            return copy.set_column(place, name, column)
-    return copy.append_column(heading, column)
+    """An empty cell is stored as a null."""
+    return with_cells(copy, heading, [cell or None for cell in cells])
 
 
 def copy_of(given: LabelledData, table: Table, out: Path) -> pa.Table:
